@@ -5,7 +5,7 @@ export PATH := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/usher/tools/bin:$(PATH)
 # Most tests wait for other processes, so more of them than there are cores can run at once.
 export RUST_TEST_THREADS ?= 4
 
-.PHONY: build package demo test simulate lint tools build-tools
+.PHONY: build package demo test bench simulate lint tools build-tools
 .NOTPARALLEL:
 
 build: build-tools
@@ -23,6 +23,12 @@ demo: build-tools
 test: lint
 	cargo test --locked --workspace --no-fail-fast
 	$(MAKE) simulate
+
+# `make bench ONLY="drain chain"` runs some of them.
+bench:
+	scripts/install-tools --bench
+	cargo build --locked --release --example server
+	cargo bench --locked --bench targets -- $(ONLY)
 
 # `make simulate SEEDS=0..100000` runs more, and `SEEDS=7` tells the story of one.
 SEEDS ?= 0..1000

@@ -31,7 +31,7 @@ async fn a_client_certificate_is_read_again_until_etcd_accepts_it() {
         flag("trusted-ca-file", "ca.crt"),
         "--client-cert-auth".into(),
     ];
-    let etcd = Etcd::start_with(1, EtcdOptions { tls: true, args });
+    let etcd = Etcd::start_with(1, EtcdOptions { tls: true, args, ..EtcdOptions::default() });
     let config = EtcdConfig { tls_dir: Some(client.path().into()), ..EtcdConfig::new(etcd.urls()) };
     let opened = Store::open(Location::Etcd(config.clone())).await;
     assert!(matches!(opened, Err(Error::Config(why)) if why.contains("ca.crt")));
@@ -51,8 +51,10 @@ async fn a_client_certificate_is_read_again_until_etcd_accepts_it() {
 
 #[tokio::test]
 async fn a_user_needs_only_its_prefix_and_logs_in_again_when_its_token_is_void() {
-    let etcd =
-        Etcd::start_with(1, EtcdOptions { tls: false, args: vec!["--bcrypt-cost=4".into()] });
+    let etcd = Etcd::start_with(
+        1,
+        EtcdOptions { args: vec!["--bcrypt-cost=4".into()], ..EtcdOptions::default() },
+    );
     for command in [
         "user add root:root",
         "user grant-role root root",

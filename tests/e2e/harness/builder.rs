@@ -1,6 +1,6 @@
 //! The shape of a fleet's control plane.
 
-use usher_testkit::Etcd;
+use usher_testkit::{Etcd, EtcdOptions};
 
 use super::Fleet;
 
@@ -11,6 +11,9 @@ pub enum Store {
     Etcd,
     /// Three members.
     EtcdCluster,
+    /// One member that waits for the disk, as in production.
+    #[allow(dead_code, reason = "only the benchmarks use it")]
+    DurableEtcd,
 }
 
 /// The leases are long unless a test asks otherwise, so that none expires on a busy machine.
@@ -74,6 +77,9 @@ impl Builder {
             Store::Embedded => None,
             Store::Etcd => Some(Etcd::start(1)),
             Store::EtcdCluster => Some(Etcd::start(3)),
+            Store::DurableEtcd => {
+                Some(Etcd::start_with(1, EtcdOptions { durable: true, ..EtcdOptions::default() }))
+            }
         };
         self.args.push(format!("--node-ttl={}", self.node_ttl));
         if let Some(etcd) = &etcd {

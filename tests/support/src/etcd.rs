@@ -8,6 +8,8 @@ use crate::{Process, TempDir, address, http, temp_dir, tool, wait};
 pub struct EtcdOptions {
     /// Serve clients on `https://`. The certificates go in `args`.
     pub tls: bool,
+    /// Wait for the disk. Tests kill processes and never the machine, so they need not.
+    pub durable: bool,
     /// More flags for every member.
     pub args: Vec<String>,
 }
@@ -131,8 +133,8 @@ impl Etcd {
             format!("--listen-metrics-urls=http://{}", member.metrics),
             format!("--initial-cluster={}", cluster.join(",")),
         ]);
-        // Tests kill processes and never the machine, so a busy disk need not stall them.
-        command.args(["--unsafe-no-fsync", "--logger=zap", "--log-level=warn", "--pre-vote"]);
+        command.args(["--logger=zap", "--log-level=warn", "--pre-vote"]);
+        command.args((!self.options.durable).then_some("--unsafe-no-fsync"));
         if cfg!(target_arch = "aarch64") {
             command.env("ETCD_UNSUPPORTED_ARCH", "arm64");
         }
