@@ -5,7 +5,9 @@ export PATH := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/usher/tools/bin:$(PATH)
 # Most tests wait for other processes, so more of them than there are cores can run at once.
 export RUST_TEST_THREADS ?= 4
 
-.PHONY: build package demo test bench simulate lint tools build-tools
+USHER = $(or $(BINARY),$(or $(CARGO_TARGET_DIR),target)/release/usher)
+
+.PHONY: build package demo test bench soak simulate lint tools build-tools
 .NOTPARALLEL:
 
 build: build-tools
@@ -13,7 +15,7 @@ build: build-tools
 
 # A .deb and a tarball, in dist/. `make package BINARY=FILE` packs a binary that is built already.
 package: $(if $(BINARY),,build)
-	scripts/package "$(or $(BINARY),$(or $(CARGO_TARGET_DIR),target)/release/usher)" dist
+	scripts/package "$(USHER)" dist
 
 demo: build-tools
 	cargo build --locked --bin usher --example server --example load
@@ -21,6 +23,7 @@ demo: build-tools
 
 # Includes the doc tests, and builds the examples that the end-to-end tests run.
 test: lint
+	PYTHONPATH=tests python3 -B -m unittest soak.judge.tests
 	cargo test --locked --workspace --no-fail-fast
 	$(MAKE) simulate
 
@@ -30,6 +33,11 @@ bench:
 	cargo build --locked --release --example server
 	cargo bench --locked --bench targets -- $(ONLY)
 
+# Half an hour of faults, as root. It takes MINUTES=N, SEED=N and BINARY=FILE.
+soak: $(if $(BINARY),,build)
+	scripts/install-tools --soak
+	PYTHONPATH=tests python3 -B -m soak "$(USHER)" $(MINUTES:%=--minutes=%) $(SEED:%=--seed=%)
+
 # `make simulate SEEDS=0..100000` runs more, and `SEEDS=7` tells the story of one.
 SEEDS ?= 0..1000
 simulate:
@@ -37,7 +45,7 @@ simulate:
 
 lint: tools
 	cargo fmt --all --check
-	mypy --strict --cache-dir /dev/null examples/guestbook
+	mypy --strict --cache-dir /dev/null examples/guestbook tests/soak
 	buf lint
 	buf format --diff --exit-code
 	cargo clippy --locked --workspace --all-targets -- --deny warnings

@@ -1,0 +1,49 @@
+"""A process that the soak starts, stops and starts again, as an init system would."""
+
+import signal
+import subprocess
+from pathlib import Path
+
+from .network import Host
+from .wait import PATIENCE, Broken
+
+
+def spawn(command: list[str], log: Path) -> subprocess.Popen[bytes]:
+    with log.open("ab") as file:
+        return subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=file, stderr=file)
+
+
+class Daemon:
+    def __init__(self, role: str, host: Host, argv: list[str]) -> None:
+        self.name = f"{role} {host.name}"
+        self.host = host
+        self.command = host.command(*argv)
+        self.log = Path(f"logs/{role}-{host.name}.log")
+        self.start()
+
+    @property
+    def pid(self) -> int:
+        return self.process.pid
+
+    def start(self) -> None:
+        self.process = spawn(self.command, self.log)
+
+    def check(self) -> None:
+        if (status := self.process.poll()) is not None:
+            raise Broken(f"{self.name} ended by itself, with status {status}: see {self.log}")
+
+    def kill(self) -> None:
+        self.check()
+        self.process.kill()
+        self.process.wait()
+
+    def terminate(self) -> None:
+        self.check()
+        self.process.terminate()
+        try:
+            status = self.process.wait(PATIENCE)
+        except subprocess.TimeoutExpired:
+            raise Broken(f"{self.name} still runs {PATIENCE} s after SIGTERM") from None
+        # One that has only just started has no handler yet.
+        if status not in (0, -signal.SIGTERM):
+            raise Broken(f"{self.name} answered SIGTERM with status {status}: see {self.log}")

@@ -1,0 +1,94 @@
+"""Every failed request needs a cause that usher does not promise to prevent."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from . import clock
+
+OVER_CLEAN_DRAIN = "over a clean drain"
+UNEXPLAINED = "with no cause"
+# HAProxy lets go of a server a moment before it takes the time for its log.
+SLACK = 0.25
+
+
+@dataclass(frozen=True)
+class Failure:
+    """As HAProxy logged it. `backend` is IP:PORT, or empty if it chose none or logged nothing."""
+
+    backend: str
+    start: float
+    end: float
+    detail: str
+
+
+@dataclass(frozen=True)
+class Server:
+    """A process, as it logged itself once it listened."""
+
+    instance: str
+    backend: str
+    pid: int
+    start: float
+
+
+@dataclass(frozen=True)
+class Drain:
+    instance: str
+    outcome: str
+    start: float
+    end: float
+
+
+@dataclass(frozen=True)
+class Harm:
+    """What the soak did to one server, or with no `pid` to the path to all those of a host."""
+
+    cause: str
+    address: str
+    pid: int | None
+    start: float
+    end: float
+
+    def explains(self, failure: Failure, server: Server) -> bool:
+        hit = server.backend.startswith(f"{self.address}:") and self.pid in (None, server.pid)
+        return hit and self.start <= failure.end + SLACK and failure.start <= self.end
+
+
+def cause(failure: Failure, server: Server, drains: list[Drain], harms: list[Harm]) -> str:
+    own = [drain for drain in drains if drain.instance == server.instance]
+    clean = [drain.end for drain in own if drain.outcome == "clean"]
+    # Nothing excuses a request that was sent, or still in flight, after the routers had confirmed.
+    if any(failure.start > end or failure.end > end + SLACK for end in clean):
+        return OVER_CLEAN_DRAIN
+    for harm in harms:
+        if harm.explains(failure, server):
+            return harm.cause
+    for drain in own:
+        if drain.outcome != "cancelled" and drain.start <= failure.end + SLACK:
+            return (
+                OVER_CLEAN_DRAIN if drain.outcome == "clean" else f"its drain was {drain.outcome}"
+            )
+    return UNEXPLAINED
+
+
+def judge(
+    failures: list[Failure], servers: list[Server], drains: list[Drain], harms: list[Harm]
+) -> tuple[Counter[str], list[str]]:
+    """Returns the number of failures by cause, and the complaints."""
+    causes: Counter[str] = Counter()
+    complaints = []
+    for failure in sorted(failures, key=lambda failure: failure.end):
+        # A port is used again, by a restarted process or by another instance.
+        before = [s for s in servers if s.backend == failure.backend and s.start <= failure.start]
+        server = max(before, key=lambda server: server.start, default=None)
+        why = cause(failure, server, drains, harms) if server else UNEXPLAINED
+        causes[why] += 1
+        if why in (OVER_CLEAN_DRAIN, UNEXPLAINED):
+            to = (
+                f"{server.instance} at {server.backend}"
+                if server
+                else failure.backend or "no server"
+            )
+            times = f"{clock(failure.start)} to {clock(failure.end)}"
+            complaints.append(f"a request failed {why}: {to}, {times}, {failure.detail}")
+    return causes, complaints
