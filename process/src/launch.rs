@@ -78,10 +78,7 @@ impl Launch {
 
     /// Sets `$PORT` and each `$PORT_NAME`.
     pub fn ports(self, ports: &Ports) -> Self {
-        self.envs(ports.iter().map(|(name, port)| match name.as_str() {
-            "" => ("PORT".to_owned(), port),
-            name => (format!("PORT_{}", name.to_ascii_uppercase().replace('-', "_")), port),
-        }))
+        self.envs(ports.iter().map(|(name, port)| (usher_model::variables::port(name), port)))
     }
 
     /// Refuses to start while something listens on one of these ports: a probe would take that for

@@ -5,27 +5,11 @@ use std::net::{Ipv6Addr, SocketAddr};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use usher_client::route::{Balancer, Targets, Traffic};
-use usher_model::ids::{Incarnation, UnitId};
-use usher_model::route::Endpoint;
 use usher_testkit::http::Connection;
-use usher_testkit::wait;
+use usher_testkit::{endpoints, wait};
 
 pub fn targets(serving: &[SocketAddr], draining: &[SocketAddr]) -> Targets {
-    let endpoint = |&address: &SocketAddr| {
-        let endpoint = Endpoint {
-            unit: UnitId { step: "shop/web".parse().unwrap(), serial: address.port().into() },
-            incarnation: Incarnation(1),
-            node: "a".parse().unwrap(),
-            address: address.ip(),
-            ports: [(String::new(), address.port())].into(),
-            draining: None,
-        };
-        (address, endpoint)
-    };
-    Targets {
-        serving: serving.iter().map(endpoint).collect(),
-        draining: draining.iter().map(endpoint).collect(),
-    }
+    Targets { serving: endpoints(serving), draining: endpoints(draining) }
 }
 
 pub async fn traffic(balancer: &mut impl Balancer, address: SocketAddr) -> Traffic {

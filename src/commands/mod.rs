@@ -20,6 +20,8 @@ mod manual;
 mod node;
 mod plan;
 mod plan_diff;
+#[cfg(test)]
+mod reference;
 mod remove;
 mod restart;
 mod restore;

@@ -33,7 +33,7 @@ enum Command {
     Drain {
         #[command(flatten)]
         target: Target,
-        /// Stop instances even where a router is silent
+        /// Stop instances even where a router is silent, and empty even a service's last HAProxy or nginx
         #[arg(long)]
         force: bool,
     },

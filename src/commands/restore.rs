@@ -19,7 +19,7 @@ pub struct Args {
     file: PathBuf,
 
     /// Discard what the store holds now
-    #[arg(long, visible_alias = "force")]
+    #[arg(long)]
     replace: bool,
 
     #[command(flatten)]

@@ -40,9 +40,10 @@ pub async fn outcome(
 }
 
 fn failure(run: &Run) -> Option<String> {
-    let how = if run.state == "cancelled" { "was cancelled" } else { "failed" };
     let why = &run.failure.as_ref()?.message;
-    Some(format!("run {} of {} {how}: {why}", run.number, run.plan))
+    // A cancelled run's message is "cancelled by …".
+    let how = if run.state == "cancelled" { "was" } else { "failed:" };
+    Some(format!("run {} of {} {how} {why}", run.number, run.plan))
 }
 
 /// Shows a run's progress, through any change of leader, and then the evidence of what failed.

@@ -1,5 +1,6 @@
 //! A run laid out in time: what took how long, what it waited for, and which steps set the pace.
 
+mod critical;
 mod graph;
 mod html;
 mod terminal;
@@ -73,12 +74,10 @@ impl<'a> Timeline<'a> {
         let end = wall(run.ended).unwrap_or(now).since(origin);
         let mut lanes: Vec<_> =
             run.actions.iter().map(|action| Lane::new(action, origin, end)).collect();
-        for index in 0..lanes.len() {
-            lanes[index].after = opener(&lanes, index);
-        }
+        let critical = critical::trace(&mut lanes);
         let last = lanes.iter().filter_map(|lane| lane.time).map(|time| time.to).max();
         let length = end.max(last.unwrap_or_default()).max(NOTICEABLE);
-        Self { run, length, critical: critical_path(&lanes), lanes }
+        Self { run, length, critical, lanes }
     }
 
     /// `db → migrate → web`.
@@ -182,48 +181,4 @@ impl<'a> Lane<'a> {
         parts.sort_by_key(|part| (part.time.from, part.time.to));
         Self { action, time, after: None, parts }
     }
-}
-
-/// Of all that a lane could have been waiting for, what ended last before it started.
-fn opener(lanes: &[Lane], index: usize) -> Option<usize> {
-    let Lane { action, time, .. } = &lanes[index];
-    let start = time.as_ref()?.from;
-    let candidates = lanes.iter().enumerate().filter_map(|(other, lane)| {
-        let time = lane.time.filter(|time| other != index && time.to <= start)?;
-        let same_phase = lane.action.phase == action.phase;
-        let needed = same_phase && action.needs.contains(&lane.action.step);
-        let earlier = if same_phase { lane.action.level < action.level } else { other < index };
-        (needed || earlier).then_some(((time.to, needed, time.length()), other))
-    });
-    candidates.max().map(|(_, other)| other)
-}
-
-/// Back from what ended last, through whatever held each lane up.
-fn critical_path(lanes: &[Lane]) -> Vec<usize> {
-    let ends = lanes.iter().enumerate().filter_map(|(index, lane)| {
-        lane.time.map(|time| (time.to, !time.length().is_zero(), lane.action.uses.len(), index))
-    });
-    let mut next = ends.max().map(|(.., index)| index);
-    let (mut path, mut seen) = (Vec::new(), vec![false; lanes.len()]);
-    while let Some(index) = next.filter(|&index| !seen[index]) {
-        seen[index] = true;
-        path.push(index);
-        next = held_by(lanes, &lanes[index]).or(lanes[index].after);
-    }
-    path.reverse();
-    // What took no time held nothing up.
-    path.retain(|&index| lanes[index].time.is_some_and(|time| !time.length().is_zero()));
-    path
-}
-
-/// A step that it `uses`, if it was done only once that was.
-fn held_by(lanes: &[Lane], lane: &Lane) -> Option<usize> {
-    let own = lane.time?;
-    lanes.iter().position(|used| {
-        used.action.phase == lane.action.phase
-            && lane.action.uses.contains(&used.action.step)
-            && used
-                .time
-                .is_some_and(|time| time.to > own.from && time.to.abs_diff(own.to) < NOTICEABLE)
-    })
 }

@@ -58,6 +58,17 @@ fn a_step_that_is_used_is_critical_only_if_it_held_its_user_up() {
 }
 
 #[test]
+fn the_critical_path_runs_through_the_longest_chain_that_a_plan_can_have() {
+    let steps = usher_plan::limits::STEPS as u64;
+    let link = |at: u64| Action {
+        needs: at.checked_sub(1).map(|before| format!("s{before}")).into_iter().collect(),
+        ..done(&format!("s{at}"), at as u32 / 100, at, at + 1)
+    };
+    let run = run((0..steps).map(link).collect());
+    assert!(Timeline::new(&run, WallTime(0)).critical.into_iter().eq(0..steps as usize));
+}
+
+#[test]
 fn the_waterfall_says_what_each_wait_was_for() {
     let wait = |from, message: &str| PastWait { started: at(from), message: message.into() };
     let times = |router: &str, seconds| RouterTimes {

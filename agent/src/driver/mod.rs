@@ -108,7 +108,8 @@ impl Driver {
                 Heard::Closed(error) => {
                     self.logs.stream_ended();
                     self.denied = matches!(error, usher_client::Error::Denied(_)).then_some(error);
-                    return Event::Disconnected;
+                    let denial = self.denied.as_ref().map(ToString::to_string);
+                    return denial.map_or(Event::Disconnected, Event::Denied);
                 }
             }
         }

@@ -77,7 +77,8 @@ impl Lease {
         let mut redial = client.redial(Patience::FOREVER);
         loop {
             let token = Token(redial.open(acquire).await?.1.token);
-            let grant = Grant { client: client.clone(), name: name.clone(), token };
+            let grant =
+                Grant { client: client.clone(), name: name.clone(), token, claim: request.claim };
             // There is no telling how old the grant is, so only a renewal gives a deadline.
             if let Ok(term) = grant.renew(ttl).await
                 && now().time < term.deadline()
@@ -90,8 +91,9 @@ impl Lease {
     /// Passes the lease on at once, so call it only when the work has stopped. If it fails or is never
     /// called, the lease passes on when its TTL runs out.
     pub async fn release(self) -> Result<(), Error> {
-        let Grant { client, name, token } = &self.grant;
-        let request = || v1::ReleaseRequest { name: name.to_string(), token: token.0 };
+        let Grant { client, name, token, claim } = &self.grant;
+        let request =
+            || v1::ReleaseRequest { name: name.to_string(), token: token.0, claim: *claim };
         client.call(|link| async move { link.leases().release(request()).await }).await?;
         Ok(())
     }
@@ -160,6 +162,7 @@ struct Grant {
     client: Client,
     name: LeaseName,
     token: Token,
+    claim: u64,
 }
 
 struct Revoked;
@@ -179,7 +182,11 @@ impl Grant {
     }
 
     async fn renew_at(&self, link: Link, patience: Duration) -> Result<Response<Term>, Status> {
-        let request = v1::RenewRequest { name: self.name.to_string(), token: self.token.0 };
+        let request = v1::RenewRequest {
+            name: self.name.to_string(),
+            token: self.token.0,
+            claim: self.claim,
+        };
         let sent = now().time;
         let answer = timeout(patience, link.leases().renew(request)).await;
         let answer = answer.map_err(|_| Status::deadline_exceeded("a renewal got no answer"))??;

@@ -104,7 +104,7 @@ async fn acquire(client: Client) -> Lease {
 }
 
 fn granted(client: Client, ttl: Duration) -> Lease {
-    let grant = Grant { client, name: "billing".parse().unwrap(), token: Token(1) };
+    let grant = Grant { client, name: "billing".parse().unwrap(), token: Token(1), claim: 1 };
     Lease { grant, term: Term { sent: now().time, ttl } }
 }
 

@@ -29,16 +29,5 @@ pub(super) fn record(event: &Event, fleet: &Fleet) {
 }
 
 pub(super) fn census(fleet: &Fleet) {
-    let census = fleet.census();
-    metrics::set_census(metrics::Census {
-        nodes: census.nodes,
-        routers: census.routers,
-        plans: census.plans,
-        degraded_plans: census.degraded_plans,
-        runs_under_way: census.runs_under_way,
-        endpoints: census.endpoints,
-        drains_under_way: census.drains_under_way,
-        leases: census.leases,
-        mass_silence: census.mass_silence,
-    });
+    metrics::set_census(fleet.census());
 }

@@ -47,7 +47,7 @@ impl LeaseService for Api {
     ) -> Result<Response<RenewResponse>, Status> {
         let (leader, caller, request) = self.enter(request).await?;
         let name = parse("name", &request.name)?;
-        let ask = Ask::Renew(name, Token(request.token));
+        let ask = Ask::Renew(name, Token(request.token), claim(request.claim)?);
         let (_, ttl) = granted(leader.request(caller.on_record(), ask).await?)?;
         Ok(Response::new(RenewResponse { ttl: wire_duration(ttl) }))
     }
@@ -57,7 +57,8 @@ impl LeaseService for Api {
         request: Request<ReleaseRequest>,
     ) -> Result<Response<ReleaseResponse>, Status> {
         let (leader, caller, request) = self.enter(request).await?;
-        let ask = Ask::Release(parse("name", &request.name)?, Token(request.token));
+        let name = parse("name", &request.name)?;
+        let ask = Ask::Release(name, Token(request.token), claim(request.claim)?);
         leader.request(caller.on_record(), ask).await?;
         Ok(Response::new(ReleaseResponse {}))
     }
@@ -74,7 +75,10 @@ impl LeaseService for Api {
 
 fn claim(number: u64) -> Result<Nonce, Invalid> {
     match number {
-        0 => Err(Invalid::new("claim", "draw a random number other than 0")),
+        0 => Err(Invalid::new(
+            "claim",
+            "give a random number other than 0, the same in each call for one lease",
+        )),
         _ => Ok(Nonce(number)),
     }
 }

@@ -120,7 +120,28 @@ async fn a_waiter_that_hangs_up_leaves_the_line_for_a_lease() {
     waiting.abort();
     wait::until_async("it has left the line", async || waiters().await == 0).await;
 
-    leases.release(ReleaseRequest { name: "cron".into(), token }).await.unwrap();
-    let late = leases.renew(RenewRequest { name: "cron".into(), token }).await;
+    leases.release(ReleaseRequest { name: "cron".into(), token, claim: 1 }).await.unwrap();
+    let late = leases.renew(RenewRequest { name: "cron".into(), token, claim: 1 }).await;
     assert_eq!(late.unwrap_err().code(), Code::FailedPrecondition);
+}
+
+#[tokio::test]
+async fn the_token_that_anyone_can_list_neither_releases_nor_renews_a_lease() {
+    let lab = Lab::start().await;
+    let mut holder = LeaseServiceClient::new(lab.connect(Role::Service, "shop/web").await);
+    let mut other = LeaseServiceClient::new(lab.connect(Role::Service, "shop/api").await);
+    let ttl = usher_proto::field::wire_duration(std::time::Duration::from_secs(600));
+    let name = || "cron".to_owned();
+    holder
+        .acquire(AcquireRequest { name: name(), claim: 1, ttl, ..Default::default() })
+        .await
+        .unwrap();
+    let token = other.list_leases(ListLeasesRequest {}).await.unwrap().into_inner().leases[0].token;
+
+    for (claim, code) in [(0, Code::InvalidArgument), (2, Code::FailedPrecondition)] {
+        let released = other.release(ReleaseRequest { name: name(), token, claim }).await;
+        let renewed = other.renew(RenewRequest { name: name(), token, claim }).await;
+        assert_eq!([released.unwrap_err().code(), renewed.unwrap_err().code()], [code; 2]);
+    }
+    holder.renew(RenewRequest { name: name(), token, claim: 1 }).await.unwrap();
 }

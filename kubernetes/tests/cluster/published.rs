@@ -7,9 +7,7 @@ use std::path::Path;
 use serde_json::Value;
 use usher_client::route::Targets;
 use usher_kubernetes::router::{Publisher, Settings};
-use usher_model::ids::Incarnation;
-use usher_model::route::Endpoint;
-use usher_testkit::Cluster;
+use usher_testkit::{Cluster, endpoints};
 
 pub const A: &str = "198.51.100.1:8080";
 pub const B: &str = "198.51.100.2:8080";
@@ -31,22 +29,9 @@ pub fn publisher(kubeconfig: &Path) -> Publisher {
 }
 
 pub fn targets(serving: &[impl AsRef<str>], draining: &[&str]) -> Targets {
-    let entry = |address: &str| {
-        let address: SocketAddr = address.parse().unwrap();
-        let endpoint = Endpoint {
-            unit: "shop/web/1".parse().unwrap(),
-            incarnation: Incarnation(1),
-            node: "a".parse().unwrap(),
-            address: address.ip(),
-            ports: [(String::new(), address.port())].into(),
-            draining: None,
-        };
-        (address, endpoint)
-    };
-    Targets {
-        serving: serving.iter().map(|address| entry(address.as_ref())).collect(),
-        draining: draining.iter().copied().map(entry).collect(),
-    }
+    let serving: Vec<_> = serving.iter().map(|it| it.as_ref().parse().unwrap()).collect();
+    let draining: Vec<_> = draining.iter().map(|it| it.parse().unwrap()).collect();
+    Targets { serving: endpoints(&serving), draining: endpoints(&draining) }
 }
 
 #[derive(Clone, Copy)]

@@ -68,9 +68,10 @@ pub enum Request {
         ttl: Duration,
         wait: bool,
     },
-    Renew(LeaseName, Token),
-    /// Succeeds also if the lease has passed on.
-    Release(LeaseName, Token),
+    /// With the claim that it was acquired under, as anyone can learn the token.
+    Renew(LeaseName, Token, Nonce),
+    /// Like `Renew`. Succeeds also if the lease has passed on.
+    Release(LeaseName, Token, Nonce),
 }
 
 #[derive(Clone, Debug)]

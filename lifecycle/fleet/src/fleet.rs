@@ -181,8 +181,8 @@ impl Fleet {
                     Waiter { request: id, holder, claim, ttl, actor: caller.actor.clone() };
                 return self.acquire(name, waiter, wait);
             }
-            Request::Renew(name, token) => self.renew(name, token)?,
-            Request::Release(name, token) => self.release(&name, token),
+            Request::Renew(name, token, claim) => self.renew(name, token, claim)?,
+            Request::Release(name, token, claim) => self.release(&name, token, claim)?,
         }))
     }
 

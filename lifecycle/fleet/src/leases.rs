@@ -55,9 +55,9 @@ impl Fleet {
             }
             return Ok(Some(self.grant_to_client(name, &waiter)));
         };
-        if matches!(lease.holder, Holder::Client { claim, .. } if claim == waiter.claim) {
+        if lease.holder.has_claim(waiter.claim) {
             let token = lease.token;
-            return self.renew(name, token).map(Some);
+            return self.renew(name, token, waiter.claim).map(Some);
         } else if !wait {
             return Err(Rejection::LeaseHeld(name, lease.holder.to_string()));
         }
@@ -106,24 +106,36 @@ impl Fleet {
         token
     }
 
-    fn held_by_client(&self, name: &LeaseName, token: Token) -> Option<&Lease> {
-        let lease = self.db.leases.get(name)?;
-        (lease.token == token && matches!(lease.holder, Holder::Client { .. })).then_some(lease)
-    }
-
-    pub(crate) fn renew(&mut self, name: LeaseName, token: Token) -> Result<Answer, Rejection> {
-        let Some(ttl) = self.held_by_client(&name, token).map(|lease| lease.ttl) else {
+    pub(crate) fn renew(
+        &mut self,
+        name: LeaseName,
+        token: Token,
+        claim: Nonce,
+    ) -> Result<Answer, Rejection> {
+        let own = |lease: &&Lease| lease.token == token && lease.holder.has_claim(claim);
+        let Some(ttl) = self.db.leases.get(&name).filter(own).map(|lease| lease.ttl) else {
             return Err(Rejection::LeaseLost(name));
         };
         self.timers.set(Timer::Lease(name), self.now.time + ttl);
         Ok(Answer::Lease { token, ttl })
     }
 
-    pub(crate) fn release(&mut self, name: &LeaseName, token: Token) -> Answer {
-        if self.held_by_client(name, token).is_some() {
+    pub(crate) fn release(
+        &mut self,
+        name: &LeaseName,
+        token: Token,
+        claim: Nonce,
+    ) -> Result<Answer, Rejection> {
+        if let Some(Lease { holder, .. }) = self.db.leases.get(name).filter(|it| it.token == token)
+        {
+            if !holder.has_claim(claim) {
+                return Err(Rejection::Precondition(format!(
+                    "lease {name} is held by {holder} under another claim; only its holder can release it"
+                )));
+            }
             self.pass_on(name, EventKind::LeaseReleased, "was released by");
         }
-        Answer::Done
+        Ok(Answer::Done)
     }
 
     pub(crate) fn expire_lease(&mut self, name: &LeaseName) {

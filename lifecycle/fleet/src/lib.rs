@@ -29,6 +29,7 @@ mod timers;
 mod units;
 pub mod view;
 mod wait;
+mod work;
 
 pub use self::api::*;
 pub use self::fleet::Fleet;

@@ -1,12 +1,10 @@
 //! A unit's life, from its assignment until it is forgotten.
 
-use std::collections::BTreeMap;
 use std::net::SocketAddr;
-use std::time::Duration;
 
-use usher_model::agent::{Assignment, Ending, Exit, Instance, Order, Program, State, Verb, Work};
+use usher_model::agent::{Ending, Exit, Order, State};
 use usher_model::ids::{Edition, NodeName, Revision, RouterId, StepId, UnitId};
-use usher_model::spec::{Check, Drain, Kind, Ports, Probe, Provider, Restart, Signal, Step, Stop};
+use usher_model::spec::Step;
 use usher_model::time::WallTime;
 
 use crate::record::{Cause, Chore, Event, EventKind, Go, Life, Past, Role, Unit};
@@ -15,7 +13,6 @@ use crate::timers::Timer;
 use crate::{Fleet, Wait};
 
 const PAST_KEPT: usize = 10;
-pub(crate) const DIAGNOSE_TIMEOUT: Duration = Duration::from_secs(60);
 
 impl Unit {
     pub(crate) fn new(
@@ -56,61 +53,6 @@ impl Unit {
     }
 }
 
-/// `None` if the step has no such command.
-pub(crate) fn task_work(chore: Chore, spec: &Step) -> Option<Work> {
-    let provider = spec.resource().map(|resource| &resource.provider);
-    let kubernetes = |verb| match provider {
-        Some(Provider::Kubernetes(manifests)) => {
-            Some(Program::Kubernetes { verb, manifests: manifests.clone() })
-        }
-        _ => None,
-    };
-    let (program, timeout, ready) = match (chore, provider) {
-        (Chore::Job, _) => (Program::Command(spec.job()?.run.clone()), spec.job()?.timeout, None),
-        (Chore::Create, Some(Provider::Commands { create, .. })) => {
-            (Program::Command(create.clone()), None, spec.resource()?.ready.clone())
-        }
-        (Chore::Create, _) => (kubernetes(Verb::Apply)?, None, spec.resource()?.ready.clone()),
-        (Chore::Delete, Some(Provider::Commands { delete, .. })) => {
-            (Program::Command(delete.clone()?), None, None)
-        }
-        (Chore::Delete, _) => (kubernetes(Verb::Delete)?, None, None),
-        (Chore::Diagnose, _) => {
-            let own = spec.diagnose.clone().map(Program::Command);
-            (own.or_else(|| kubernetes(Verb::Diagnose))?, Some(DIAGNOSE_TIMEOUT), None)
-        }
-    };
-    Some(Work::Task { program: Box::new(program), timeout, ready })
-}
-
-fn replica_work(unit: &Unit, spec: &Step) -> Option<Work> {
-    let instance = match &spec.kind {
-        Kind::Service(service) => Instance {
-            program: Program::Command(service.run.clone()),
-            prepare: service.prepare.clone(),
-            ports: service.ports.clone(),
-            ready: service.ready.clone(),
-            restart: service.restart,
-            drain: service.drain,
-            pre_stop: service.pre_stop.clone(),
-            stop: service.stop,
-        },
-        // The leader knows by its confirmations when a router is ready.
-        Kind::Router(router) => Instance {
-            program: Program::Router { id: unit.router_id(), router: router.clone() },
-            prepare: None,
-            ports: Ports::new(),
-            ready: Probe { stable_for: Duration::ZERO, ..Probe::new(Check::Up) },
-            restart: Restart::Always,
-            drain: Drain::default(),
-            pre_stop: Vec::new(),
-            stop: Stop { signal: Signal::TERM, grace: Stop::DEFAULT_GRACE, group: false },
-        },
-        Kind::Job(_) | Kind::Resource(_) => return None,
-    };
-    Some(Work::Instance(Box::new(instance)))
-}
-
 impl Fleet {
     pub(crate) fn spec_of<'a>(&'a self, unit: &'a Unit) -> Option<&'a Step> {
         match &unit.role {
@@ -138,28 +80,6 @@ impl Fleet {
         self.insert_unit(Unit::new(id.clone(), node.clone(), role, edition, self.now.wall));
         self.assign(&id);
         id
-    }
-
-    fn assignment(&self, unit: &Unit) -> Option<Assignment> {
-        let spec = self.spec_of(unit)?;
-        let work = match &unit.role {
-            Role::Task(chore, _) => task_work(*chore, spec)?,
-            Role::Watch => Work::Watch(spec.service()?.remove_when.clone()?),
-            _ => replica_work(unit, spec)?,
-        };
-        Some(Assignment {
-            unit: unit.id.clone(),
-            edition: unit.edition,
-            // A task may use any service, so it ends before them all.
-            rank: self
-                .db
-                .template_of(unit)
-                .filter(|_| !unit.is_task())
-                .map_or(u32::MAX, |t| t.rank),
-            context: spec.context.clone(),
-            work,
-            trace: self.trace_of(&unit.id.step),
-        })
     }
 
     pub(crate) fn assign(&mut self, id: &UnitId) {
@@ -201,29 +121,8 @@ impl Fleet {
         if singleton && token.is_none() {
             return;
         }
-        let (env, trace) = (self.addresses(&id.step, spec), self.trace_of(&id.step));
+        let (env, trace) = (self.environment(unit, spec), self.trace_of(&id.step));
         self.instruct(&unit.node.clone(), Order::Start { unit: id.clone(), env, token, trace });
-    }
-
-    /// `USHER_<STEP>_ADDRS` for each service that it needs.
-    fn addresses(&self, step: &StepId, spec: &Step) -> BTreeMap<String, String> {
-        let mut env = BTreeMap::new();
-        for need in &spec.needs {
-            let id = StepId { plan: step.plan.clone(), step: need.clone() };
-            let template = self.db.steps.get(&id).and_then(|installed| installed.template());
-            if template.is_some_and(|template| template.spec.service().is_some()) {
-                let serving = self.db.units_of(&id).filter(|unit| unit.is_serving());
-                let sockets = serving.filter_map(|unit| {
-                    let endpoint = unit.endpoint.as_ref()?;
-                    let only = endpoint.ports.keys().next().filter(|_| endpoint.ports.len() == 1);
-                    endpoint.socket(only.map_or("", String::as_str))
-                });
-                let sockets: Vec<String> = sockets.map(|socket| socket.to_string()).collect();
-                let name = need.as_str().to_ascii_uppercase().replace('-', "_");
-                env.insert(format!("USHER_{name}_ADDRS"), sockets.join(","));
-            }
-        }
-        env
     }
 
     pub(crate) fn doom(&mut self, id: &UnitId, cause: Cause) {

@@ -3,6 +3,7 @@
 
 pub mod agent;
 pub mod backoff;
+pub mod census;
 pub mod ids;
 pub mod order;
 pub mod route;
@@ -10,3 +11,4 @@ pub mod spec;
 pub mod text;
 pub mod time;
 pub mod trace;
+pub mod variables;

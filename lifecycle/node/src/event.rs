@@ -26,6 +26,8 @@ pub enum Event {
     /// A new stream is open, and waits for its hello.
     Connected,
     Disconnected,
+    /// As `Disconnected`, where a certificate or a socket's permissions are in the way. It says how.
+    Denied(String),
     Instruction(Instruction),
     /// Answers [`crate::Action::Reserve`].
     Reserved {

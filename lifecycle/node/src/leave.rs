@@ -141,18 +141,28 @@ impl Node {
             sent: false,
         });
         let Notice { deadline, trace, sent } = notice;
-        if self.force_at(&notice) <= now {
-            let why = if led {
-                "the coordinator gave no go by the drain's deadline"
-            } else {
-                "no coordinator could be reached by the drain's deadline"
-            };
-            return self.with_unit(id, |unit, turn| unit.stop(turn, trace, Some(why)));
+        if let Some(why) = self.why_no_go(&notice) {
+            return self.with_unit(id, |unit, turn| unit.stop(turn, trace, Some(&why)));
         }
         if first || (led && !sent) {
             self.with_unit(id, |unit, turn| unit.give_notice(turn, Notice { sent: led, ..notice }));
             self.report(Report::PreStop { unit: id.clone(), within: deadline - now, trace });
         }
+    }
+
+    /// `None` while a go may still come.
+    fn why_no_go(&self, notice: &Notice) -> Option<String> {
+        // An agent may have been known before it last started. A `usher exec` is new each time.
+        let unknown = self.guest.is_some() && self.led_until.is_none();
+        Some(match &self.denial {
+            Some(denial) if unknown => format!("no router ever had it, as it was {denial}"),
+            _ if self.now.time < self.force_at(notice) => return None,
+            Some(denial) => format!("until the drain's deadline it was {denial}"),
+            None if self.link.is_up() => {
+                "the coordinator gave no go by the drain's deadline".into()
+            }
+            None => "no coordinator could be reached by the drain's deadline".into(),
+        })
     }
 
     fn force_at(&self, notice: &Notice) -> Time {

@@ -35,6 +35,8 @@ pub struct Node {
     pub(crate) link: Link,
     /// When it last had a leader; `None` if it has had none since it started.
     pub(crate) led_until: Option<Time>,
+    /// Why it has been turned away since then, if it has.
+    pub(crate) denial: Option<String>,
     beat: u64,
     pub(crate) leaving: Option<Leaving>,
     finished: bool,
@@ -82,6 +84,7 @@ impl Node {
             units: BTreeMap::new(),
             link: Link::Down,
             led_until: None,
+            denial: None,
             beat: 0,
             leaving: None,
             finished: false,
@@ -99,6 +102,10 @@ impl Node {
             Event::Tick => self.tick(),
             Event::Connected => self.hail(),
             Event::Disconnected => self.lose_link(),
+            Event::Denied(why) => {
+                self.denial = Some(why);
+                self.lose_link();
+            }
             Event::Instruction(instruction) => self.receive(instruction),
             Event::Reserved { unit, ports } => {
                 self.with_unit(&unit, |unit, turn| unit.reserved(turn, ports));
@@ -295,6 +302,7 @@ impl Node {
             self.identity = identity.clone();
             self.effects.writes.push(Write::Identity(identity));
         }
+        self.denial = None;
         self.link = Link::Up(Session::new(self.now.time, epoch, sequence, ttl));
         // Reports what changed while the hello was on its way.
         for id in self.select(|_| true) {

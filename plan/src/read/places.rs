@@ -35,6 +35,16 @@ pub(crate) struct Snippet {
     pub span: Span,
     pub text: String,
     pub consumer: Consumer,
-    /// Its command belongs to no instance, and so has no ports.
-    pub detached: bool,
+    pub purpose: Purpose,
+}
+
+/// What a command runs for, which decides what it is given.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    /// The step's own work.
+    Work,
+    /// It has the ports of the instance that failed, but not its lease.
+    Diagnose,
+    /// It belongs to no instance.
+    RemoveWhen,
 }

@@ -8,11 +8,11 @@ use usher_model::spec::{
 };
 
 use super::fields::Fields;
+use super::places::Purpose;
 use super::probe;
 use super::value::Value;
 use crate::diagnostic::Problem;
 use crate::report::{Finding, Span, quote};
-use crate::verify::env_word;
 use crate::{language, limits};
 
 const REMOVE_WHEN_INTERVAL: Duration = Duration::from_secs(5);
@@ -88,7 +88,7 @@ fn ports(fields: Fields<'_>) -> Option<Ports<Port>> {
     }
     for value in named {
         claim(
-            format!("given as `$PORT_{}`", env_word(&port_name(value, value.key)?)),
+            format!("given as `${}`", usher_model::variables::port(&port_name(value, value.key)?)),
             value.key_span,
         );
     }
@@ -132,7 +132,8 @@ fn hooks(list: Value<'_>) -> Option<Vec<Hook>> {
 fn remove_when(fields: Fields<'_>) -> Option<RemoveWhen> {
     let interval =
         fields.read("interval", Value::positive_duration).unwrap_or(REMOVE_WHEN_INTERVAL);
-    Some(RemoveWhen { run: fields.read("run", Value::detached_command)?, interval })
+    let run = fields.read("run", |value| value.command_for(Purpose::RemoveWhen))?;
+    Some(RemoveWhen { run, interval })
 }
 
 /// Why an old and a new instance can never run together, whatever nodes there are.

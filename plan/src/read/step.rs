@@ -6,7 +6,7 @@ use std::time::Duration;
 use usher_model::spec::{Context, Job, Kind, Labels, Replicas, Step};
 
 use super::fields::Fields;
-use super::places::StepPlaces;
+use super::places::{Purpose, StepPlaces};
 use super::value::Value;
 use super::{Declared, Group, Outline, router, service, task};
 use crate::diagnostic::Problem;
@@ -27,7 +27,7 @@ pub(super) fn read(declared: Declared<'_>, outline: &Outline<'_>) -> Option<(Ste
         fields.read("replicas", |value| replicas(value, group)).unwrap_or(Replicas::Count(1));
     let context = context(fields);
     let deadline = fields.read("deadline", Value::positive_duration);
-    let diagnose = fields.read("diagnose", Value::detached_command);
+    let diagnose = fields.read("diagnose", |value| value.command_for(Purpose::Diagnose));
     let kind = match group {
         Group::Services => service::read(fields, replicas).map(|it| Kind::Service(Box::new(it))),
         Group::Jobs => task::job(fields, deadline).map(Kind::Job),

@@ -9,7 +9,7 @@ use usher_model::ids::BadName;
 use usher_model::spec::Command;
 
 use super::Reader;
-use super::places::Snippet;
+use super::places::{Purpose, Snippet};
 use crate::diagnostic::Problem;
 use crate::report::{Finding, Span, either, quote};
 use crate::variables::Consumer;
@@ -212,20 +212,14 @@ impl<'a> Value<'a> {
     }
 
     pub fn command(self) -> Option<Command> {
-        self.any_command(false)
+        self.command_for(Purpose::Work)
     }
 
-    /// One that runs for a service as a whole, and not for one of its instances.
-    pub fn detached_command(self) -> Option<Command> {
-        self.any_command(true)
-    }
-
-    fn any_command(self, detached: bool) -> Option<Command> {
+    pub fn command_for(self, purpose: Purpose) -> Option<Command> {
         let part = |value: Self, consumer| {
             let text = value.text_for(consumer)?;
             if text.contains('$') {
-                let snippet =
-                    Snippet { span: value.span(), text: text.clone(), consumer, detached };
+                let snippet = Snippet { span: value.span(), text: text.clone(), consumer, purpose };
                 self.reader.snippets.borrow_mut().push(snippet);
             }
             Some(text)

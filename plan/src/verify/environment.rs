@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use usher_model::ids::StepName;
 use usher_model::spec::{Balancer, Kind, OnNodeLoss, Plan, Port, Replicas, Step};
+use usher_model::variables;
 
 use crate::diagnostic::Problem;
-use crate::read::places::{Snippet, StepPlaces};
+use crate::read::places::{Purpose, Snippet, StepPlaces};
 use crate::report::{Finding, Report, quote};
 use crate::variables::Consumer;
 
@@ -14,16 +15,11 @@ const INHERITED: [&str; 4] = ["PATH", "HOME", "USER", "LANG"];
 const ALWAYS: [&str; 6] =
     ["USHER_PLAN", "USHER_STEP", "USHER_NODE", "USHER_ADDRESS", "USHER_INSTANCE", "TRACEPARENT"];
 
-/// A step's or a port's name as it appears in the name of a variable.
-pub(crate) fn env_word(name: &str) -> String {
-    name.to_ascii_uppercase().replace('-', "_")
-}
-
 pub(super) fn check(plan: &Plan, name: &StepName, places: &StepPlaces, report: &Report) {
     let step = &*plan.steps[name];
     let mut addresses: BTreeMap<String, &StepName> = BTreeMap::new();
     for need in step.needs.iter().filter(|need| plan.steps[*need].service().is_some()) {
-        let variable = format!("USHER_{}_ADDRS", env_word(need.as_str()));
+        let variable = variables::addresses(need);
         if let Some(first) = addresses.insert(variable.clone(), need) {
             let message = format!("`{first}` and `{need}` would both be given as `${variable}`");
             let finding = Finding::error(Problem::Conflict, message).at(places.needs[need]);
@@ -60,10 +56,11 @@ fn given(step: &Step) -> impl Iterator<Item = String> {
         }
         _ => None,
     };
-    let port = |name: &String| {
-        if name.is_empty() { "PORT".to_owned() } else { format!("PORT_{}", env_word(name)) }
-    };
-    ALWAYS.into_iter().chain(special).map(str::to_owned).chain(ports.map(port))
+    ALWAYS
+        .into_iter()
+        .chain(special)
+        .map(str::to_owned)
+        .chain(ports.map(|name| variables::port(name)))
 }
 
 #[derive(Clone, Copy)]
@@ -128,13 +125,10 @@ impl Scope<'_> {
                     .help("close it with `}`, or write `$$` for a dollar sign"),
             ),
             Reference::Filled(variable)
-                if snippet.detached
-                    && is_per_instance(variable)
-                    && self.ours.contains(variable) =>
+                if self.ours.contains(variable)
+                    && let Some(help) = withheld(variable, snippet.purpose) =>
             {
-                Some(Finding::error(Problem::UnknownVariable, not_set(variable)).help(
-                    "only an instance's own commands have it, and not `diagnose` or `remove_when`",
-                ))
+                Some(Finding::error(Problem::UnknownVariable, not_set(variable)).help(help))
             }
             Reference::Filled(variable) if missing(variable) => Some(
                 Finding::error(Problem::UnknownVariable, not_set(variable))
@@ -212,8 +206,15 @@ impl Scope<'_> {
 const ADDRESSES_HELP: &str =
     "a step gets the addresses only of services that it lists under `needs`";
 
-fn is_per_instance(variable: &str) -> bool {
-    variable.starts_with("PORT") || variable == "USHER_FENCING_TOKEN"
+/// Why a command does not get a variable that its step's instances do.
+fn withheld(variable: &str, purpose: Purpose) -> Option<&'static str> {
+    if variable == "USHER_FENCING_TOKEN" && purpose != Purpose::Work {
+        Some("only the instance that holds the lease has it, and not `diagnose` or `remove_when`")
+    } else if variable.starts_with("PORT") && purpose == Purpose::RemoveWhen {
+        Some("ports belong to instances, and `remove_when` runs for none of them")
+    } else {
+        None
+    }
 }
 
 fn is_addresses(variable: &str) -> bool {

@@ -6,7 +6,6 @@ mod order;
 use usher_model::ids::StepName;
 use usher_model::spec::{Cleanup, Plan, Router};
 
-pub(crate) use self::environment::env_word;
 use crate::diagnostic::Problem;
 use crate::read::places::{Places, StepPlaces};
 use crate::report::{Finding, Report, Span, either};

@@ -52,25 +52,60 @@ fn leaving_out_any_key_changes_the_plan_and_shows_in_the_diff() {
     }
 }
 
-#[test]
-fn every_key_of_the_schema_is_tested_and_documented() {
-    fn collect<'a>(schema: &'a Value, keys: &mut BTreeSet<&'a str>) {
-        let properties = schema["properties"].as_object().into_iter().flatten();
-        keys.extend(properties.map(|(key, _)| key.as_str()));
-        let fields = schema.as_object().into_iter().flat_map(|fields| fields.values());
-        fields
-            .chain(schema.as_array().into_iter().flatten())
-            .for_each(|inner| collect(inner, keys));
+/// Each key with those above it, as in `services.stop.grace`.
+fn keys_of_the_schema() -> BTreeSet<String> {
+    fn collect(schema: &Value, above: &str, keys: &mut BTreeSet<String>) {
+        for (key, inner) in schema["properties"].as_object().into_iter().flatten() {
+            keys.insert(format!("{above}{key}"));
+            collect(inner, &format!("{above}{key}."), keys);
+        }
+        let forms = schema["anyOf"].as_array().into_iter().flatten();
+        for inner in forms.chain(schema.get("items")).chain(schema.get("additionalProperties")) {
+            collect(inner, above, keys);
+        }
     }
-    let (schema, mut keys) = (usher_plan::schema(), BTreeSet::new());
-    collect(&schema, &mut keys);
-    assert!(keys.len() > 60);
-    for key in keys {
-        assert!(key == "$schema" || EVERY_KEY.contains(&format!("{key}:")), "{key} is not tested");
-        assert!(
-            include_str!("../../../docs/plans.md").contains(&format!("{key}`")),
-            "{key} is not documented"
-        );
+    let mut keys = BTreeSet::new();
+    collect(&usher_plan::schema(), "", &mut keys);
+    keys
+}
+
+/// The same, from the first column of each table under "Keys".
+fn keys_of_the_manual() -> BTreeSet<String> {
+    let page = include_str!("../../../docs/plans.md");
+    let chapter = page.split("\n## ").find(|it| it.starts_with("Keys\n")).unwrap();
+    let mut keys = BTreeSet::new();
+    for section in chapter.split("\n### ").skip(1) {
+        let places = match section.lines().next().unwrap() {
+            "The plan" => vec![String::new()],
+            "Any step" => ["services.", "jobs.", "resources.", "routers."].map(String::from).into(),
+            "Readiness" => ["services.ready.", "resources.ready."].map(String::from).into(),
+            group => vec![format!("{}.", group.to_lowercase())],
+        };
+        let cells = section.lines().filter_map(|line| line.strip_prefix('|')?.split('|').next());
+        for key in cells.flat_map(|cell| cell.split('`').skip(1).step_by(2)) {
+            let outer = key.split('.').next().unwrap();
+            for above in &places {
+                keys.extend([format!("{above}{outer}"), format!("{above}{key}")]);
+            }
+        }
+    }
+    keys
+}
+
+#[test]
+fn the_manual_lists_every_key_in_its_place_and_no_other() {
+    let (real, documented) = (keys_of_the_schema(), keys_of_the_manual());
+    let different: Vec<_> = real.symmetric_difference(&documented).collect();
+    assert!(different.is_empty(), "only in the schema, or only in docs/plans.md: {different:?}");
+}
+
+#[test]
+fn every_key_of_the_schema_is_tested() {
+    let keys = keys_of_the_schema();
+    assert!(keys.contains("services.stop.grace"));
+    for path in keys.iter().filter(|path| *path != "$schema") {
+        let key = path.rsplit('.').next().unwrap();
+        assert!(EVERY_KEY.contains(&format!("{key}:")), "{path} is not tested");
     }
 }
 

@@ -80,7 +80,11 @@ fn a_list_command_may_use_only_what_its_environment_will_hold() {
     accepted(web(
         "ports: {a-b: auto}\nprepare: [a, '${PORT_A_B} ${HOME} ${USHER_NODE} $${X} $1 $']",
     ));
-    assert_refused(&web("port: 1\ndiagnose: [a, »'${PORT}']"), UnknownVariable, "instance");
+    accepted(web("port: 1\ndiagnose: [a, '${PORT}']"));
+    let watched = web("port: 1\nremove_when: {run: [a, »'${PORT}']}");
+    assert_refused(&watched, UnknownVariable, "instances");
+    let fenced = web("singleton: true\ndiagnose: [a, »'${USHER_FENCING_TOKEN}']");
+    assert_refused(&fenced, UnknownVariable, "lease");
     accepted(web("env_file: secrets\nprepare: [a, '${TOKEN}']"));
     accepted(web("prepare: echo ${ANYTHING:-goes}"));
 }

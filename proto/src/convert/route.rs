@@ -36,7 +36,7 @@ convert!(
             Confirmation::Applied { revision: Revision(revision), blind }
         }
         Up::Drained(drained) => Confirmation::Drained {
-            unit: parse("unit", &drained.unit)?,
+            unit: parse("instance", &drained.instance)?,
             incarnation: Incarnation(drained.incarnation),
             revision: Revision(drained.revision),
         },
@@ -52,7 +52,7 @@ fn wire_confirmation(confirmation: Confirmation) -> Up {
             Up::Applied(v1::Applied { revision: revision.0, blind })
         }
         Confirmation::Drained { unit, incarnation, revision } => Up::Drained(v1::Drained {
-            unit: unit.into(),
+            instance: unit.into(),
             incarnation: incarnation.0,
             revision: revision.0,
         }),
@@ -169,7 +169,7 @@ convert!(
     Endpoint,
     v1::Endpoint,
     |endpoint| Self {
-        unit: endpoint.unit.into(),
+        instance: endpoint.unit.into(),
         incarnation: endpoint.incarnation.0,
         node: endpoint.node.into(),
         address: endpoint.address.to_string(),
@@ -177,7 +177,7 @@ convert!(
         draining: endpoint.draining.map(Into::into),
     },
     |wire| Self {
-        unit: parse("unit", &wire.unit)?,
+        unit: parse("instance", &wire.instance)?,
         incarnation: Incarnation(wire.incarnation),
         node: parse("node", &wire.node)?,
         address: parse("address", &wire.address)?,

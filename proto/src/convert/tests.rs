@@ -266,7 +266,7 @@ fn a_bad_field_is_refused_by_name() {
         spoil(&mut wire);
         Endpoint::try_from(wire).unwrap_err().field
     };
-    assert_eq!(refused(|wire| wire.unit = "shop/web\nserver x/1".into()), "unit");
+    assert_eq!(refused(|wire| wire.instance = "shop/web\nserver x/1".into()), "instance");
     assert_eq!(refused(|wire| wire.node = "../a".into()), "node");
     assert_eq!(refused(|wire| wire.address = "example.com".into()), "address");
     assert_eq!(refused(|wire| wire.ports = [(String::new(), 65536)].into()), "ports");

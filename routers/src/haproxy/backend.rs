@@ -1,4 +1,4 @@
-//! A backend, as one worker describes it.
+//! A backend and the workers, as HAProxy describes them. `fuzz/` compiles this file too.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
@@ -103,6 +103,16 @@ impl Sessions {
 /// Finds the answer to `show info` in `answer`.
 pub(super) fn worker_pid(answer: &str) -> Option<u32> {
     answer.lines().find_map(|line| line.strip_prefix("Pid: ")?.parse().ok())
+}
+
+/// The workers in a master's answer to `show proc`. `None` unless there are some, and it is whole.
+pub(super) fn worker_pids(answer: &str) -> Option<Vec<u32>> {
+    let worker = |line: &str| {
+        let mut words = line.split_whitespace();
+        words.next()?.parse().ok().filter(|_| words.next() == Some("worker"))
+    };
+    let pids: Vec<u32> = answer.lines().filter_map(worker).collect();
+    (!pids.is_empty() && answer.ends_with("\n\n")).then_some(pids)
 }
 
 /// Some columns of the table whose heading starts with `# FIRST`. `None` unless the blank line that

@@ -5,6 +5,7 @@
 //! and those are printed from their parsed form.
 
 mod backend;
+mod section;
 mod server_file;
 mod socket;
 #[cfg(test)]
@@ -19,6 +20,7 @@ use async_trait::async_trait;
 use usher_client::route::{Balancer, Fault, InFlight, Profile, Targets, Traffic};
 
 use self::backend::{Backend, Sessions, named_address, server_name, worker_pid};
+use self::section::Section;
 use self::server_file::ServerFile;
 use self::socket::{Socket, excerpt};
 use self::workers::{Current, Workers};
@@ -77,8 +79,7 @@ impl Haproxy {
             socket: Socket::runtime(socket),
             server_file: server_file.map(|path| ServerFile {
                 path: path.into(),
-                backend: backend.clone(),
-                options: options.clone(),
+                section: Section { backend: backend.clone(), options: options.clone() },
             }),
             backend,
             options,

@@ -12,11 +12,8 @@ use std::time::Duration;
 
 use usher_client::route::Fault;
 
-use super::backend::{named_address, server_name};
+use super::section::Section;
 use crate::managed_file;
-
-/// The keywords that begin a section with `server` lines. Any other section has none of ours.
-const SECTIONS_WITH_SERVERS: [&str; 4] = ["backend", "listen", "peers", "ring"];
 
 const LOCK_ATTEMPTS: u32 = 500;
 const LOCK_PAUSE: Duration = Duration::from_millis(20);
@@ -24,9 +21,7 @@ const LOCK_PAUSE: Duration = Duration::from_millis(20);
 #[derive(Clone, Debug)]
 pub(super) struct ServerFile {
     pub path: PathBuf,
-    pub backend: String,
-    /// Empty, or with a leading space.
-    pub options: String,
+    pub section: Section,
 }
 
 impl ServerFile {
@@ -37,7 +32,7 @@ impl ServerFile {
                 "cannot update server_file {}: {error}; it must be a file that HAProxy loads, with \
                  the section `backend {}`, in a folder that the router may write to",
                 self.path.display(),
-                self.backend,
+                self.section.backend,
             ))
         };
         let lock = lock_folder(&self.path).await.map_err(failed)?;
@@ -45,41 +40,11 @@ impl ServerFile {
         let update = tokio::task::spawn_blocking(move || {
             let _lock = lock;
             let old = fs::read(&file.path)?;
-            let new =
-                file.edit(&old, &servers).ok_or_else(|| io::Error::other("no such section"))?;
+            let new = file.section.edit(&old, &servers);
+            let new = new.ok_or_else(|| io::Error::other("no such section"))?;
             if new == old { Ok(()) } else { managed_file::replace_blocking(&file.path, &new) }
         });
         update.await.map_err(|error| failed(error.into()))?.map_err(failed)
-    }
-
-    /// Puts our lines right under the section's first. There the backend's `default-server` lines
-    /// do not apply to them, just as they do not to a server added at run time.
-    fn edit(&self, old: &[u8], servers: &BTreeSet<SocketAddr>) -> Option<Vec<u8>> {
-        let mut new = Vec::with_capacity(old.len());
-        let (mut found, mut inside) = (false, false);
-        for line in old.split_inclusive(|byte| *byte == b'\n') {
-            let text = String::from_utf8_lossy(line);
-            let mut words = text.split('#').next().unwrap_or_default().split_whitespace();
-            let (keyword, name) =
-                (words.next().unwrap_or_default(), words.next().unwrap_or_default());
-            if inside && keyword == "server" && named_address(name).is_some() {
-                continue;
-            }
-            new.extend_from_slice(line);
-            if SECTIONS_WITH_SERVERS.contains(&keyword) {
-                inside = name == self.backend && matches!(keyword, "backend" | "listen");
-                if inside {
-                    found = true;
-                    new.extend((!line.ends_with(b"\n")).then_some(b'\n'));
-                    new.extend(servers.iter().flat_map(|&server| self.line(server).into_bytes()));
-                }
-            }
-        }
-        found.then_some(new)
-    }
-
-    fn line(&self, server: SocketAddr) -> String {
-        format!("    server {} {server}{}\n", server_name(server), self.options)
     }
 }
 
@@ -94,39 +59,4 @@ async fn lock_folder(path: &Path) -> io::Result<File> {
         }
     }
     Err(io::Error::other("another process keeps its folder locked"))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn edit(old: &str, server: &str) -> Option<String> {
-        let file =
-            ServerFile { path: PathBuf::new(), backend: "web".into(), options: " check".into() };
-        let new = file.edit(old.as_bytes(), &[server.parse().unwrap()].into())?;
-        Some(String::from_utf8(new).unwrap())
-    }
-
-    #[test]
-    fn only_our_lines_in_our_backend_change() {
-        let (before, after) = (
-            "frontend web\n  bind :80\nbackend web # the shop\n",
-            "  server mine 10.0.0.9:80\nbackend api\n  server usher-10.0.0.1-80 10.0.0.1:80\n",
-        );
-        let old = format!("{before}\tserver usher-10.0.0.1-80 10.0.0.1:80\n{after}");
-        let new = format!("{before}    server usher-::1-80 [::1]:80 check\n{after}");
-        assert_eq!(edit(&old, "[::1]:80").as_ref(), Some(&new));
-        assert_eq!(edit(&new, "[::1]:80"), Some(new));
-    }
-
-    #[test]
-    fn a_last_line_with_no_line_feed_is_not_run_into() {
-        let new = "listen web\n    server usher-10.0.0.1-80 10.0.0.1:80 check\n";
-        assert_eq!(edit("listen web", "10.0.0.1:80").unwrap(), new);
-    }
-
-    #[test]
-    fn a_file_without_the_backend_is_not_touched() {
-        assert_eq!(edit("# backend web\nbackend website\n", "10.0.0.1:80"), None);
-    }
 }

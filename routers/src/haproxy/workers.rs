@@ -10,7 +10,7 @@ use std::net::SocketAddr;
 use usher_client::route::Fault;
 use usher_process::procfs::{Identity, Stat};
 
-use super::backend::{Backend, Sessions};
+use super::backend::{Backend, Sessions, worker_pids};
 use super::socket::{Socket, excerpt};
 
 #[derive(Debug)]
@@ -72,17 +72,12 @@ impl Workers {
     pub async fn listed(&self, current: Current) -> Result<Vec<u32>, Fault> {
         let Some(master) = &self.master else { return Ok(Vec::new()) };
         let answer = master.ask("show proc").await?.text;
-        let worker = |line: &str| {
-            let mut words = line.split_whitespace();
-            words.next()?.parse().ok().filter(|_| words.next() == Some("worker"))
-        };
-        let pids: Vec<u32> = answer.lines().filter_map(worker).collect();
-        if pids.is_empty() || !answer.ends_with("\n\n") {
+        let Some(pids) = worker_pids(&answer) else {
             return Err(Fault(format!(
                 "{master} lists no workers ({}); master_socket must be the path given to `haproxy -S`",
                 excerpt(&answer)
             )));
-        }
+        };
         if !pids.contains(&current.pid) {
             return Err(Fault(format!(
                 "{master} does not list the worker that answers the runtime socket; \

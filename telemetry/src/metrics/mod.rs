@@ -8,9 +8,9 @@ mod series;
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use usher_model::census::Census;
 use usher_model::time::WallTime;
 
-pub use self::census::Census;
 pub use self::endpoint::Endpoint;
 use self::families::Metrics;
 

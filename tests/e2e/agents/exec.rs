@@ -221,3 +221,16 @@ fn bad_input_gets_one_reason_and_starts_nothing() {
         .expect_text("in use");
     assert!(!fleet.path("ran").exists());
 }
+
+#[test]
+fn restart_and_remove_say_that_usher_exec_has_a_supervisor_of_its_own() {
+    let fleet = Fleet::start();
+    serve(&fleet, usher_testkit::address(), &[]);
+    fleet.wait_for_endpoints("shop/web", 1);
+    for args in [["restart", "shop/web"], ["remove", "shop"]] {
+        fleet.run(&args).expect_code(2).expect_text("runs under `usher exec`");
+    }
+    fleet.agent("a");
+    fleet.apply("name: shop\njobs:\n  greet: {run: 'true'}\n");
+    fleet.run(&["restart", "shop/web"]).expect_code(2).expect_text("runs under `usher exec`");
+}

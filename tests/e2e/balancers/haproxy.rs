@@ -1,9 +1,11 @@
 //! The `haproxy` router through HAProxy's troubles and its own.
 
-use usher_testkit::{Haproxy, HaproxyOptions, Load, wait};
+use std::sync::Arc;
+
+use usher_testkit::{Haproxy, HaproxyOptions, Load, Process, wait};
 
 use super::{SERVICE, run_haproxy_router};
-use crate::harness::{Fleet, Instance, shop};
+use crate::harness::{Fleet, Held, Instance, shop};
 use crate::routing::{installed, on_record, wait_until_held};
 
 /// The shop, with a router that has every key.
@@ -26,13 +28,36 @@ fn plan(replicas: usize, haproxy: &Haproxy) -> String {
     )
 }
 
+/// The shop, behind a router outside its plan that has added every instance.
+fn routed(replicas: usize) -> (Fleet, Haproxy, Arc<Process>) {
+    let (fleet, haproxy) = (installed(&shop(replicas)), Haproxy::start());
+    let router = run_haproxy_router(&fleet, &haproxy);
+    wait::equal("HAProxy has the servers", fleet.endpoints(SERVICE), || haproxy.serving());
+    (fleet, haproxy, router)
+}
+
+/// A restart whose drain a slow request holds up.
+fn stalled_restart<'a>(fleet: &'a Fleet, haproxy: &Haproxy) -> (Held<'a>, Arc<Process>) {
+    let slow = fleet.hold(haproxy.address(), "slow");
+    let restart = fleet.spawn(&["restart", SERVICE]);
+    wait::until("HAProxy has withdrawn it", || !haproxy.serving().contains(&slow.by.address));
+    (slow, restart)
+}
+
+/// Checks that the drain still waits, lets it end, and checks that it lost nothing.
+fn finish_cleanly(fleet: &Fleet, slow: Held<'_>, restart: &Process, load: Load) {
+    wait_until_held(fleet, &slow.by);
+    assert_eq!(slow.release(), Ok(()));
+    assert!(restart.wait().success());
+    load.stop().assert_no_loss();
+    assert_eq!(fleet.drain_outcomes("shop"), ["clean"]);
+}
+
 #[test]
 fn a_reload_in_the_middle_of_a_drain_lets_the_slow_request_finish() {
     let haproxy = Haproxy::start();
     let fleet = installed(&plan(1, &haproxy));
-    let slow = fleet.hold(haproxy.address(), "slow");
-    let restart = fleet.spawn(&["restart", SERVICE]);
-    wait::until("HAProxy has withdrawn it", || !haproxy.serving().contains(&slow.by.address));
+    let (slow, restart) = stalled_restart(&fleet, &haproxy);
 
     haproxy.reload();
 
@@ -47,11 +72,7 @@ fn a_reload_in_the_middle_of_a_drain_lets_the_slow_request_finish() {
         connections() - start >= own + 8
     });
     let load = Load::start(haproxy.address());
-    wait_until_held(&fleet, &slow.by);
-    assert_eq!(slow.release(), Ok(()));
-    assert!(restart.wait().success());
-    load.stop().assert_no_loss();
-    assert_eq!(fleet.drain_outcomes("shop"), ["clean"]);
+    finish_cleanly(&fleet, slow, &restart, load);
 }
 
 #[test]
@@ -65,11 +86,36 @@ fn removing_the_plan_empties_the_backend_and_the_server_file() {
 }
 
 #[test]
-fn drift_is_repaired_while_the_coordinator_is_down() {
-    let (fleet, mut haproxy) = (installed(&shop(2)), Haproxy::start());
+fn a_node_drain_empties_the_last_haproxy_only_when_another_stands_in_or_it_is_forced() {
+    let (fleet, haproxy, spare) = (Fleet::start(), Haproxy::start(), Haproxy::start());
+    fleet.agent("a");
+    fleet.apply(&shop(1));
+    fleet.agent_with("edge", &["--label", "role=edge"]);
+    fleet.apply(&(plan(1, &haproxy) + "    nodes: {role: edge}\n"));
     let endpoints = fleet.endpoints(SERVICE);
-    run_haproxy_router(&fleet, &haproxy);
-    wait::equal("HAProxy has the servers", endpoints.clone(), || haproxy.serving());
+    let held_drain = || {
+        let drain = fleet.spawn(&["node", "drain", "edge"]);
+        drain.wait_for_log("another router to stand in for shop/front@edge");
+        assert_eq!(haproxy.serving(), endpoints);
+        drain
+    };
+
+    held_drain();
+    fleet.ok(&["node", "drain", "edge", "--force"]);
+    assert_eq!(haproxy.serving(), []);
+
+    fleet.ok(&["node", "resume", "edge"]);
+    wait::equal("HAProxy has the server again", endpoints.clone(), || haproxy.serving());
+    let drain = held_drain();
+    run_haproxy_router(&fleet, &spare);
+    assert!(drain.wait().success());
+    assert_eq!((haproxy.serving(), spare.serving()), (vec![], endpoints));
+}
+
+#[test]
+fn drift_is_repaired_while_the_coordinator_is_down() {
+    let (fleet, mut haproxy, _) = routed(2);
+    let endpoints = fleet.endpoints(SERVICE);
     fleet.coordinator(0).kill();
 
     haproxy.reload();
@@ -80,31 +126,20 @@ fn drift_is_repaired_while_the_coordinator_is_down() {
 
 #[test]
 fn a_router_that_is_killed_in_a_drain_leaves_its_routes_and_takes_the_drain_up_again() {
-    let (fleet, haproxy) = (installed(&shop(1)), Haproxy::start());
-    let router = run_haproxy_router(&fleet, &haproxy);
-    wait::equal("HAProxy has the server", fleet.endpoints(SERVICE), || haproxy.serving());
-    let slow = fleet.hold(haproxy.address(), "slow");
+    let (fleet, haproxy, router) = routed(1);
     let load = Load::start(haproxy.address());
-    let restart = fleet.spawn(&["restart", SERVICE]);
-    wait::until("HAProxy has withdrawn it", || !haproxy.serving().contains(&slow.by.address));
+    let (slow, restart) = stalled_restart(&fleet, &haproxy);
 
     router.kill();
     wait::until("the leader has noticed", || on_record(&fleet)[0].1 != "live");
     load.wait_for_more();
     run_haproxy_router(&fleet, &haproxy).wait_for_log("routing shop/web");
-    wait_until_held(&fleet, &slow.by);
-
-    assert_eq!(slow.release(), Ok(()));
-    assert!(restart.wait().success());
-    load.stop().assert_no_loss();
-    assert_eq!(fleet.drain_outcomes("shop"), ["clean"]);
+    finish_cleanly(&fleet, slow, &restart, load);
 }
 
 #[test]
 fn a_missing_socket_is_in_status_and_confirms_nothing() {
-    let (fleet, haproxy) = (installed(&shop(1)), Haproxy::start());
-    run_haproxy_router(&fleet, &haproxy);
-    wait::equal("HAProxy has the server", fleet.endpoints(SERVICE), || haproxy.serving());
+    let (fleet, haproxy, _) = routed(1);
     let old = Instance::at(haproxy.address());
     let aside = haproxy.socket().with_extension("aside");
     std::fs::rename(haproxy.socket(), &aside).unwrap();

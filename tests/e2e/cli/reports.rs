@@ -99,11 +99,10 @@ jobs:
 }
 
 #[test]
-fn every_command_has_help_a_man_page_completions_and_a_place_in_the_manual() {
+fn every_command_has_help_a_man_page_and_completions() {
     let fleet = Fleet::empty();
     fleet.ok(&["man", "pages"]);
     let completions = fleet.ok(&["completions", "bash"]).stdout;
-    let manual = include_str!("../../../docs/commands.md");
 
     let help = fleet.ok(&["-h"]).stdout;
     let listed = help
@@ -120,9 +119,5 @@ fn every_command_has_help_a_man_page_completions_and_a_place_in_the_manual() {
         fleet.ok(&[name, "--help"]).expect_text("--coordinator");
         assert!(fleet.read(&format!("pages/usher-{name}.1")).contains(".SH SYNOPSIS"), "{name}");
         assert!(completions.contains(&format!("usher,{name})")), "{name}");
-        assert!(
-            [format!("`{name}"), format!("`usher {name}")].iter().any(|it| manual.contains(it)),
-            "{name}"
-        );
     }
 }

@@ -112,6 +112,19 @@ fn whoever_is_turned_away_is_told_why() {
 }
 
 #[test]
+fn usher_exec_with_another_services_certificate_says_so_and_does_not_hold_sigterm_back() {
+    let lab = Secured::start();
+    lab.issue("service", "shop/api", &["--out", "data/ca/api"]);
+    let port = format!("--port={}", usher_testkit::port());
+    let args = ["exec", "--service=shop/web", &port, "--drain-deadline=1h", "--", "server"];
+    let exec = lab.fleet.spawn_as("exec", &mut lab.fleet.command(&lab.by("data/ca/api", &args)));
+    exec.wait_for_log("listening");
+    exec.wait_for_log("may not register shop/web");
+    assert_eq!(exec.terminate().code(), Some(143));
+    assert!(exec.log().contains("no router ever had it, as it was not allowed"), "{}", exec.log());
+}
+
+#[test]
 fn a_running_coordinator_takes_up_a_new_certificate_and_status_warns_while_it_is_short_lived() {
     let lab = Secured::start();
     let status = || lab.run("operator-olga", &["status"]).expect_code(0).text();

@@ -61,6 +61,23 @@ jobs:
 }
 
 #[test]
+fn a_diagnosis_gets_the_ports_of_the_instance_that_failed() {
+    let fleet = fleet();
+    let plan = "name: app
+services:
+  web:
+    run: echo $PORT $PORT_ADMIN >> log; exit 1
+    restart: never
+    port: auto
+    ports: {admin: auto}
+    diagnose: [sh, -c, 'echo ${PORT} ${PORT_ADMIN} >> log']
+";
+    fleet.try_apply(plan, &[]).expect_code(1);
+    let [own, diagnosed] = log(&fleet).try_into().unwrap();
+    assert_eq!((own.split_whitespace().count(), &own), (2, &diagnosed));
+}
+
+#[test]
 fn an_install_that_is_killed_half_way_resumes_and_the_next_apply_is_accepted() {
     let fleet = Fleet::on(Store::Etcd);
     fleet.agent("a");

@@ -197,7 +197,7 @@ impl World {
             if let Some(drain) = &event.drain {
                 *self.ledger.seen.entry(drain.outcome.name()).or_default() += 1;
                 self.ledger.outcomes.insert(drain.unit.clone(), drain.outcome);
-                self.check_budget(drain, &changes.units);
+                self.check_budget(drain, changes);
             }
         }
         for (key, before) in &changes.actions {
@@ -210,7 +210,7 @@ impl World {
     }
 
     /// 3: at a go, enough others serve, and every router of a clean drain has them.
-    fn check_budget(&mut self, drain: &DrainReport, before: &[Unit]) {
+    fn check_budget(&mut self, drain: &DrainReport, before: &Changes) {
         let budgeted = matches!(drain.cause, Cause::Rollout | Cause::NodeDrain | Cause::ScaleDown);
         let Some(unit) =
             self.store.unit(&drain.unit).filter(|unit| unit.is_ready() && unit.doomed.is_none())
@@ -224,9 +224,11 @@ impl World {
             .is_some_and(|node| node.state() != "leaving" && node.is_present());
         let step =
             self.store.step(&unit.id.step).filter(|step| !step.leaving && !step.is_removed());
-        let Some(step) = step.filter(|step| step.target().is_some()) else { return };
-        let floor =
-            step.templates.values().map(|template| floor(&template.spec)).min().unwrap_or(0);
+        let Some(step) = step else { return };
+        // The batch may also have halted the run under whose template the go was given.
+        let versions = before.steps.iter().filter(|old| old.id == step.id).chain([step]);
+        let templates = versions.flat_map(|step| step.templates.values());
+        let floor = templates.map(|template| floor(&template.spec)).min().unwrap_or(0);
         if !budgeted || !up || !matches!(drain.outcome, DrainOutcome::Clean | DrainOutcome::Assumed)
         {
             return;
@@ -243,7 +245,7 @@ impl World {
                 balancer.routed.is_empty() || balancer.disowned || self.holds(balancer, id, false)
             })
         };
-        let others = self.store.units.values().chain(before).filter(|other| {
+        let others = self.store.units.values().chain(&before.units).filter(|other| {
             other.id.step == unit.id.step
                 && other.id != unit.id
                 && other.is_serving()

@@ -20,6 +20,7 @@ impl World {
         let faults =
             self.paused.values().chain(self.cut.values()).max().copied().unwrap_or_default();
         self.run_for((faults - self.time).max(secs(20)) + secs(5));
+        self.forget_replaced_machines();
         let whole = |world: &Self| {
             let agents = &world.hosts[..NODES];
             let led = agents
@@ -45,6 +46,19 @@ impl World {
         self.succeed(Intent::Remove(plans::name()));
         self.run_for(secs(5));
         self.check_empty();
+    }
+
+    /// In a mass silence no node expires, so a machine that was destroyed keeps its name from its
+    /// successor until it is forgotten. The operator's first request may have been lost with a leader.
+    fn forget_replaced_machines(&mut self) {
+        for host in 0..NODES {
+            let (name, journal) =
+                (self.hosts[host].config.name.clone(), self.hosts[host].identity.journal);
+            let known = self.store.nodes.get(name.as_str());
+            if known.is_some_and(|node| node.is_present() && node.journal != journal) {
+                self.ask(Request::ForgetNode(name));
+            }
+        }
     }
 
     /// What the manual tells an operator to do about what is gone for good.

@@ -27,7 +27,7 @@ pub struct Host {
     pub doomed: bool,
     pub processes: BTreeMap<ProcessId, Process>,
     pub ended: BTreeMap<ProcessId, Exit>,
-    identity: Identity,
+    pub identity: Identity,
     records: BTreeMap<UnitId, Record>,
     /// Rises each time that its agent starts or dies.
     life: u64,

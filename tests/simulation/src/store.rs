@@ -35,6 +35,7 @@ pub struct Changes {
     pub events: Vec<Event>,
     /// As they were before.
     pub units: Vec<Unit>,
+    pub steps: Vec<Installed>,
     pub actions: Vec<(String, Option<Action>)>,
 }
 
@@ -73,7 +74,7 @@ impl Store {
                 "action" => {
                     changes.actions.push((key.to_owned(), mirror(&mut self.actions, key, bytes)))
                 }
-                "step" => drop(mirror(&mut self.steps, key, bytes)),
+                "step" => changes.steps.extend(mirror(&mut self.steps, key, bytes)),
                 "node" => drop(mirror(&mut self.nodes, key, bytes)),
                 "router" => drop(mirror(&mut self.routers, key, bytes)),
                 "revision" => drop(mirror(&mut self.revisions, key, bytes)),

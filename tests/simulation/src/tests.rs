@@ -6,7 +6,8 @@ use crate::world::{Bugs, World, secs};
 use crate::{plans, simulate, sweep};
 
 /// Each once broke a guarantee, or kept the fleet from converging.
-const FOUND_A_BUG: &[u64] = &[0, 1, 5, 258, 1844, 4020, 8055, 11476, 12034, 47946];
+const FOUND_A_BUG: &[u64] =
+    &[0, 1, 5, 258, 1844, 4020, 8055, 11476, 12034, 47946, 73805, 81752, 90703, 99096];
 
 #[test]
 fn seeds_that_once_found_a_bug_find_none() {

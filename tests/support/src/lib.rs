@@ -12,6 +12,7 @@
 //! wait::until("etcd has the key", || etcd.ctl(&["get", "greeting"]).contains("hello"));
 //! ```
 
+mod endpoints;
 mod etcd;
 mod haproxy;
 pub mod http;
@@ -25,6 +26,7 @@ mod relay;
 mod tools;
 pub mod wait;
 
+pub use endpoints::endpoints;
 pub use etcd::{Etcd, EtcdOptions};
 pub use haproxy::{Haproxy, HaproxyOptions};
 pub use kubernetes::{Call, Cluster};

@@ -108,6 +108,12 @@ pub enum Holder {
     Singleton(UnitId),
 }
 
+impl Holder {
+    pub(crate) fn has_claim(&self, shown: Nonce) -> bool {
+        matches!(self, Self::Client { claim, .. } if *claim == shown)
+    }
+}
+
 impl std::fmt::Display for Holder {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {

@@ -171,7 +171,12 @@ impl Unit {
 
     /// Whether an agent runs it for a run that the store does not know.
     pub fn is_stray(&self) -> bool {
-        matches!(self.role, Role::Guest(_)) && self.id.serial < UnitId::FIRST_GUEST
+        matches!(self.role, Role::Guest(_)) && !self.is_exec()
+    }
+
+    /// Whether it is the command of a `usher exec`.
+    pub(crate) fn is_exec(&self) -> bool {
+        self.id.serial >= UnitId::FIRST_GUEST
     }
 
     pub fn is_task(&self) -> bool {

@@ -46,7 +46,8 @@ impl Fleet {
                 if cause != Cause::ScaleDown && (unprepared || unplaced) {
                     continue;
                 } else if cause == Cause::NodeDrain
-                    && let Some(wait) = self.dependents_on_node(unit)
+                    && let Some(wait) =
+                        self.dependents_on_node(unit).or_else(|| self.last_router(survey, unit))
                 {
                     self.index.blocked.insert(survey.id.clone());
                     waits.push(wait);
@@ -57,6 +58,7 @@ impl Fleet {
                     cause == Cause::Rollout && !blocking.is_empty() && !blocking.contains(&id);
                 if self.would_count(unit) && (left < floor || can_wait) {
                     waits.push(Wait::Budget { available, floor });
+                    waits.extend(survey.edition.is_none().then_some(Wait::Install));
                     continue;
                 }
             }

@@ -25,7 +25,7 @@ impl Fleet {
             let singleton = self.spec_of(unit).is_some_and(is_singleton);
             if singleton && let Some(wait) = self.singleton_wait(survey) {
                 waits.extend(wait);
-            } else if !singleton && running >= survey.desired + surge {
+            } else if !singleton && running >= survey.desired.max(survey.keepers.len()) + surge {
                 break;
             } else if let Some(wait) = self.unmet_needs_of(unit) {
                 self.index.blocked.insert(survey.id.clone());

@@ -87,7 +87,11 @@ impl Fleet {
         }
         if edition.is_none() {
             survey.keepers = candidates.iter().map(|unit| unit.id.clone()).collect();
-            survey.desired = survey.keepers.len();
+            // Nothing fills its vacancies, but what serves has the budget that the plan gave it.
+            survey.desired = match survey.spec.replicas {
+                Replicas::Count(count) if !survey.taking_down => count as usize,
+                _ => survey.keepers.len(),
+            };
         } else if !survey.taking_down {
             self.seat(&mut survey, installed, candidates);
         }
@@ -176,8 +180,7 @@ impl Fleet {
             Some(service) => service.rollout.budget(survey.needed(), self.can_overlap(survey)),
             None => (1, 1),
         };
-        let floor = survey.needed().saturating_sub(unavailable);
-        (surge, if survey.edition.is_some() { floor } else { 0 })
+        (surge, survey.needed().saturating_sub(unavailable))
     }
 
     /// Whether an old and a new instance can run together. With a fixed port that takes a spare node,

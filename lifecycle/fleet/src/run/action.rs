@@ -13,7 +13,7 @@ use crate::record::{
     ActionId, ActionState, Chore, Event, EventKind, Failure, Phase, PlanState, RunKind, Waited,
 };
 use crate::timers::Timer;
-use crate::units::DIAGNOSE_TIMEOUT;
+use crate::work::DIAGNOSE_TIMEOUT;
 use crate::{Effect, Fleet, Wait};
 
 const WAITS_KEPT: usize = 100;

@@ -7,6 +7,7 @@ use usher_model::spec::Plan;
 
 use crate::record::{
     Event, EventKind, Phase, PlanRecord, PlanRevision, PlanState, RevisionId, Run, RunId, RunKind,
+    Unit,
 };
 use crate::{Answer, Caller, Fleet, Intent, Rejection, RunOptions};
 
@@ -71,8 +72,10 @@ impl Fleet {
     }
 
     pub(crate) fn no_plan(&self, name: &PlanName) -> Rejection {
+        let guests = self.db.units_of_plan(name).any(Unit::is_exec);
         Rejection::NotFound(match self.db.plans.contains_key(name) {
             true => format!("plan {name} was removed; `usher runs {name}` shows its history"),
+            false if guests => only_exec(name),
             false => format!("there is no plan {name}; `usher status` shows those that there are"),
         })
     }
@@ -103,9 +106,12 @@ impl Fleet {
     }
 
     fn check_restart(&self, id: &StepId) -> Result<(), Rejection> {
-        let planned = self.latest(&id.plan)?.plan.steps.get(&id.step);
+        let planned = self.revision(&id.plan, None).and_then(|it| it.plan.steps.get(&id.step));
         let installed = self.db.steps.get(id).and_then(|installed| installed.target());
         match installed.map(|(_, template)| &template.spec).or(planned) {
+            None if self.db.units_of(id).any(Unit::is_exec) => {
+                Err(Rejection::NotFound(only_exec(id)))
+            }
             None => Err(self.no_step(id)),
             Some(spec) if spec.service().is_none() && spec.router().is_none() => {
                 let kind = spec.kind.name();
@@ -236,6 +242,13 @@ impl Fleet {
         self.enter(&id, Phase::Clear);
         id
     }
+}
+
+fn only_exec(name: impl std::fmt::Display) -> String {
+    format!(
+        "{name} runs under `usher exec` and in no plan; restart or stop it with its own supervisor, \
+         such as systemd, whose SIGTERM drains it"
+    )
 }
 
 fn check_skip(plan: &Plan, options: &RunOptions) -> Result<(), Rejection> {

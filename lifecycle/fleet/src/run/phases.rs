@@ -9,7 +9,7 @@ use usher_model::spec::{Cleanup, Plan, Step, When};
 use super::Schedule;
 use crate::Fleet;
 use crate::record::{Action, ActionId, ActionState, Chore, Installed, Phase, Run, RunId, RunKind};
-use crate::units::task_work;
+use crate::work::task_work;
 
 /// A step, and its place among the others of a phase that has no stages.
 type Entry = (StepName, &'static str, u32);

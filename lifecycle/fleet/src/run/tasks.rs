@@ -12,8 +12,8 @@ use super::Progress;
 use super::install::is_opaque;
 use crate::record::{Action, ActionId, Attempt, Chore, Event, EventKind, Presence, Role, Unit};
 use crate::timers::Timer;
-use crate::units::task_work;
 use crate::wait::distinct;
+use crate::work::task_work;
 use crate::{Fleet, Wait};
 
 const RETRY: Backoff = Backoff { first: Duration::from_millis(250), cap: Duration::from_secs(5) };

@@ -27,13 +27,16 @@ fn a_lease_passes_to_the_next_waiter_with_a_higher_token() {
     let (gone, second) = (stage.begin(acquire(2)), stage.begin(acquire(3)));
     stage.send(Input::Abandon(gone));
     stage.pass(TTL - secs(1));
-    assert_eq!(stage.ask(Request::Renew(name(), Token(1))), granted(1));
+    assert_eq!(stage.ask(Request::Renew(name(), Token(1), Nonce(1))), granted(1));
     stage.pass(TTL - secs(1));
     assert!(stage.replies.is_empty());
     stage.pass(secs(1));
     assert_eq!(stage.replies.remove(&second), Some(granted(2)));
-    assert_eq!(stage.ask(Request::Renew(name(), Token(1))), Err(Rejection::LeaseLost(name())));
-    stage.ask(Request::Release(name(), Token(1))).unwrap();
+    assert_eq!(
+        stage.ask(Request::Renew(name(), Token(1), Nonce(1))),
+        Err(Rejection::LeaseLost(name()))
+    );
+    stage.ask(Request::Release(name(), Token(1), Nonce(1))).unwrap();
     assert_eq!(stage.fleet.leases().len(), 1);
 }
 

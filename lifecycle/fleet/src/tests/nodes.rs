@@ -1,7 +1,8 @@
 use usher_model::agent::Refusal;
-use usher_model::spec::OnNodeLoss;
+use usher_model::spec::{Amount, OnNodeLoss};
 
 use super::*;
+use crate::Wait;
 
 fn nodes_serving(stage: &Stage) -> Vec<String> {
     let mut nodes: Vec<_> =
@@ -51,7 +52,7 @@ fn a_pinned_instance_waits_for_its_node_until_that_is_forgotten() {
     stage.pass(TTL * 3);
     assert_eq!(nodes_serving(&stage), ["b"]);
     let status = stage.fleet.status(&web().plan).unwrap();
-    assert_eq!(status.steps[0].waits, [crate::Wait::Node("a".parse().unwrap(), "lost")]);
+    assert_eq!(status.steps[0].waits, [Wait::Node("a".parse().unwrap(), "lost")]);
     stage.ask(Request::ForgetNode("a".parse().unwrap())).unwrap();
     assert_eq!(nodes_serving(&stage), ["b", "c"]);
 }
@@ -97,6 +98,25 @@ fn a_drain_with_nowhere_to_move_to_fails_at_its_deadline_and_stops_nothing() {
     stage.ask(drain("a")).unwrap();
     stage.pass(secs(60));
     assert_eq!((states(&stage), stage.stops()), (vec!["cordoned"], 0));
+}
+
+#[test]
+fn what_a_failed_first_install_left_serving_has_its_budget_in_a_drain() {
+    let mut stage = Stage::new(&["a", "b", "c"]);
+    stage.run(Intent::Apply(shop(4, |service| {
+        service.ports = [(String::new(), Port::Fixed(80))].into();
+        service.rollout.max_unavailable = Some(Amount::Count(2));
+    })));
+    stage.ask(Request::Cancel(web().plan)).unwrap();
+    assert!(stage.last_run().ended.is_some());
+    stage.ask(drain("a")).unwrap();
+    stage.ask(drain("b")).unwrap();
+    assert_eq!(states(&stage), ["drained", "draining", "up"]);
+    let waits = [Wait::Budget { available: 2, floor: 2 }, Wait::Install];
+    assert_eq!(stage.fleet.status(&web().plan).unwrap().steps[0].waits, waits);
+
+    stage.run(Intent::Apply(shop(1, |_| ())));
+    assert_eq!(states(&stage), ["drained", "drained", "up"]);
 }
 
 #[test]

@@ -34,7 +34,7 @@ fn the_stored_keys_level_off() {
             wait: false,
         };
         let Ok(Answer::Lease { token, .. }) = stage.ask(request) else { panic!("no lease") };
-        stage.ask(Request::Release("cron".parse().unwrap(), token)).unwrap();
+        stage.ask(Request::Release("cron".parse().unwrap(), token, Nonce(1))).unwrap();
     }
     assert_eq!(stage.records.len(), counts[39] + 10_000);
 }

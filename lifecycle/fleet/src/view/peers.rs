@@ -1,10 +1,11 @@
 //! Nodes, routers, leases and the fleet as a whole.
 
 use usher_model::agent::State;
+use usher_model::census::Census;
 use usher_model::ids::{NodeName, RouterId};
 use usher_model::text::list;
 
-use super::{Census, LeaseView, NodeView, RouterView, UnitView};
+use super::{LeaseView, NodeView, RouterView, UnitView};
 use crate::record::{Life, Node, Role, Unit};
 use crate::timers::Timer;
 use crate::{Fleet, Rejection};

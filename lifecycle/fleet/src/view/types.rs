@@ -123,19 +123,3 @@ pub struct LogSource {
     pub node: NodeName,
     pub ended: bool,
 }
-
-/// Counts for metrics.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Census {
-    /// By [`Node::state`].
-    pub nodes: BTreeMap<&'static str, usize>,
-    /// By [`RouterView::state`].
-    pub routers: BTreeMap<&'static str, usize>,
-    pub plans: usize,
-    pub degraded_plans: usize,
-    pub runs_under_way: usize,
-    pub endpoints: usize,
-    pub drains_under_way: usize,
-    pub leases: usize,
-    pub mass_silence: bool,
-}

@@ -157,3 +157,18 @@ fn a_guest_leaves_when_its_command_ends() {
     assert_eq!(rig.actions.last(), Some(&Action::Report(Report::Left)));
     assert_eq!((rig.end("web/1").forced, rig.last_exit("web/1")), (None, Some(Exit::Code(3))));
 }
+
+#[test]
+fn a_guest_that_is_denied_waits_for_its_deadline_only_if_routers_may_have_it() {
+    for (was_led, waits) in [(false, secs(0)), (true, secs(30))] {
+        let (mut rig, process) = guest();
+        if was_led {
+            rig.connect(TTL);
+        }
+        rig.event(Event::Denied("not allowed: the wrong certificate".into()));
+        leave(&mut rig);
+        assert_eq!(rig.time_until(is_signal), waits);
+        rig.exit(&process, TERM);
+        assert!(rig.end("web/1").forced.unwrap().ends_with("the wrong certificate"));
+    }
+}

@@ -10,9 +10,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
-use usher_client::route::{Balancer, Targets, Traffic};
-use usher_model::ids::Incarnation;
-use usher_model::route::Endpoint;
+use usher_client::route::{Balancer, Traffic};
 use usher_testkit::wait::within;
 
 use super::Proxy;
@@ -49,16 +47,7 @@ impl Rig {
     }
 
     async fn route(&mut self, addresses: &[SocketAddr]) {
-        let endpoint = |address: SocketAddr| Endpoint {
-            unit: format!("shop/web/{}", address.port()).parse().unwrap(),
-            incarnation: Incarnation(1),
-            node: "a".parse().unwrap(),
-            address: address.ip(),
-            ports: [(String::new(), address.port())].into(),
-            draining: None,
-        };
-        let serving = addresses.iter().map(|&address| (address, endpoint(address))).collect();
-        self.balancer.apply(&Targets { serving, ..Targets::default() }).await.unwrap();
+        self.balancer.apply(&crate::fixtures::targets(addresses, &[])).await.unwrap();
     }
 
     async fn is_busy(&mut self) -> bool {
