@@ -70,16 +70,15 @@ class Events:
             raise Broken(f"the events after number {self.last} cannot be read")
         new = [event for event in events if int(event["id"]) > self.last]
         self.last = int(events[-1]["id"])
-        self.drains += [
-            drain(e["drain"]) for e in new if (e["kind"], e["step"]) == ("drain", "web")
-        ]
+        self.drains += [drain(e) for e in new if (e["kind"], e["step"]) == ("drain", "web")]
         with open("logs/events.txt", "a") as log:
             log.writelines(f"{e['time']} {e['message']}\n" for e in new if e["plan"] != "filler")
 
 
-def drain(report: Any) -> Drain:
-    start = datetime.fromisoformat(report["started"]).timestamp()
-    return Drain(report["instance"], report["outcome"], start, start + float(report["took"][:-1]))
+def drain(event: Any) -> Drain:
+    start = datetime.fromisoformat(event["drain"]["started"]).timestamp()
+    end = start + float(event["drain"]["took"].removesuffix("s"))
+    return Drain(event["instance"], event["outcome"], start, end, event["node"])
 
 
 def records(operator: Operator) -> tuple[Counter[str], Counter[str]]:

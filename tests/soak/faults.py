@@ -3,6 +3,7 @@
 import math
 import os
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from random import Random
 from signal import SIGCONT, SIGHUP, SIGKILL, SIGSTOP, SIGUSR2
@@ -24,8 +25,6 @@ class Faults:
         self.operator = operator
         self.cluster = operator.cluster
         self.random = random
-        # All that gives a request a reason to fail.
-        self.harms: list[Harm] = []
         self.deck = self.deal()
 
     def kinds(self) -> list[Fault]:
@@ -137,6 +136,12 @@ class ControlFaults(Faults):
 class FleetFaults(Faults):
     """Of agents, routers and services. Only the last three kinds excuse a failed request."""
 
+    def __init__(self, operator: Operator, random: Random) -> None:
+        super().__init__(operator, random)
+        self.harms: list[Harm] = []
+        # When each node's agent was told to leave.
+        self.sigterms: defaultdict[str, list[float]] = defaultdict(list)
+
     def kinds(self) -> list[Fault]:
         return [
             self.kill_agent,
@@ -167,7 +172,9 @@ class FleetFaults(Faults):
         self.bounce(self.mortal(self.agents()), Daemon.kill)
 
     def terminate_agent(self) -> None:
-        self.bounce(self.mortal(self.cluster.workers), Daemon.terminate)
+        agent = self.mortal(self.cluster.workers)
+        self.sigterms[agent.host.name].append(time.time())
+        self.bounce(agent, Daemon.terminate)
 
     def reload_agent(self) -> None:
         os.kill(self.mortal(self.agents()).pid, SIGHUP)
