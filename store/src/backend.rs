@@ -26,8 +26,8 @@ pub(crate) trait Backend: Send + Sync {
     /// A seat that has not been taken yet.
     fn seat(&self, address: &str, ttl: Duration) -> Box<dyn Seat>;
 
-    /// One small value. Exact only for whoever has just taken the seat.
-    async fn peek(&self, key: &str) -> Result<Option<Vec<u8>>, Error>;
+    /// The value of [`crate::meta::KEY`]. Exact only for whoever has just taken the seat.
+    async fn meta(&self) -> Result<Option<Vec<u8>>, Error>;
 
     /// Everything, as it was between two commits.
     async fn load(&self) -> Result<Records, Error>;

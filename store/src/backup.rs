@@ -83,7 +83,7 @@ impl Backup {
             _ => return Err(BadBackup::Damaged),
         };
         let records: Option<Records> = frame::parse(body).and_then(|writes| {
-            writes.into_iter().map(|(key, value)| Some((key, value?))).collect()
+            writes.into_iter().map(|(key, value)| Some((key.to_owned(), value?.to_vec()))).collect()
         });
         Ok(Self { meta, records: records.ok_or(BadBackup::Damaged)? })
     }
@@ -97,6 +97,8 @@ fn checksum_line(bytes: &[u8]) -> Vec<u8> {
 impl Store {
     /// The store as it was between two commits. It needs no term, and does not disturb one.
     pub async fn backup(&self) -> Result<Backup, Error> {
+        // A newer format may be laid out in a way that would read as damage.
+        self.meta().await?;
         let stored = self.backend.load().await?;
         let meta = Meta::decode(stored.get(meta::KEY).ok_or(Error::Empty)?)?;
         Ok(Backup { meta, records: meta::records(stored) })

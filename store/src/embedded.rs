@@ -139,11 +139,10 @@ impl Backend for Embedded {
         Box::new(EmbeddedSeat { store: self.clone(), address: address.to_owned(), lease: None })
     }
 
-    async fn peek(&self, key: &str) -> Result<Option<Vec<u8>>, Error> {
-        let key = key.to_owned();
-        self.with(move |database| {
+    async fn meta(&self) -> Result<Option<Vec<u8>>, Error> {
+        self.with(|database| {
             let Some(table) = table(database)? else { return Ok(None) };
-            Ok(table.get(key.as_str())?.map(|value| value.value().to_vec()))
+            Ok(table.get(crate::meta::KEY)?.map(|value| value.value().to_vec()))
         })
         .await
     }

@@ -1,11 +1,17 @@
-//! Writes as one string of bytes, for backups and etcd's journal. Each is a line with the lengths of
+//! Writes as one string of bytes, for backups and etcd's log. Each is a line with the lengths of
 //! its key and value (`-` for a deletion), then the key and the value, each followed by a line feed.
 
-use crate::Write;
+use std::io::Write;
+
+/// A key, and its value or `None` for a deletion.
+pub(crate) type Frame<'a> = (&'a str, Option<&'a [u8]>);
 
 pub(crate) fn push(out: &mut Vec<u8>, key: &str, value: Option<&[u8]>) {
-    let length = value.map_or("-".to_owned(), |value| value.len().to_string());
-    out.extend_from_slice(format!("{} {length}\n{key}\n", key.len()).as_bytes());
+    let written = match value {
+        Some(value) => writeln!(out, "{} {}\n{key}", key.len(), value.len()),
+        None => writeln!(out, "{} -\n{key}", key.len()),
+    };
+    written.expect("a vector takes any write");
     if let Some(value) = value {
         out.extend_from_slice(value);
         out.push(b'\n');
@@ -13,16 +19,16 @@ pub(crate) fn push(out: &mut Vec<u8>, key: &str, value: Option<&[u8]>) {
 }
 
 /// `None` if `bytes` is anything but whole writes.
-pub(crate) fn parse(mut bytes: &[u8]) -> Option<Vec<Write>> {
+pub(crate) fn parse(mut bytes: &[u8]) -> Option<Vec<Frame<'_>>> {
     let mut writes = Vec::new();
     while !bytes.is_empty() {
         let (key, value) = str::from_utf8(line(&mut bytes)?).ok()?.split_once(' ')?;
         let key = str::from_utf8(field(&mut bytes, key.parse().ok()?)?).ok()?;
         let value = match value {
             "-" => None,
-            length => Some(field(&mut bytes, length.parse().ok()?)?.to_vec()),
+            length => Some(field(&mut bytes, length.parse().ok()?)?),
         };
-        writes.push((key.to_owned(), value));
+        writes.push((key, value));
     }
     Some(writes)
 }

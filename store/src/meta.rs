@@ -53,11 +53,7 @@ impl Meta {
 
 /// The caller's writes, under the keys that a back end sees. A key's last write counts.
 pub(crate) fn batch(writes: impl IntoIterator<Item = Write>) -> Batch {
-    let mut batch = Batch::new();
-    for (key, value) in writes {
-        batch.insert(format!("{RECORDS}{key}"), value);
-    }
-    batch
+    writes.into_iter().map(|(key, value)| ([RECORDS, &key].concat(), value)).collect()
 }
 
 /// The caller's records, out of all that a back end holds.

@@ -13,7 +13,7 @@ use usher_telemetry::metrics;
 use crate::backend::{Backend, Batch, Seat};
 use crate::embedded::Embedded;
 use crate::etcd::Etcd;
-use crate::meta::{self, Meta};
+use crate::meta::Meta;
 use crate::{Error, EtcdConfig, FORMAT, Lease, Term};
 
 const RETRY: Backoff = Backoff { first: Duration::from_millis(50), cap: Duration::from_secs(1) };
@@ -148,7 +148,7 @@ impl Store {
     }
 
     pub(crate) async fn meta(&self) -> Result<Option<Meta>, Error> {
-        self.backend.peek(meta::KEY).await?.as_deref().map(Meta::decode).transpose()
+        self.backend.meta().await?.as_deref().map(Meta::decode).transpose()
     }
 
     /// Whether that is news.

@@ -4,9 +4,12 @@
 //! it, so a copy that arrives late does nothing. One that finds its own name there has already been
 //! applied: that is how a write with an unknown outcome is read back.
 
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use etcd_client::{Compare, CompareOp, PutOptions, Txn, TxnOp, TxnOpResponse, TxnResponse};
+use etcd_client::{
+    Compare, CompareOp, DeleteOptions, PutOptions, Txn, TxnOp, TxnOpResponse, TxnResponse,
+};
 use tonic::Code;
 
 use super::Etcd;
@@ -41,7 +44,7 @@ impl Fence {
             .when([Compare::create_revision(etcd.leader_key(), CompareOp::Equal, 0)])
             .and_then([put, fence.put_turn(0), read.clone()])
             .or_else([read]);
-        let leader = found(&fence.send(&txn).await?).filter(|entry| entry.lease() == lease);
+        let leader = found(&send(etcd, &txn).await?).filter(|entry| entry.lease() == lease);
         Ok(leader.map(|entry| {
             fence.elected_at = entry.create_revision();
             fence
@@ -50,17 +53,11 @@ impl Fence {
 
     /// Applies `writes` to the data keys in one transaction.
     pub(super) async fn write(&mut self, writes: &[Write]) -> Result<(), Error> {
-        let operations = writes.iter().map(|(key, value)| match value {
-            Some(value) => TxnOp::put(self.etcd.data_key(key), value.clone(), None),
-            None => TxnOp::delete(self.etcd.data_key(key), None),
-        });
-        let mut operations: Vec<_> = operations.collect();
-        if writes.iter().all(|(_, value)| value.is_none()) {
-            return self.delete(operations).await;
-        }
+        let operation = |write: &Write| operation(&self.etcd, write.clone());
+        let mut operations: Vec<_> = writes.iter().map(operation).collect();
         self.tried += 1;
         operations.push(self.put_turn(self.tried));
-        let turn = match self.send(&self.guarded(operations)).await {
+        let turn = match send(&self.etcd, &self.guarded(operations)).await {
             Ok(reply) if reply.succeeded() => Some(self.name(self.tried)),
             Ok(reply) => found(&reply).map(|entry| entry.value().to_vec()),
             // etcd applies the transaction that takes it over its quota, and then reports the alarm.
@@ -81,17 +78,24 @@ impl Fence {
         Ok(())
     }
 
-    /// Applies deletions alone. They take no turn, so a full etcd accepts them, and they need none:
-    /// a late copy deletes nothing new, or else finds that a put has taken the next turn.
-    pub(super) async fn delete(&self, deletions: Vec<TxnOp>) -> Result<(), Error> {
-        let reply = self.send(&self.guarded(deletions)).await?;
-        if reply.succeeded() { Ok(()) } else { Err(Error::Deposed) }
+    /// A deletion needs no turn: a late copy deletes nothing new, or else finds that a write has
+    /// taken the next turn.
+    pub(super) async fn delete(&self, keys: Range<String>) -> Result<(), Error> {
+        succeed(&self.etcd, self.guarded(vec![deletion(&self.etcd, keys)])).await
+    }
+
+    pub(super) fn aside(&self) -> Aside {
+        Aside { etcd: self.etcd.clone(), leads: self.leads() }
+    }
+
+    fn leads(&self) -> Compare {
+        Compare::create_revision(self.etcd.leader_key(), CompareOp::Equal, self.elected_at)
     }
 
     fn guarded(&self, operations: Vec<TxnOp>) -> Txn {
         Txn::new()
             .when([
-                Compare::create_revision(self.etcd.leader_key(), CompareOp::Equal, self.elected_at),
+                self.leads(),
                 Compare::value(self.etcd.turn_key(), CompareOp::Equal, self.name(self.stored)),
             ])
             .and_then(operations)
@@ -105,23 +109,59 @@ impl Fence {
     fn put_turn(&self, turn: u64) -> TxnOp {
         TxnOp::put(self.etcd.turn_key(), self.name(turn), None)
     }
+}
 
-    async fn send(&self, txn: &Txn) -> Result<TxnResponse, Error> {
-        let began = Instant::now();
-        loop {
-            let reply = self.etcd.members.ask(|mut etcd| async move {
-                match etcd.txn(txn.clone()).await {
-                    // The lease has gone.
-                    Err(error) if has_code(&error, Code::NotFound) => Ok(None),
-                    reply => reply.map(Some),
-                }
-            });
-            match reply.await {
-                Err(Error::Unavailable(_)) if began.elapsed() < PATIENCE => {}
-                reply => return reply?.ok_or(Error::Deposed),
+/// The leader's writes that take no turn, as they do no harm however late or often they arrive.
+pub(super) struct Aside {
+    etcd: Etcd,
+    leads: Compare,
+}
+
+impl Aside {
+    pub(super) async fn put(&self, write: Write) -> Result<(), Error> {
+        self.apply(vec![operation(&self.etcd, write)]).await
+    }
+
+    pub(super) async fn delete(&self, keys: [Range<String>; 2]) -> Result<(), Error> {
+        self.apply(keys.map(|keys| deletion(&self.etcd, keys)).into()).await
+    }
+
+    async fn apply(&self, operations: Vec<TxnOp>) -> Result<(), Error> {
+        succeed(&self.etcd, Txn::new().when([self.leads.clone()]).and_then(operations)).await
+    }
+}
+
+fn operation(etcd: &Etcd, (key, value): Write) -> TxnOp {
+    match value {
+        Some(value) => TxnOp::put(etcd.data_key(&key), value, None),
+        None => TxnOp::delete(etcd.data_key(&key), None),
+    }
+}
+
+fn deletion(etcd: &Etcd, keys: Range<String>) -> TxnOp {
+    let end = DeleteOptions::new().with_range(etcd.data_key(&keys.end));
+    TxnOp::delete(etcd.data_key(&keys.start), Some(end))
+}
+
+async fn succeed(etcd: &Etcd, txn: Txn) -> Result<(), Error> {
+    if send(etcd, &txn).await?.succeeded() { Ok(()) } else { Err(Error::Deposed) }
+}
+
+async fn send(etcd: &Etcd, txn: &Txn) -> Result<TxnResponse, Error> {
+    let began = Instant::now();
+    loop {
+        let reply = etcd.members.ask(|mut etcd| async move {
+            match etcd.txn(txn.clone()).await {
+                // The lease has gone.
+                Err(error) if has_code(&error, Code::NotFound) => Ok(None),
+                reply => reply.map(Some),
             }
-            tokio::time::sleep(PAUSE).await;
+        });
+        match reply.await {
+            Err(Error::Unavailable(_)) if began.elapsed() < PATIENCE => {}
+            reply => return reply?.ok_or(Error::Deposed),
         }
+        tokio::time::sleep(PAUSE).await;
     }
 }
 

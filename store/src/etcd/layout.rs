@@ -1,138 +1,224 @@
-//! How records become etcd's keys, within its limits on the size of a value and of a transaction.
+//! How records become etcd's keys.
 //!
-//! Below `PREFIX/data/`:
+//! etcd's cost is by the key, and a transaction holds few of them. So a batch is one entry in a
+//! log, and from time to time the log is folded into a base. Below `PREFIX/data/`:
 //!
 //! | Key | Holds |
 //! |---|---|
-//! | `head/KEY` | A value, or the first chunk of a big one |
-//! | `more/KEY/N` | Its further chunks |
-//! | `journal/N` | A batch too big for one transaction, in chunks |
-//! | `sealed` | Present once the journal is whole, which is when its batch is committed |
+//! | `meta` | The store's own record, where an usher of any version can read it |
+//! | `log/N/BYTES/PART-PARTS` | A part of batch N, which is committed once its last part is there |
+//! | `base/N/BYTES/PART-PARTS` | A part of all the records as they were after batch N |
+//!
+//! The parts of an entry make up `BYTES` of [`frame`]s; if they are shorter, as one LZ4 block.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::ops::Range;
 
-use crate::backend::Batch;
-use crate::{Error, Records, Write, frame};
+use crate::{Error, Records, Write, frame, meta};
 
-pub(super) const HEAD: &str = "head/";
-pub(super) const MORE: &str = "more/";
-pub(super) const JOURNAL: &str = "journal/";
-pub(super) const SEALED: &str = "sealed";
+pub(super) const PART_BYTES: usize = 128 << 10;
+/// etcd allows 1.5 MiB in a request by default.
+pub(super) const PARTS_IN_A_TRANSACTION: usize = 6;
+/// Shorter entries stay readable with `etcdctl`.
+const COMPRESS_FROM: usize = 16 << 10;
+/// No LZ4 block grows by more.
+const LARGEST_RATIO: usize = 255;
 
-pub(super) const CHUNK_BYTES: usize = 128 << 10;
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Kind {
+    Base,
+    Log,
+}
 
-/// etcd allows 128 operations and 1.5 MiB by default. The fence needs one operation.
-const TRANSACTION_WRITES: usize = 127;
-const TRANSACTION_BYTES: usize = 768 << 10;
-
-/// How many further chunks each big value has, so that none is left behind when it shrinks.
-#[derive(Default)]
-pub(super) struct Chunks(BTreeMap<String, usize>);
-
-impl Chunks {
-    pub(super) fn count<'a>(stored_keys: impl Iterator<Item = &'a String>) -> Self {
-        let mut counts = BTreeMap::new();
-        for (key, _) in stored_keys.filter_map(|key| chunk_of(key)) {
-            *counts.entry(key.to_owned()).or_default() += 1;
+impl Kind {
+    fn folder(self) -> &'static str {
+        match self {
+            Self::Base => "base",
+            Self::Log => "log",
         }
-        Self(counts)
     }
 
-    /// The writes to etcd that make up `batch`, and the counts that they change.
-    pub(super) fn split(&self, batch: Batch) -> (Vec<Write>, Self) {
-        let (mut writes, mut changed) = (Vec::new(), BTreeMap::new());
-        for (key, value) in batch {
-            let mut chunks = value.iter().flat_map(|value| value.chunks(CHUNK_BYTES));
-            let head = value.as_ref().map(|_| chunks.next().unwrap_or_default().to_vec());
-            writes.push((format!("{HEAD}{key}"), head));
-            let more: Vec<_> = chunks.collect();
-            let before = self.0.get(&key).copied().unwrap_or(0);
-            for index in 0..more.len().max(before) {
-                let chunk = more.get(index).map(|chunk| chunk.to_vec());
-                writes.push((format!("{MORE}{key}/{index:06}"), chunk));
-            }
-            if more.len() != before {
-                changed.insert(key, more.len());
-            }
-        }
-        (writes, Self(changed))
+    /// The keys of all entries with these numbers.
+    pub(super) fn keys(self, numbers: Range<u64>) -> Range<String> {
+        self.start_of(numbers.start)..self.start_of(numbers.end)
     }
 
-    /// Takes in the counts from [`Self::split`], once its writes are committed.
-    pub(super) fn update(&mut self, changed: Self) {
-        for (key, count) in changed.0 {
-            if count == 0 {
-                self.0.remove(&key)
-            } else {
-                self.0.insert(key, count)
-            };
-        }
+    fn start_of(self, number: u64) -> String {
+        format!("{}/{number:020}/", self.folder())
     }
 }
 
-fn chunk_of(stored_key: &str) -> Option<(&str, usize)> {
-    let (key, index) = stored_key.strip_prefix(MORE)?.rsplit_once('/')?;
-    Some((key, index.parse().ok()?))
+/// All that its keys say of an entry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Entry {
+    pub kind: Kind,
+    pub number: u64,
+    pub bytes: usize,
+    parts: usize,
 }
 
-/// The records that etcd's keys stand for.
-pub(super) fn join(mut stored: Records) -> Result<Records, Error> {
-    for (key, value) in sealed_writes(&stored)? {
-        match value {
-            Some(value) => stored.insert(key, value),
-            None => stored.remove(&key),
+impl Entry {
+    /// With its parts, in the order in which they must be stored.
+    pub(super) fn pack<'a>(
+        kind: Kind,
+        number: u64,
+        writes: impl IntoIterator<Item = frame::Frame<'a>>,
+    ) -> (Self, Vec<Write>) {
+        let mut frames = Vec::new();
+        writes.into_iter().for_each(|(key, value)| frame::push(&mut frames, key, value));
+        let bytes = frames.len();
+        let block = (bytes >= COMPRESS_FROM).then(|| lz4_flex::compress(&frames));
+        let packed = block.filter(|block| block.len() < bytes).unwrap_or(frames);
+        let entry = Self { kind, number, bytes, parts: packed.len().div_ceil(PART_BYTES).max(1) };
+        let mut chunks = packed.chunks(PART_BYTES);
+        let part = |part| (entry.key(part), Some(chunks.next().unwrap_or_default().to_vec()));
+        (entry, (1..=entry.parts).map(part).collect())
+    }
+
+    fn unpack(self, stored: &Records) -> Option<Cow<'_, [u8]>> {
+        let part = |part| stored.get(&self.key(part)).map(Vec::as_slice);
+        let packed = match self.parts {
+            1 => Cow::Borrowed(part(1)?),
+            parts => Cow::Owned((1..=parts).map(part).collect::<Option<Vec<_>>>()?.concat()),
         };
+        if packed.len() == self.bytes {
+            return Some(packed);
+        } else if self.bytes > packed.len() * LARGEST_RATIO {
+            return None;
+        }
+        let frames = lz4_flex::decompress(&packed, self.bytes).ok()?;
+        (frames.len() == self.bytes).then_some(frames.into())
     }
-    let mut records = Records::new();
-    // In key order, every head comes before any further chunk.
-    for (key, chunk) in stored {
-        if let Some(key) = key.strip_prefix(HEAD) {
-            records.insert(key.to_owned(), chunk);
-        } else if let Some((key, index)) = chunk_of(&key) {
-            let value =
-                records.get_mut(key).filter(|value| value.len() == (index + 1) * CHUNK_BYTES);
-            value
-                .ok_or_else(|| Error::Damaged(format!("a chunk of {key} is missing")))?
-                .extend(chunk);
+
+    fn key(self, part: usize) -> String {
+        format!("{}{}/{part}-{}", self.kind.start_of(self.number), self.bytes, self.parts)
+    }
+
+    /// With the number of the part.
+    fn of_key(key: &str) -> Option<(Self, usize)> {
+        let words: Vec<_> = key.split(['/', '-']).collect();
+        let [folder, number, bytes, part, parts] = words[..] else { return None };
+        let kind = [Kind::Base, Kind::Log].into_iter().find(|kind| kind.folder() == folder)?;
+        let (bytes, part, parts) = (bytes.parse().ok()?, part.parse().ok()?, parts.parse().ok()?);
+        let entry = Self { kind, number: number.parse().ok()?, bytes, parts };
+        ((1..=parts).contains(&part) && entry.key(part) == key).then_some((entry, part))
+    }
+}
+
+/// The entries that count, oldest first: the newest whole base, and each batch committed since.
+///
+/// A fold keeps the last batch that it took in, so a base that has gone missing shows as a gap.
+pub(super) fn chain<'a>(keys: impl Iterator<Item = &'a String>) -> Result<Vec<Entry>, Error> {
+    let mut found: BTreeMap<Entry, Vec<usize>> = BTreeMap::new();
+    for key in keys.filter(|key| *key != meta::KEY) {
+        let strange = || Error::Damaged(format!("usher did not write the key data/{key}"));
+        let (entry, part) = Entry::of_key(key).ok_or_else(strange)?;
+        found.entry(entry).or_default().push(part);
+    }
+    let base =
+        found.iter().rfind(|(entry, parts)| entry.kind == Kind::Base && parts.len() == entry.parts);
+    let mut chain: Vec<Entry> = base.map(|(entry, _)| *entry).into_iter().collect();
+    let first = next_number(&chain);
+    for (entry, parts) in found.iter().filter(|(it, _)| it.kind == Kind::Log && it.number >= first)
+    {
+        let (next, committed) = (next_number(&chain), parts.contains(&entry.parts));
+        if entry.number != next || (committed && parts.len() < entry.parts) {
+            return Err(Error::Damaged(format!("batch {next} of its log is missing")));
+        }
+        chain.extend(committed.then_some(*entry));
+    }
+    Ok(chain)
+}
+
+pub(super) fn next_number(chain: &[Entry]) -> u64 {
+    chain.last().map_or(1, |entry| entry.number + 1)
+}
+
+/// Gives `read` the number of the last batch, and the records in order, without the store's own.
+pub(super) fn replay<T>(
+    stored: &Records,
+    read: impl FnOnce(u64, &mut dyn Iterator<Item = (&str, &[u8])>) -> T,
+) -> Result<T, Error> {
+    let chain = chain(stored.keys())?;
+    let garbled = |entry: &Entry| Error::Damaged(format!("data/{} is garbled", entry.key(1)));
+    let unpacked = chain.iter().map(|entry| entry.unpack(stored).ok_or_else(|| garbled(entry)));
+    let unpacked: Vec<_> = unpacked.collect::<Result<_, _>>()?;
+    let mut writes = Vec::new();
+    for (entry, frames) in chain.iter().zip(&unpacked).rev() {
+        writes.extend(frame::parse(frames).ok_or_else(|| garbled(entry))?);
+    }
+    // Each entry is sorted already, which makes this a merge. The newest write stays first.
+    writes.sort_by_key(|(key, _)| *key);
+    writes.dedup_by_key(|(key, _)| *key);
+    let mut records = writes.into_iter().filter_map(|(key, value)| Some((key, value?)));
+    Ok(read(next_number(&chain) - 1, &mut records))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn stored(entries: &[(Kind, u64, &[u8])]) -> Records {
+        let parts = |&(kind, number, value)| Entry::pack(kind, number, [("key", Some(value))]).1;
+        entries.iter().flat_map(parts).map(|(key, part)| (key, part.unwrap())).collect()
+    }
+
+    fn value(stored: &Records) -> Result<Vec<u8>, Error> {
+        replay(stored, |_, records| records.next().unwrap().1.to_vec())
+    }
+
+    fn three_parts() -> Vec<u8> {
+        let mut random = fastrand::Rng::with_seed(1);
+        (0..2 * PART_BYTES).map(|_| random.u8(..)).collect()
+    }
+
+    fn without(mut stored: Records, ending: &str) -> Records {
+        let before = stored.len();
+        stored.retain(|key, _| !key.ends_with(ending));
+        assert_eq!(stored.len(), before - 1);
+        stored
+    }
+
+    #[test]
+    fn an_entry_without_its_last_part_does_not_count() {
+        let large = three_parts();
+        for kind in [Kind::Log, Kind::Base] {
+            let number = if kind == Kind::Log { 2 } else { 1 };
+            let whole = stored(&[(Kind::Log, 1, b"old"), (kind, number, &large)]);
+            assert!(value(&whole).unwrap() == large);
+            assert_eq!(value(&without(whole, "/3-3")).unwrap(), b"old");
         }
     }
-    Ok(records)
-}
 
-/// `writes` in runs that each fit a transaction.
-pub(super) fn transactions(mut writes: &[Write]) -> Vec<&[Write]> {
-    let mut runs = Vec::new();
-    while !writes.is_empty() {
-        let mut bytes = 0;
-        let fitting = writes.iter().take(TRANSACTION_WRITES).take_while(|(key, value)| {
-            bytes += key.len() + value.as_ref().map_or(0, Vec::len);
-            bytes <= TRANSACTION_BYTES
-        });
-        let (run, rest) = writes.split_at(fitting.count().max(1));
-        runs.push(run);
-        writes = rest;
+    #[test]
+    fn what_is_older_than_the_newest_base_does_not_count() {
+        let entries: [(_, _, &[u8]); 4] = [
+            (Kind::Base, 2, b"2"),
+            (Kind::Log, 4, b"4"),
+            (Kind::Base, 9, b"9"),
+            (Kind::Log, 9, b""),
+        ];
+        assert_eq!(value(&stored(&entries)).unwrap(), b"9");
     }
-    runs
-}
 
-/// The writes that put `writes` in the journal. The last one seals it.
-pub(super) fn journal(writes: &[Write]) -> Vec<Write> {
-    let mut bytes = Vec::new();
-    for (key, value) in writes {
-        frame::push(&mut bytes, key, value.as_deref());
+    #[test]
+    fn a_gap_a_strange_key_or_garbled_bytes_are_damage() {
+        let (large, zeros) = (three_parts(), [0; COMPRESS_FROM]);
+        let garble = |mut stored: Records| {
+            stored.values_mut().for_each(|part| _ = part.pop());
+            stored
+        };
+        for damaged in [
+            stored(&[(Kind::Log, 1, b""), (Kind::Log, 3, b"")]),
+            without(stored(&[(Kind::Log, 1, &large)]), "/2-3"),
+            without(stored(&[(Kind::Log, 1, &large), (Kind::Log, 2, b"")]), "/3-3"),
+            without(stored(&[(Kind::Base, 5, &large), (Kind::Log, 5, b"")]), "/3-3"),
+            [("log/1/0/1-1".to_owned(), Vec::new())].into(),
+            garble(stored(&[(Kind::Log, 1, b"plain")])),
+            garble(stored(&[(Kind::Log, 1, &zeros)])),
+        ] {
+            assert!(matches!(value(&damaged), Err(Error::Damaged(_))), "{:?}", damaged.keys());
+        }
     }
-    let chunks = bytes.chunks(CHUNK_BYTES).enumerate();
-    let chunks =
-        chunks.map(|(index, chunk)| (format!("{JOURNAL}{index:06}"), Some(chunk.to_vec())));
-    chunks.chain([(SEALED.to_owned(), Some(bytes.len().to_string().into_bytes()))]).collect()
-}
-
-/// What the journal holds, if it is sealed. Some of it may have been applied already.
-pub(super) fn sealed_writes(stored: &Records) -> Result<Vec<Write>, Error> {
-    let Some(length) = stored.get(SEALED) else { return Ok(Vec::new()) };
-    let chunks = stored.iter().filter(|(key, _)| key.starts_with(JOURNAL));
-    let bytes = chunks.map(|(_, chunk)| chunk.as_slice()).collect::<Vec<_>>().concat();
-    let whole = bytes.len().to_string().as_bytes() == length;
-    let writes = frame::parse(&bytes).filter(|_| whole);
-    writes.ok_or_else(|| Error::Damaged("a part of its journal is missing".to_owned()))
 }

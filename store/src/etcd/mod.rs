@@ -10,6 +10,7 @@ mod layout;
 mod members;
 mod renewal;
 mod seat;
+mod writer;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,13 +23,13 @@ pub use self::config::{EtcdConfig, Login};
 use self::members::{Members, has_code};
 use self::seat::EtcdSeat;
 use crate::backend::{Backend, Leader, Seat};
-use crate::{Error, Records};
+use crate::{Error, Records, meta};
 
 /// A watch on a member that is frozen or cut off is silent, so none is trusted for longer.
 const WATCH_SPELL: Duration = Duration::from_secs(1);
 
 const PAGE_KEYS: usize = 256;
-const PAGE_BYTES: usize = 2 * PAGE_KEYS * layout::CHUNK_BYTES;
+const PAGE_BYTES: usize = 2 * PAGE_KEYS * layout::PART_BYTES;
 
 /// How often a read starts again because etcd was compacted under it.
 const READ_ATTEMPTS: usize = 5;
@@ -64,10 +65,10 @@ impl Etcd {
         Ok(found.take_kvs().pop())
     }
 
-    /// The data keys that begin with `start`, all at one revision.
-    async fn list(&self, start: &str, options: GetOptions) -> Result<Records, Error> {
+    /// All data keys, at one revision.
+    async fn list(&self, options: GetOptions) -> Result<Records, Error> {
         for _ in 0..READ_ATTEMPTS {
-            if let Some(stored) = self.list_once(start, &options).await? {
+            if let Some(stored) = self.list_once(&options).await? {
                 return Ok(stored);
             }
         }
@@ -75,9 +76,9 @@ impl Etcd {
     }
 
     /// `None` if the revision was compacted before the last page.
-    async fn list_once(&self, start: &str, options: &GetOptions) -> Result<Option<Records>, Error> {
-        let base = self.data_key("").len();
-        let mut from = self.data_key(start).into_bytes();
+    async fn list_once(&self, options: &GetOptions) -> Result<Option<Records>, Error> {
+        let mut from = self.data_key("").into_bytes();
+        let base = from.len();
         // No UTF-8 text holds this byte.
         let end = [from.as_slice(), &[0xff]].concat();
         let (mut stored, mut revision) = (Records::new(), 0);
@@ -151,12 +152,27 @@ impl Backend for Etcd {
         Box::new(EtcdSeat::new(self.clone(), address, ttl))
     }
 
-    async fn peek(&self, key: &str) -> Result<Option<Vec<u8>>, Error> {
-        let found = self.get(&self.data_key(&format!("{}{key}", layout::HEAD))).await?;
-        Ok(found.map(|entry| entry.into_key_value().1))
+    async fn meta(&self) -> Result<Option<Vec<u8>>, Error> {
+        Ok(self.get(&self.data_key(meta::KEY)).await?.map(|entry| entry.into_key_value().1))
     }
 
     async fn load(&self) -> Result<Records, Error> {
-        layout::join(self.list("", GetOptions::new()).await?)
+        let mut stored = self.list(GetOptions::new()).await?;
+        blocking(move || {
+            let mut records: Records = layout::replay(&stored, |_, records| {
+                records.map(|(key, value)| (key.to_owned(), value.to_vec())).collect()
+            })?;
+            records.extend(stored.remove_entry(meta::KEY));
+            Ok(records)
+        })
+        .await
     }
+}
+
+/// For work that is as large as the store.
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Error> + Send + 'static,
+) -> Result<T, Error> {
+    let done = tokio::task::spawn_blocking(work).await;
+    done.map_err(|error| Error::Unavailable(error.to_string()))?
 }

@@ -1,9 +1,9 @@
-//! Leading on etcd: taking the lease, committing batches of any size, and letting go.
+//! Leading on etcd: taking the lease, committing, and letting go.
 
 use std::time::Duration;
 
 use async_trait::async_trait;
-use etcd_client::{DeleteOptions, GetOptions, LeaseGrantOptions, TxnOp};
+use etcd_client::LeaseGrantOptions;
 use futures_util::TryFutureExt;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::Code;
@@ -11,11 +11,11 @@ use usher_telemetry::clock;
 
 use super::Etcd;
 use super::fence::Fence;
-use super::layout::{self, Chunks};
 use super::members::has_code;
 use super::renewal::{self, Ttl};
+use super::writer::Writer;
 use crate::backend::{Batch, Seat};
-use crate::{Error, Lease, Write};
+use crate::{Error, Lease};
 
 /// After this, letting the lease expire is as good as revoking it.
 const LEAVE_WAIT: Duration = Duration::from_secs(5);
@@ -84,72 +84,5 @@ impl Seat for EtcdSeat {
         if !matches!(tokio::time::timeout(LEAVE_WAIT, revoke).await, Ok(Ok(()))) {
             tracing::debug!("could not revoke the leader's lease, which will expire instead");
         }
-    }
-}
-
-struct Writer {
-    etcd: Etcd,
-    fence: Fence,
-    chunks: Chunks,
-    /// Whether a journal may be left, from an earlier term or from when etcd was full.
-    unsettled: bool,
-}
-
-impl Writer {
-    async fn new(etcd: Etcd, fence: Fence) -> Result<Self, Error> {
-        let mut writer = Self { etcd, fence, chunks: Chunks::default(), unsettled: true };
-        writer.settle().await?;
-        let more = writer.etcd.list(layout::MORE, GetOptions::new().with_keys_only()).await?;
-        writer.chunks = Chunks::count(more.keys());
-        Ok(writer)
-    }
-
-    async fn commit(&mut self, batch: Batch) -> Result<(), Error> {
-        self.settle().await?;
-        let (writes, counts) = self.chunks.split(batch);
-        if layout::transactions(&writes).len() == 1 {
-            self.fence.write(&writes).await?;
-        } else {
-            self.commit_through_journal(&writes).await?;
-        }
-        self.chunks.update(counts);
-        Ok(())
-    }
-
-    async fn commit_through_journal(&mut self, writes: &[Write]) -> Result<(), Error> {
-        self.unsettled = true;
-        self.write_all(&layout::journal(writes)).await?;
-        match self.apply(writes).await {
-            // The batch is committed: readers see it in the journal until there is room to apply it.
-            Err(Error::Full(_)) => Ok(()),
-            applied => applied,
-        }
-    }
-
-    /// Finishes a journal that was sealed, and discards one that was not.
-    async fn settle(&mut self) -> Result<(), Error> {
-        if !self.unsettled {
-            return Ok(());
-        }
-        let mut journal = self.etcd.list(layout::JOURNAL, GetOptions::new()).await?;
-        journal.extend(self.etcd.list(layout::SEALED, GetOptions::new()).await?);
-        self.apply(&layout::sealed_writes(&journal)?).await
-    }
-
-    async fn apply(&mut self, writes: &[Write]) -> Result<(), Error> {
-        self.write_all(writes).await?;
-        let all = Some(DeleteOptions::new().with_prefix());
-        let journal = TxnOp::delete(self.etcd.data_key(layout::JOURNAL), all);
-        let seal = TxnOp::delete(self.etcd.data_key(layout::SEALED), None);
-        self.fence.delete(vec![journal, seal]).await?;
-        self.unsettled = false;
-        Ok(())
-    }
-
-    async fn write_all(&mut self, writes: &[Write]) -> Result<(), Error> {
-        for transaction in layout::transactions(writes) {
-            self.fence.write(transaction).await?;
-        }
-        Ok(())
     }
 }

@@ -9,14 +9,9 @@ use usher_testkit::{Etcd, wait};
 use crate::proxy::{Fate, Proxy};
 use crate::*;
 
-fn journal_keys(etcd: &Etcd) -> usize {
-    let keys = etcd.ctl(&["get", "--prefix", "--keys-only", "/usher/data/"]);
-    keys.lines().filter(|key| key.contains("/journal/") || key.ends_with("/sealed")).count()
-}
-
-/// Takes two transactions to journal, and more to apply.
+/// Takes three transactions.
 fn large(value: &str) -> Vec<Write> {
-    [many(value), vec![big(&format!("big {value}"), 800_000)]].concat()
+    [many(value), vec![big(&format!("big {value}"), 1_600_000)]].concat()
 }
 
 #[tokio::test]
@@ -47,16 +42,13 @@ async fn a_leader_that_dies_at_any_step_of_a_large_batch_leaves_all_of_it_or_non
         let found = next.load().await.unwrap();
         assert!(found == before || found == after, "half a batch after {steps} steps");
         assert!(found == backed_up);
-        assert_eq!(journal_keys(&etcd), 0);
         next.resign().await;
         outcomes.push(found == after);
         if finished.is_some() {
             break;
         }
     }
-    // Leaving aside the run that finished, there were deaths on both sides of the commit point.
-    assert_eq!(outcomes.pop(), Some(true));
-    assert!(outcomes[1..].contains(&false) && outcomes.contains(&true));
+    assert!(outcomes.starts_with(&[false; 3]) && outcomes.ends_with(&[true]));
 }
 
 #[tokio::test]
@@ -120,13 +112,12 @@ async fn etcd_refuses_a_leader_that_does_not_know_it_was_deposed() {
 async fn a_full_etcd_fails_commits_clearly_and_the_term_goes_on() {
     let etcd = Etcd::start(1);
     let mut term = lead(&open_etcd(etcd.urls()).await, "a").await;
-    term.commit(vec![put("kept", "1"), put("gone", "1")]).await.unwrap();
+    term.commit(vec![put("kept", "1")]).await.unwrap();
     etcd.set_full(true);
     for batch in [vec![put("new", "1"), delete("kept")], large("new")] {
         let refused = term.commit(batch).await;
         assert!(matches!(&refused, Err(Error::Full(advice)) if advice.contains("alarm disarm")));
     }
-    term.commit(vec![delete("gone")]).await.unwrap();
     assert_eq!(term.load().await.unwrap(), records(&[put("kept", "1")]));
 
     etcd.set_full(false);
@@ -149,7 +140,7 @@ async fn a_large_batch_is_whole_or_absent_wherever_etcd_fills_up() {
     let etcd = Arc::new(Etcd::start(1));
     let proxy = Proxy::start(&etcd).await;
     let mut term = lead(&open_etcd(proxy.urls()).await, "a").await;
-    for steps in 1..5 {
+    for steps in 1..4 {
         let filling = etcd.clone();
         proxy.on("Txn", move |call| {
             if call == steps {
@@ -172,7 +163,6 @@ async fn a_large_batch_is_whole_or_absent_wherever_etcd_fills_up() {
         expected.remove(&later[1].0);
         expected.extend(records(&later));
         assert!(term.load().await.unwrap() == expected);
-        assert_eq!(journal_keys(&etcd), 0);
     }
 }
 
@@ -180,11 +170,15 @@ async fn a_large_batch_is_whole_or_absent_wherever_etcd_fills_up() {
 async fn a_read_that_etcd_compacts_between_its_pages_starts_again() {
     let etcd = Arc::new(Etcd::start(1));
     let mut term = lead(&open_etcd(etcd.urls()).await, "a").await;
-    term.commit(many("1")).await.unwrap();
+    for write in many("1") {
+        term.commit(vec![write]).await.unwrap();
+    }
     let (proxy, compacting) = (Proxy::start(&etcd).await, etcd.clone());
-    proxy.on("Range", move |page| {
-        if page == 1 {
-            compacting.ctl(&["put", "/usher/data/head/fleet/added", "1"]);
+    // The store's own record is read first.
+    proxy.on("Range", move |read| {
+        if read == 2 {
+            let key = format!("/usher/data/log/{:020}/19/1-1", 302);
+            compacting.ctl(&["put", &key, "11 1\nfleet/added\n1\n"]);
             compacting.ctl(&["compact", &compacting.revision().to_string()]);
         }
         Fate::Pass
@@ -194,10 +188,11 @@ async fn a_read_that_etcd_compacts_between_its_pages_starts_again() {
 }
 
 #[tokio::test]
-async fn a_missing_chunk_is_reported_as_damage() {
+async fn a_missing_batch_is_reported_as_damage() {
     let etcd = Etcd::start(1);
     let mut term = lead(&open_etcd(etcd.urls()).await, "a").await;
-    term.commit(vec![big("big", 400_000)]).await.unwrap();
-    etcd.ctl(&["del", "/usher/data/more/fleet/big/000001"]);
-    assert!(matches!(term.load().await, Err(Error::Damaged(_))));
+    term.commit(vec![put("lost", "1")]).await.unwrap();
+    term.commit(vec![put("later", "1")]).await.unwrap();
+    etcd.ctl(&["del", "--prefix", &format!("/usher/data/log/{:020}/", 2)]);
+    assert!(matches!(term.load().await, Err(Error::Damaged(why)) if why.contains("batch 2")));
 }

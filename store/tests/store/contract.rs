@@ -91,7 +91,6 @@ async fn a_batch_and_its_values_may_have_any_size(site: &Site) {
     term.commit(writes.clone()).await.unwrap();
     assert!(term.load().await.unwrap() == records(&writes));
 
-    // Chunks written in this term and in an earlier one both go when their value shrinks.
     term.commit(vec![delete("gone")]).await.unwrap();
     term.resign().await;
     let mut term = lead(&store, "a").await;

@@ -5,6 +5,7 @@ mod backup_file;
 mod batches;
 mod contract;
 mod embedded;
+mod folds;
 mod outages;
 mod proxy;
 
@@ -68,7 +69,9 @@ fn many(value: &str) -> Vec<Write> {
     (0..300).map(|n| put(&format!("key/{n}"), value)).collect()
 }
 
-/// A value in which no two chunks are alike.
+/// A value that cannot be compressed.
 fn big(key: &str, bytes: usize) -> Write {
-    (key.into(), Some((0..bytes).map(|n| (n % 251) as u8).collect()))
+    let mut value = vec![0; bytes];
+    fastrand::Rng::with_seed(bytes as u64).fill(&mut value);
+    (key.into(), Some(value))
 }

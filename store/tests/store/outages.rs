@@ -185,7 +185,7 @@ async fn fleets_under_different_prefixes_share_nothing() {
 #[tokio::test]
 async fn a_store_of_a_newer_format_is_refused_and_left_untouched() {
     let etcd = Etcd::start(1);
-    etcd.ctl(&["put", "/usher/data/head/meta", r#"{"format": 99, "unheard of": true}"#]);
+    etcd.ctl(&["put", "/usher/data/meta", r#"{"format": 99, "unheard of": true}"#]);
     let (store, revision) = (open_etcd(etcd.urls()).await, etcd.revision());
     assert!(matches!(try_lead(&store, "a", LONG_TTL).await, Err(Error::NewerFormat(99))));
     assert!(matches!(store.backup().await, Err(Error::NewerFormat(99))));
@@ -196,8 +196,8 @@ async fn a_store_of_a_newer_format_is_refused_and_left_untouched() {
 async fn a_winner_that_cannot_begin_its_term_lets_go_at_once() {
     let etcd = Etcd::start(1);
     let store = open_etcd(etcd.urls()).await;
-    etcd.ctl(&["put", "/usher/data/sealed", "10"]);
+    etcd.ctl(&["put", "/usher/data/strange", "10"]);
     assert!(matches!(try_lead(&store, "a", LONG_TTL).await, Err(Error::Damaged(_))));
-    etcd.ctl(&["del", "/usher/data/sealed"]);
+    etcd.ctl(&["del", "/usher/data/strange"]);
     assert_eq!(lead(&store, "b").await.epoch().0, 1);
 }

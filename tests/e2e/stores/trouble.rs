@@ -32,7 +32,7 @@ fn agents_and_routers_hold_still_before_an_empty_store() {
 #[test]
 fn a_coordinator_refuses_a_store_of_a_newer_format() {
     let fleet = Fleet::builder().store(Store::Etcd).prepare();
-    fleet.etcd().ctl(&["put", "/usher/data/head/meta", r#"{"format": 99}"#]);
+    fleet.etcd().ctl(&["put", "/usher/data/meta", r#"{"format": 99}"#]);
     let coordinator = fleet.start_coordinator(0);
     assert_eq!(coordinator.wait().code(), Some(2));
     assert!(coordinator.stderr().contains("upgrade usher"));
