@@ -73,7 +73,7 @@ impl Fleet {
             self.observe(&name, status);
         }
         self.mark_units_on(&name);
-        self.mark_active_actions();
+        self.dirty.all_actions = true;
     }
 
     fn admit(&mut self, hello: &Hello) {

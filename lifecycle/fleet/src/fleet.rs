@@ -10,9 +10,10 @@ use usher_model::time::{Now, Time};
 use crate::barrier::{Barrier, Eviction};
 use crate::leases::Waiter;
 use crate::nodes::Pulse;
-use crate::record::{ActionId, Event, Life};
+use crate::record::{ActionId, Event, Life, Unit};
 use crate::routers::Contact;
 use crate::run::Schedule;
+use crate::table::Lookup;
 use crate::tables::{LoadError, Tables};
 use crate::timers::{Timer, Timers};
 use crate::{
@@ -34,9 +35,9 @@ pub struct Fleet {
     pub(crate) timers: Timers,
     pub(crate) dirty: Dirty,
     pub(crate) effects: Vec<Effect>,
-    pub(crate) streams: BTreeMap<StreamId, Peer>,
+    pub(crate) streams: Lookup<StreamId, Peer>,
     /// One for each node whose lease is running.
-    pub(crate) pulses: BTreeMap<NodeName, Pulse>,
+    pub(crate) pulses: Lookup<NodeName, Pulse>,
     /// Those not heard from for half a TTL.
     pub(crate) silent_nodes: BTreeSet<NodeName>,
     /// No node expires before this, as most of them were silent a moment ago.
@@ -62,7 +63,7 @@ pub(crate) enum Peer {
 /// Ways into the tables that spare a search.
 #[derive(Default)]
 pub(crate) struct Index {
-    pub(crate) units_on: BTreeMap<NodeName, BTreeSet<UnitId>>,
+    pub(crate) units_on: Lookup<NodeName, BTreeSet<UnitId>>,
     pub(crate) routers_of: BTreeMap<StepId, BTreeSet<RouterId>>,
     /// Units kept until the routers have let go of them.
     pub(crate) ended: BTreeSet<UnitId>,
@@ -77,8 +78,10 @@ pub(crate) struct Index {
 /// What the next flush must look at.
 #[derive(Default)]
 pub(crate) struct Dirty {
-    /// The nodes that take work have changed, which any step may care about.
+    /// The nodes that take work have changed.
     pub(crate) placement: bool,
+    /// Any action under way may be able to go on.
+    pub(crate) all_actions: bool,
     pub(crate) steps: BTreeSet<StepId>,
     pub(crate) actions: BTreeSet<ActionId>,
     pub(crate) runs: BTreeSet<PlanName>,
@@ -106,10 +109,10 @@ impl Fleet {
             db: Tables::load(records)?,
             index: Index::default(),
             timers: Timers::default(),
-            dirty: Dirty { placement: true, ..Dirty::default() },
+            dirty: Dirty { all_actions: true, ..Dirty::default() },
             effects: Vec::new(),
-            streams: BTreeMap::new(),
-            pulses: BTreeMap::new(),
+            streams: Lookup::default(),
+            pulses: Lookup::default(),
             silent_nodes: BTreeSet::new(),
             spared_until: now.time,
             contacts: BTreeMap::new(),
@@ -119,6 +122,7 @@ impl Fleet {
             waiters: BTreeMap::new(),
             waits: BTreeMap::new(),
         };
+        fleet.dirty.steps.extend(fleet.db.steps.keys().cloned());
         fleet.resume_nodes();
         fleet.resume_routers();
         fleet.resume_units();
@@ -128,7 +132,7 @@ impl Fleet {
     }
 
     fn resume_units(&mut self) {
-        for (id, unit) in self.db.units.iter() {
+        for unit @ Unit { id, .. } in self.db.units.values() {
             self.index.units_on.entry(unit.node.clone()).or_default().insert(id.clone());
             self.dirty.steps.insert(id.step.clone());
             self.index.guests.extend(unit.guest_address().map(|address| (address, id.clone())));
@@ -199,8 +203,14 @@ impl Fleet {
             self.contacts.values_mut().for_each(|contact| contact.heard = now.time);
         }
         self.settle();
-        while let Some(timer) = self.timers.pop(now.time) {
-            self.fire(timer);
+        while self.timers.next().is_some_and(|due| due <= now.time) {
+            while let Some(timer) = self.timers.pop(now.time) {
+                // Thousands of nodes can fall silent at once, and each would stir all its steps.
+                if !matches!(timer, Timer::Node(_)) {
+                    self.settle();
+                }
+                self.fire(timer);
+            }
             self.settle();
         }
         // A router's first message is its snapshot, so these go before all else.
@@ -233,8 +243,13 @@ impl Fleet {
     fn settle(&mut self) {
         loop {
             if std::mem::take(&mut self.dirty.placement) {
-                self.dirty.steps.extend(self.db.steps.keys().cloned());
-                self.mark_active_actions();
+                let steps = self.db.steps.values().filter(|step| self.minds_other_nodes(step));
+                let steps: Vec<StepId> = steps.map(|step| step.id.clone()).collect();
+                self.dirty.steps.extend(steps);
+                self.dirty.all_actions = true;
+            }
+            if std::mem::take(&mut self.dirty.all_actions) {
+                self.dirty.actions.extend(self.schedules.values().flat_map(Schedule::active));
             }
             if let Some(step) = self.dirty.steps.pop_first() {
                 self.tend_step(&step);
@@ -278,10 +293,6 @@ impl Fleet {
 
     pub(crate) fn mark_node(&mut self, name: &NodeName) {
         self.dirty.nodes.insert(name.clone());
-    }
-
-    pub(crate) fn mark_active_actions(&mut self) {
-        self.dirty.actions.extend(self.schedules.values().flat_map(Schedule::active));
     }
 
     /// Marks all that may depend on a unit.
@@ -328,7 +339,7 @@ impl Fleet {
         self.effects.push(Effect::Event(Box::new(event.clone())));
         self.db.events.put(event);
         while self.db.events.len() > EVENTS_KEPT
-            && let Some(&oldest) = self.db.events.keys().next()
+            && let Some(oldest) = self.db.events.first_key().copied()
         {
             self.db.events.delete(&oldest);
         }

@@ -146,7 +146,8 @@ impl Fleet {
     }
 
     fn pass_on(&mut self, name: &LeaseName, kind: EventKind, what: &str) {
-        let Some(lease) = self.db.leases.delete(name) else { return };
+        let Some(lease) = self.db.leases.get(name).cloned() else { return };
+        self.db.leases.delete(name);
         self.timers.cancel(&Timer::Lease(name.clone()));
         self.record(lease_event(&lease, kind, what));
         self.dirty.steps.extend(name.singleton());

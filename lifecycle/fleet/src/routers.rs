@@ -122,7 +122,7 @@ impl Fleet {
     pub(crate) fn routers_placed_by(&self, step: &StepId) -> Vec<RouterId> {
         let prefix = format!("{step}@");
         let Ok(from) = prefix.parse::<RouterId>() else { return Vec::new() };
-        let ids = self.db.routers.range(from..).map(|(id, _)| id);
+        let ids = self.db.routers.range(from..).map(|router| &router.id);
         ids.take_while(|id| id.as_str().starts_with(&prefix)).cloned().collect()
     }
 

@@ -69,7 +69,6 @@ macro_rules! tables {
             }
         })*
 
-        #[derive(Default)]
         pub(crate) struct Tables {
             $(pub(crate) $table: Table<$record>,)*
             pub(crate) counters: Counters,
@@ -80,17 +79,17 @@ macro_rules! tables {
             pub(crate) fn load(
                 records: impl IntoIterator<Item = (String, Vec<u8>)>,
             ) -> Result<Self, LoadError> {
-                let mut tables = Self::default();
+                let mut counters = Counters::default();
+                $(let mut $table: Vec<$record> = Vec::new();)*
                 for (key, value) in records {
                     match key.split('/').next() {
-                        $(Some($folder) => tables.$table.load(&value),)*
-                        Some(COUNTERS) => serde_json::from_slice(&value).map(|c| tables.counters = c),
+                        $(Some($folder) => serde_json::from_slice(&value).map(|r| $table.push(r)),)*
+                        Some(COUNTERS) => serde_json::from_slice(&value).map(|c| counters = c),
                         _ => return Err(LoadError::Unknown(key)),
                     }
                     .map_err(|source| LoadError::Unreadable { key, source })?;
                 }
-                tables.stored_counters = tables.counters;
-                Ok(tables)
+                Ok(Self { $($table: Table::of($table),)* counters, stored_counters: counters })
             }
 
             pub(crate) fn flush(&mut self) -> Vec<Write> {
@@ -141,7 +140,7 @@ impl Tables {
 
     /// Guests too.
     pub(crate) fn units_of(&self, step: &StepId) -> impl Iterator<Item = &Unit> {
-        self.units.range(unit_ids(step)).map(|(_, unit)| unit)
+        self.units.range(unit_ids(step))
     }
 
     /// Those that the leader made, and that have not ended.
@@ -152,12 +151,12 @@ impl Tables {
 
     pub(crate) fn units_of_plan(&self, plan: &PlanName) -> impl Iterator<Item = &Unit> {
         let from = UnitId { step: first_step(plan), serial: 0 };
-        self.units.range(from..).map(|(_, unit)| unit).take_while(|u| u.id.step.plan == *plan)
+        self.units.range(from..).take_while(|u| u.id.step.plan == *plan)
     }
 
     pub(crate) fn steps_of(&self, plan: &PlanName) -> impl Iterator<Item = &Installed> {
         let from = self.steps.range(first_step(plan)..);
-        from.map(|(_, step)| step).take_while(|step| step.id.plan == *plan)
+        from.take_while(|step| step.id.plan == *plan)
     }
 
     pub(crate) fn runs_of<'a>(
@@ -165,7 +164,7 @@ impl Tables {
         plan: &PlanName,
     ) -> impl DoubleEndedIterator<Item = &'a Run> + use<'a> {
         let id = |number| RunId { plan: plan.clone(), number };
-        self.runs.range(id(0)..=id(u64::MAX)).map(|(_, run)| run)
+        self.runs.range(id(0)..=id(u64::MAX))
     }
 
     pub(crate) fn revisions_of<'a>(
@@ -173,7 +172,7 @@ impl Tables {
         plan: &PlanName,
     ) -> impl DoubleEndedIterator<Item = &'a PlanRevision> + use<'a> {
         let id = |number| RevisionId { plan: plan.clone(), number };
-        self.revisions.range(id(0)..=id(u64::MAX)).map(|(_, revision)| revision)
+        self.revisions.range(id(0)..=id(u64::MAX))
     }
 
     pub(crate) fn revision(&self, plan: &PlanName, number: u64) -> Option<&PlanRevision> {
@@ -186,7 +185,7 @@ impl Tables {
     ) -> impl Iterator<Item = &'a Action> + use<'a> {
         let from = ActionId { run: run.clone(), phase: Phase::Clear, step: least_name() };
         let run = run.clone();
-        self.actions.range(from..).map(|(_, action)| action).take_while(move |a| a.id.run == run)
+        self.actions.range(from..).take_while(move |a| a.id.run == run)
     }
 
     /// What an instance, a router or a watch was made from.

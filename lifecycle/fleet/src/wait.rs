@@ -209,7 +209,7 @@ impl fmt::Display for Wait {
 }
 
 /// The first few different ones, in their order.
-pub(crate) fn distinct(waits: Vec<Wait>) -> Vec<Wait> {
+pub(crate) fn distinct(waits: impl IntoIterator<Item = Wait>) -> Vec<Wait> {
     const MOST: usize = 20;
     let mut kept = Vec::new();
     for wait in waits {

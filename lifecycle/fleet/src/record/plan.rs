@@ -33,7 +33,7 @@ pub enum PlanState {
     Removed(u64),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct RevisionId {
     pub plan: PlanName,
     pub number: u64,

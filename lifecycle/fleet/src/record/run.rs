@@ -11,7 +11,7 @@ use usher_model::trace::Trace;
 
 use super::DrainReport;
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct RunId {
     pub plan: PlanName,
     pub number: u64,
@@ -69,7 +69,7 @@ impl RunKind {
 
 /// A run goes through `Clear`, `Install`, `Remove` and `Cleanup`. A failure in the first three leads
 /// through `Diagnose`, `Halt` and `FailureJobs` to `Cleanup`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Phase {
     /// Deletes resources with `cleanup: before_create`.
@@ -145,7 +145,7 @@ impl Run {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ActionId {
     pub run: RunId,
     pub phase: Phase,

@@ -15,9 +15,11 @@ mod watch;
 
 use std::collections::BTreeSet;
 
-use usher_model::ids::{Edition, StepId};
+use usher_model::ids::{Edition, StepId, UnitId};
+use usher_model::spec::{Replicas, Step};
 
-use crate::record::{Cause, Life, Role, Unit};
+use crate::record::{Cause, Installed, Life, Role, Unit};
+use crate::tables::unit_ids;
 use crate::timers::Timer;
 use crate::wait::distinct;
 use crate::{Fleet, Wait};
@@ -44,27 +46,39 @@ impl Fleet {
             self.drop_superseded_routers(id);
         }
 
-        let keepers = survey.keepers.iter().map(|keeper| &self.db.units[keeper]);
-        let (started, pending): (Vec<&Unit>, Vec<&Unit>) = keepers.partition(|unit| unit.may_run());
-        let (prepared, preparing): (Vec<&Unit>, Vec<&Unit>) = pending
-            .into_iter()
-            .partition(|unit| unit.is_prepared() && !self.is_suspect(&unit.node));
-        let unready = |units: Vec<&Unit>| -> Vec<Wait> {
-            units.into_iter().filter_map(|unit| self.readiness_wait(unit)).collect()
+        let keepers: Vec<&Unit> = survey.keepers.iter().map(|id| &self.db.units[id]).collect();
+        let unready = |may_run: bool, prepared: bool| {
+            let is_prepared = |unit: &Unit| unit.is_prepared() && !self.is_suspect(&unit.node);
+            let units = keepers.iter().filter(move |unit| {
+                unit.may_run() == may_run && (may_run || is_prepared(unit) == prepared)
+            });
+            units.filter_map(|unit| self.readiness_wait(unit))
         };
         let stopping = self.stopping(id, survey.taking_down);
-        let mut waits =
-            [unready(started), stopping, unstarted, unready(preparing), unfilled, unevicted]
-                .concat();
+        let mut waits = distinct(
+            (unready(true, true).chain(stopping).chain(unstarted))
+                .chain(unready(false, false).chain(unfilled).chain(unevicted)),
+        );
         if waits.is_empty()
-            && !self.db.own_units(id).any(|unit| self.barriers.contains_key(&unit.id))
+            && !self.barriers.range(unit_ids(id)).any(|(id, _)| id.serial < UnitId::FIRST_GUEST)
         {
-            waits = unready(prepared);
+            waits = distinct(unready(false, true));
         }
         if waits.is_empty() && !survey.taking_down {
             self.timers.cancel(&Timer::Restore(id.clone()));
         }
-        (distinct(waits), floor)
+        (waits, floor)
+    }
+
+    /// Whether a node that runs nothing of the step can change what is to be done about it.
+    pub(crate) fn minds_other_nodes(&self, step: &Installed) -> bool {
+        let plain = |spec: &Step| {
+            spec.replicas != Replicas::All
+                && spec.resource().is_none()
+                && !survey::is_pinned(spec)
+                && spec.service().is_none_or(|service| service.remove_when.is_none())
+        };
+        self.waits.contains_key(&step.id) || !step.template().is_some_and(|it| plain(&it.spec))
     }
 
     /// A rollout does not wait for a lost node. A removal does, unless what ran there was given up
@@ -78,8 +92,16 @@ impl Fleet {
     }
 
     fn update_keepers(&mut self, survey: &survey::Survey) {
+        let edition = survey.edition.filter(|_| !survey.halted);
+        let mut templates = self.db.steps[&survey.id].templates.values();
+        let singleton = templates.any(|template| survey::is_singleton(&template.spec));
+        let idle = |unit: &Unit| {
+            !singleton && unit.role != Role::Router && edition.is_none_or(|it| it == unit.edition)
+        };
         for id in &survey.keepers {
-            if let Some(edition) = survey.edition.filter(|_| !survey.halted) {
+            if idle(&self.db.units[id]) {
+                continue;
+            } else if let Some(edition) = edition {
                 self.reassign(id, edition);
             }
             let unit = &self.db.units[id];
@@ -94,8 +116,11 @@ impl Fleet {
     /// An instance on a lost node is adopted again if the node returns, unless by then others do its work.
     fn replace_stranded(&mut self, survey: &survey::Survey) {
         let keepers = survey.keepers.iter().map(|keeper| &self.db.units[keeper]);
-        let working = keepers.filter(|unit| unit.is_serving() || self.is_live_router(unit)).count();
-        if survey.edition.is_some() && working >= survey.needed() {
+        let working = keepers.filter(|unit| unit.is_serving() || self.is_live_router(unit));
+        if !survey.stranded.is_empty()
+            && survey.edition.is_some()
+            && working.count() >= survey.needed()
+        {
             survey.stranded.iter().for_each(|id| self.doom(id, Cause::Replaced));
         }
     }

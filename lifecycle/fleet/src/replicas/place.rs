@@ -1,6 +1,7 @@
 //! Which node gets new work.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 
 use usher_model::ids::{NodeName, StepId};
 use usher_model::spec::{Replicas, Step};
@@ -42,7 +43,7 @@ impl Fleet {
             self.db.own_units(id).filter(|unit| unit.is_replica()).map(|unit| &unit.node).collect();
         let (exclusive, router) = (is_exclusive(spec), spec.router().is_some());
         let fixed: Vec<u16> = spec.service().into_iter().flat_map(|s| s.fixed_ports()).collect();
-        let mut queue = BTreeSet::new();
+        let mut queue = Vec::new();
         for Node { name, .. } in self.eligible(spec) {
             let (here, old) = (staying.get(name).copied().unwrap_or(0), occupied.contains(name));
             let clash = !fixed.is_empty()
@@ -65,16 +66,16 @@ impl Fleet {
                 false => (self.is_suspect(name), old),
             };
             if !exclusive || here == 0 {
-                queue.insert((clash, doubtful, here, crowded, load, name));
+                queue.push(Reverse((clash, doubtful, here, crowded, load, name)));
             }
         }
-        let mut chosen = Vec::new();
+        let (mut queue, mut chosen) = (BinaryHeap::from(queue), Vec::new());
         while chosen.len() < count
-            && let Some((clash, doubtful, here, crowded, load, name)) = queue.pop_first()
+            && let Some(Reverse((clash, doubtful, here, crowded, load, name))) = queue.pop()
         {
             chosen.push(name.clone());
             if !exclusive {
-                queue.insert((clash, doubtful, here + 1, crowded, load + 1, name));
+                queue.push(Reverse((clash, doubtful, here + 1, crowded, load + 1, name)));
             }
         }
         chosen
@@ -126,7 +127,9 @@ impl Fleet {
 
     /// Assigns a new replica to each vacancy that has a node. All prepare at once.
     pub(super) fn fill(&mut self, survey: &mut Survey) -> Vec<Wait> {
-        let Some(edition) = survey.edition else { return Vec::new() };
+        let Some(edition) = survey.edition.filter(|_| !survey.vacancies.is_empty()) else {
+            return Vec::new();
+        };
         let role = if survey.spec.router().is_some() { Role::Router } else { Role::Instance };
         let free = survey.vacancies.iter().filter(|place| place.is_none()).count();
         let taken: Vec<_> =

@@ -77,13 +77,15 @@ impl Fleet {
 
     /// `None` once a wanted replica is all that it should be.
     pub(crate) fn readiness_wait(&self, unit: &Unit) -> Option<Wait> {
-        let (id, node, note) = (unit.id.clone(), unit.node.clone(), unit.complaint());
         let standby = unit.life == Life::Pending
             && self.spec_of(unit).is_some_and(is_singleton)
-            && self.db.leases.contains_key(&usher_model::ids::LeaseName::of_singleton(&id.step));
+            && self
+                .db
+                .leases
+                .contains_key(&usher_model::ids::LeaseName::of_singleton(&unit.id.step));
         let current = unit.status.as_ref().is_some_and(|status| status.edition == unit.edition);
         let wait = if !unit.is_prepared() {
-            Wait::Prepare { unit: id, node, note }
+            Wait::Prepare { unit: unit.id.clone(), node: unit.node.clone(), note: unit.complaint() }
         } else if standby || (current && self.is_live_router(unit)) {
             return None;
         } else if unit.role == Role::Router
@@ -91,9 +93,9 @@ impl Fleet {
             && self.contacts.contains_key(&unit.router_id())
             && matches!(unit.state(), Some(State::Running | State::Ready))
         {
-            self.router_wait(&unit.router_id(), &id, RouterStep::Start)
+            self.router_wait(&unit.router_id(), &unit.id, RouterStep::Start)
         } else if unit.role == Role::Router || !unit.is_ready() || !current {
-            Wait::Ready { unit: id, node, note }
+            Wait::Ready { unit: unit.id.clone(), node: unit.node.clone(), note: unit.complaint() }
         } else {
             return self.addition(unit, true).filter(|_| unit.is_serving());
         };

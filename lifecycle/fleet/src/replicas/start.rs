@@ -10,6 +10,9 @@ use crate::{Fleet, Wait};
 
 impl Fleet {
     pub(super) fn start_keepers(&mut self, survey: &Survey, surge: usize) -> Vec<Wait> {
+        if !self.db.own_units(&survey.id).any(|unit| unit.life == Life::Pending) {
+            return Vec::new();
+        }
         // What an agent is about to stop anyway does not use up the surge.
         let counts = |unit: &&Unit| {
             let node = self.db.nodes.get(&unit.node);

@@ -1,6 +1,6 @@
 //! Which replicas stay, which go, and which are missing.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use usher_model::agent::State;
@@ -9,6 +9,7 @@ use usher_model::spec::{OnNodeLoss, Replicas, Step};
 
 use crate::Fleet;
 use crate::record::{Cause, Installed, Life, Node, Phase, Presence, Unit};
+use crate::table::Lookup;
 
 pub(super) struct Survey {
     pub(super) id: StepId,
@@ -129,16 +130,7 @@ impl Fleet {
     /// Gives the best candidates the places that there are.
     fn seat(&self, survey: &mut Survey, installed: &Installed, mut candidates: Vec<&Unit>) {
         let closed = |unit: &Unit| self.closure(&unit.node).is_some();
-        let merit = |unit: &Unit| (!self.works(unit), !unit.may_run(), closed(unit));
-        candidates.sort_by_key(|unit| merit(unit));
-        // Among equals, the first on each node come before the second on any.
-        let mut seen: BTreeMap<&NodeName, usize> = BTreeMap::new();
-        let mut ordinal = |node| *seen.entry(node).and_modify(|count| *count += 1).or_default();
-        let mut ranked: Vec<_> =
-            candidates.iter().map(|u| (merit(u), ordinal(&u.node), *u)).collect();
-        ranked.sort_by_key(|(merit, ordinal, _)| (*merit, *ordinal));
-
-        let (mut places, mut anywhere) = (BTreeMap::<&NodeName, usize>::new(), 0);
+        let (mut places, mut anywhere) = (Lookup::<&NodeName, usize>::default(), 0);
         match survey.spec.replicas {
             Replicas::All => {
                 places.extend(self.eligible(&survey.spec).map(|node| (&node.name, 1)));
@@ -157,7 +149,14 @@ impl Fleet {
 
         let schedule = self.schedules.get(&survey.id.plan);
         let diagnosing = schedule.is_some_and(|schedule| schedule.phase == Phase::Diagnose);
-        for (_, _, unit) in ranked {
+        // Their order matters only if there are more of them than places.
+        let mut free = places.clone();
+        let placeless =
+            |unit: &&&Unit| free.get_mut(&unit.node).is_none_or(|seats| std::mem::take(seats) == 0);
+        if candidates.iter().filter(placeless).count() > anywhere {
+            candidates = self.by_merit(candidates);
+        }
+        for unit in candidates {
             let seats =
                 places.get_mut(&unit.node).filter(|seats| **seats > 0).unwrap_or(&mut anywhere);
             if *seats > 0 {
@@ -167,11 +166,27 @@ impl Fleet {
                 survey.victims.push((unit.id.clone(), Cause::ScaleDown));
             }
         }
-        survey.keepers.sort();
-        for (node, seats) in places {
+        survey.keepers.sort_by_key(|id| id.serial);
+        for (node, seats) in places.into_iter().filter(|(_, seats)| *seats > 0) {
             survey.vacancies.extend(std::iter::repeat_n(Some(node.clone()), seats));
         }
+        survey.vacancies.sort();
         survey.vacancies.extend(std::iter::repeat_n(None, anywhere));
+    }
+
+    /// The best first. Among equals, the first on each node come before the second on any.
+    fn by_merit<'a>(&self, candidates: Vec<&'a Unit>) -> Vec<&'a Unit> {
+        let merit =
+            |unit: &Unit| (!self.works(unit), !unit.may_run(), self.closure(&unit.node).is_some());
+        let mut ranked: Vec<_> =
+            candidates.into_iter().map(|unit| (merit(unit), 0, unit)).collect();
+        ranked.sort_by_key(|(merit, ..)| *merit);
+        let mut seen: Lookup<&NodeName, usize> = Lookup::default();
+        for (_, ordinal, unit) in &mut ranked {
+            *ordinal = *seen.entry(&unit.node).and_modify(|count| *count += 1).or_default();
+        }
+        ranked.sort_by_key(|(merit, ordinal, _)| (*merit, *ordinal));
+        ranked.into_iter().map(|(.., unit)| unit).collect()
     }
 
     /// `(surge, floor)`: how many replicas may run beyond the desired, and how many must be available.
@@ -192,7 +207,10 @@ impl Fleet {
         };
         let contested = || {
             let mut old = replicas().filter(|unit| survey.keepers.binary_search(&unit.id).is_err());
-            old.any(|unit| self.spec_of(unit).is_some_and(|spec| share_a_port(spec, &survey.spec)))
+            share_a_port(&survey.spec, &survey.spec)
+                && old.any(|unit| {
+                    self.spec_of(unit).is_some_and(|spec| share_a_port(spec, &survey.spec))
+                })
         };
         let nodes = || replicas().map(|unit| &unit.node).collect::<BTreeSet<_>>().len();
         !is_singleton(&survey.spec)

@@ -153,7 +153,7 @@ impl Fleet {
         }
         let actions = self.db.runs_of(name).flat_map(|run| self.db.actions_of(&run.id));
         let known: BTreeSet<_> = actions.map(|action| &action.id.step).collect();
-        let pasts = self.db.pasts.range(first_step(name)..).map(|(id, _)| id);
+        let pasts = self.db.pasts.range(first_step(name)..).map(|past| &past.step);
         let pasts = pasts.take_while(|id| id.plan == *name);
         let unknown =
             pasts.filter(|id| !known.contains(&id.step) && !self.db.steps.contains_key(*id));

@@ -48,7 +48,7 @@ impl Fleet {
 
     /// Those with a higher id, oldest first.
     pub fn events(&self, after: u64) -> impl DoubleEndedIterator<Item = &Event> {
-        self.db.events.range(after.saturating_add(1)..).map(|(_, event)| event)
+        self.db.events.range(after.saturating_add(1)..)
     }
 
     /// Whether a plan, a `usher exec` or a router uses this name, or did lately.

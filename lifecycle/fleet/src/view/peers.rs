@@ -83,18 +83,19 @@ impl Fleet {
     }
 
     pub fn leases(&self) -> Vec<LeaseView<'_>> {
-        let leases = self.db.leases.iter().map(|(name, lease)| LeaseView {
-            lease,
-            remaining: self.timers.due(&Timer::Lease(name.clone())).unwrap_or_default()
-                - self.now.time,
-            waiters: self
-                .waiters
-                .get(name)
-                .into_iter()
-                .flatten()
-                .map(|w| w.holder.as_str())
-                .collect(),
-        });
+        let leases =
+            self.db.leases.values().map(|lease @ crate::record::Lease { name, .. }| LeaseView {
+                lease,
+                remaining: self.timers.due(&Timer::Lease(name.clone())).unwrap_or_default()
+                    - self.now.time,
+                waiters: self
+                    .waiters
+                    .get(name)
+                    .into_iter()
+                    .flatten()
+                    .map(|w| w.holder.as_str())
+                    .collect(),
+            });
         leases.collect()
     }
 
@@ -110,7 +111,8 @@ impl Fleet {
                 list(&self.silent_nodes.iter().collect::<Vec<_>>()),
             ));
         }
-        let strays = self.pulses.iter().filter(|(_, pulse)| !pulse.strays.is_empty());
+        let strays = self.db.nodes.keys().filter_map(|node| Some((node, self.pulses.get(node)?)));
+        let strays = strays.filter(|(_, pulse)| !pulse.strays.is_empty());
         warnings.extend(strays.take(20).map(|(node, pulse)| {
             format!(
                 "node {node} runs {}, unknown to this store and left running; \
