@@ -61,7 +61,7 @@ impl Agent {
         let Config { node: name, labels, address, data_dir, dir, coordinator } = config;
         let address = OwnAddress::find(address, &coordinator.coordinators).await;
         let commands = Commands { dir, connection: coordinator.env() };
-        let client = Client::new(coordinator)?;
+        let client = Client::without_pings(coordinator)?;
         let folder = Folder::create(&data_dir, &name)?;
         let (journal, identity, records) = Journal::open(folder.clone()).await?;
 

@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::{Duration, SystemTime};
 use std::{fmt, fs};
 
@@ -43,6 +43,10 @@ struct State {
 pub struct Peer {
     pub certificate: Certificate,
     chain: Vec<CertificateDer<'static>>,
+    /// When the first of the chain expires.
+    expires: SystemTime,
+    /// The files against which it was last found good.
+    trusted_by: Weak<Loaded>,
 }
 
 impl Credentials {
@@ -90,7 +94,8 @@ impl Credentials {
         let stream = timeout(HANDSHAKE_DEADLINE, handshake)
             .await
             .map_err(|_| HandshakeError::TimedOut)??;
-        let server = Peer::new(stream.get_ref().1.peer_certificates())?.certificate.identity;
+        let server =
+            Peer::new(stream.get_ref().1.peer_certificates(), &loaded)?.certificate.identity;
         if server.role() != Role::Coordinator {
             return Err(HandshakeError::NotCoordinator(server));
         }
@@ -102,21 +107,29 @@ impl Credentials {
         &self,
         stream: S,
     ) -> Result<(server::TlsStream<S>, Peer), HandshakeError> {
-        let handshake = TlsAcceptor::from(self.current().server.clone()).accept(stream);
+        let loaded = self.current();
+        let handshake = TlsAcceptor::from(loaded.server.clone()).accept(stream);
         let stream = timeout(HANDSHAKE_DEADLINE, handshake)
             .await
             .map_err(|_| HandshakeError::TimedOut)??;
-        let peer = Peer::new(stream.get_ref().1.peer_certificates())?;
+        let peer = Peer::new(stream.get_ref().1.peer_certificates(), &loaded)?;
         Ok((stream, peer))
     }
 
     /// Whether a handshake with this client would still succeed. It would not once the client's
     /// certificate has expired, or its authority has left [`CA`].
-    pub fn trusts(&self, peer: &Peer) -> bool {
-        let verifier = &self.current().verifier;
-        peer.chain.split_first().is_some_and(|(leaf, rest)| {
-            verifier.verify_client_cert(leaf, rest, UnixTime::now()).is_ok()
-        })
+    pub fn trusts(&self, peer: &mut Peer) -> bool {
+        let loaded = self.current();
+        // Checking the signatures of a whole fleet again and again would keep a core busy.
+        let unchanged = peer.trusted_by.as_ptr() == Arc::as_ptr(&loaded);
+        let trusted = (unchanged && SystemTime::now() < peer.expires)
+            || peer.chain.split_first().is_some_and(|(leaf, rest)| {
+                loaded.verifier.verify_client_cert(leaf, rest, UnixTime::now()).is_ok()
+            });
+        if trusted {
+            peer.trusted_by = Arc::downgrade(&loaded);
+        }
+        trusted
     }
 
     fn current(&self) -> Arc<Loaded> {
@@ -143,10 +156,15 @@ impl fmt::Debug for Credentials {
 }
 
 impl Peer {
-    fn new(chain: Option<&[CertificateDer<'static>]>) -> Result<Self, BadIdentity> {
+    fn new(
+        chain: Option<&[CertificateDer<'static>]>,
+        by: &Arc<Loaded>,
+    ) -> Result<Self, BadIdentity> {
         let chain = chain.unwrap_or_default();
         let certificate = Certificate::parse(chain.first().ok_or(BadIdentity::Malformed)?)?;
-        Ok(Self { certificate, chain: chain.to_vec() })
+        let expires = chain[1..].iter().filter_map(|der| expiry(der).ok());
+        let expires = expires.fold(certificate.expires, SystemTime::min);
+        Ok(Self { certificate, chain: chain.to_vec(), expires, trusted_by: Arc::downgrade(by) })
     }
 }
 

@@ -96,10 +96,10 @@ async fn a_client_is_no_longer_trusted_once_its_authority_is_dropped() {
     let (old, new) = (Pki::new(), Pki::new());
     let dir = old.issue(Role::Coordinator, "c1");
     let server = Credentials::open(&dir).unwrap();
-    let peer = shake(&old.holder(Role::Agent, "n1"), "c1", &server).await.1.unwrap();
-    assert!(server.trusts(&peer));
+    let mut peer = shake(&old.holder(Role::Agent, "n1"), "c1", &server).await.1.unwrap();
+    assert!(server.trusts(&mut peer));
     fs::copy(new.dir.path().join("ca").join(CA), dir.join(CA)).unwrap();
-    assert!(!server.trusts(&peer));
+    assert!(!server.trusts(&mut peer));
 }
 
 #[test]

@@ -51,7 +51,7 @@ impl Guest {
         let assignment = self.assignment(nonce);
         let (node, start) = Node::guest(clock::now(), config, Nonce(nonce), assignment);
         let parts = Parts {
-            client: &Client::new(self.coordinator)?,
+            client: &Client::without_pings(self.coordinator)?,
             address_is_guessed: address.guessed,
             processes: Processes::new(Home::Foreground(self.command)),
             commands: Commands::default(),

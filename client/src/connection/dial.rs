@@ -31,6 +31,7 @@ pub(super) async fn first(
     leader: Option<Address>,
     listed: Vec<Address>,
     credentials: Option<&Credentials>,
+    pings: bool,
 ) -> Result<Connection, Error> {
     let mut waiting: Vec<_> =
         listed.into_iter().rev().map(|address| (address, HEAD_START)).collect();
@@ -42,7 +43,7 @@ pub(super) async fn first(
         if let Some((address, its_own)) = waiting.pop() {
             head_start = its_own;
             dialling.push(async move {
-                let dialled = timeout(DEADLINE, dial(&address, credentials)).await;
+                let dialled = timeout(DEADLINE, dial(&address, credentials, pings)).await;
                 dialled.unwrap_or(Err(Fault::Silent)).map_err(|fault| (address, fault))
             });
         }
@@ -107,7 +108,11 @@ fn verdict(faults: &[(Address, Fault)]) -> Error {
 trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
 
-async fn dial(address: &Address, credentials: Option<&Credentials>) -> Result<Connection, Fault> {
+async fn dial(
+    address: &Address,
+    credentials: Option<&Credentials>,
+    pings: bool,
+) -> Result<Connection, Fault> {
     let (stream, authority): (Box<dyn Stream>, _) = match address {
         Address::Unix(path) => (Box::new(UnixStream::connect(path).await?), "localhost".into()),
         Address::Tcp { host, port } => {
@@ -127,13 +132,12 @@ async fn dial(address: &Address, credentials: Option<&Credentials>) -> Result<Co
         std::future::ready(stream.take().ok_or(io::Error::from(ErrorKind::NotConnected)))
     });
     let closed = || Fault::Absent("it closed the connection".into());
-    let channel = Endpoint::from_shared(format!("http://{authority}"))
-        .map_err(|error| Fault::Absent(error.to_string()))?
-        .http2_keep_alive_interval(PING_AFTER)
-        .keep_alive_timeout(PING_DEADLINE)
-        .connect_with_connector(once)
-        .await
-        .map_err(|_| closed())?;
+    let mut endpoint = Endpoint::from_shared(format!("http://{authority}"))
+        .map_err(|error| Fault::Absent(error.to_string()))?;
+    if pings {
+        endpoint = endpoint.http2_keep_alive_interval(PING_AFTER).keep_alive_timeout(PING_DEADLINE);
+    }
+    let channel = endpoint.connect_with_connector(once).await.map_err(|_| closed())?;
     // The kernel accepts connections for a frozen process, so only its first words show it alive.
     greeting.await.map_err(|_| closed())??;
     let channel = tower::Layer::layer(&usher_telemetry::rpc::ClientLayer, channel);

@@ -37,6 +37,7 @@ pub struct Client(Arc<Shared>);
 struct Shared {
     config: Config,
     credentials: Option<Credentials>,
+    pings: bool,
     search: Mutex<Search>,
     /// Held while dialling, so that callers who arrive together make one connection.
     dialling: tokio::sync::Mutex<()>,
@@ -54,6 +55,16 @@ struct Search {
 impl Client {
     /// Checks the configuration and reads the certificates. Connects only when first used.
     pub fn new(config: Config) -> Result<Self, ConfigError> {
+        Self::with(config, true)
+    }
+
+    /// For a caller whose own heartbeats notice a frozen coordinator, and that then
+    /// [abandons](Link::abandon) its link. Pings would double what an idle agent costs the leader.
+    pub fn without_pings(config: Config) -> Result<Self, ConfigError> {
+        Self::with(config, false)
+    }
+
+    fn with(config: Config, pings: bool) -> Result<Self, ConfigError> {
         if config.coordinators.is_empty() {
             return Err(ConfigError::NoAddress);
         }
@@ -62,7 +73,7 @@ impl Client {
         }
         let credentials = config.tls_dir.as_deref().map(Credentials::open).transpose()?;
         let (search, dialling) = Default::default();
-        Ok(Self(Arc::new(Shared { config, credentials, search, dialling })))
+        Ok(Self(Arc::new(Shared { config, credentials, pings, search, dialling })))
     }
 
     pub fn config(&self) -> &Config {
@@ -101,7 +112,8 @@ impl Client {
         let mut listed = self.0.config.coordinators.clone();
         listed.rotate_left(next);
         listed.retain(|address| Some(address) != hint.as_ref());
-        let connection = Arc::new(dial::first(hint, listed, self.0.credentials.as_ref()).await?);
+        let dialling = dial::first(hint, listed, self.0.credentials.as_ref(), self.0.pings);
+        let connection = Arc::new(dialling.await?);
         self.search().current = Some(connection.clone());
         Ok(Link::new(self.clone(), connection))
     }

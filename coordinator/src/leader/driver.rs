@@ -45,7 +45,7 @@ pub(super) struct Driver<'a> {
 
 impl<'a> Driver<'a> {
     pub fn new(term: &'a mut Term, settings: Settings, fleet: Fleet, inbox: Inbox) -> Self {
-        let census_due = Some(Time::default());
+        let census_due = Some(clock::now().time + CENSUS_DELAY);
         Self { term, settings, fleet, inbox, outlets: Outlets::default(), full: None, census_due }
     }
 

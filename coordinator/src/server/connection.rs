@@ -99,7 +99,7 @@ impl Server {
                 let _noted = self.expiries.note(&peer.certificate);
                 let account = self.accounts.of(&peer.certificate.identity, from.ip());
                 let access = AccessLayer::new(Caller::Certified(peer.certificate.clone()), account);
-                let over = stop.run_until_cancelled(outlived(credentials, &peer));
+                let over = stop.run_until_cancelled(outlived(credentials, peer));
                 return self.speak(stream, access, async { over.await.unwrap_or(()) }).await;
             }
             // Port checks connect and hang up all day.
@@ -144,12 +144,13 @@ impl Server {
 }
 
 /// Returns once a connection has outlived the trust that it was opened with.
-async fn outlived(credentials: &Credentials, peer: &Peer) {
+async fn outlived(credentials: &Credentials, mut peer: Peer) {
     let opened = clock::now().time;
     loop {
         sleep(RECHECK).await;
         let stale = clock::now().time - opened > EXPIRING_AGE;
-        if !credentials.trusts(peer) || (stale && Expiries::is_near(peer.certificate.expires)) {
+        if !credentials.trusts(&mut peer) || (stale && Expiries::is_near(peer.certificate.expires))
+        {
             return;
         }
     }
