@@ -1,19 +1,32 @@
 //! Measures usher beside its baselines. docs/benchmarks.md has the method.
 
+mod chain;
+mod crowd;
+mod drain;
+mod etcd;
 mod figures;
+mod fleet;
+mod handover;
 #[expect(dead_code, unused_imports, reason = "the end-to-end tests use the rest")]
 #[path = "../../tests/e2e/harness/mod.rs"]
 mod harness;
+mod site;
 mod usage;
 
 use clap::Parser;
 use clap::builder::PossibleValuesParser;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::figures::Targets;
 
 type Benchmark = (&'static str, &'static str, fn(&mut Targets));
 
-const BENCHMARKS: &[Benchmark] = &[];
+const BENCHMARKS: &[Benchmark] = &[
+    ("drain", "SIGTERM to `usher exec`, until its child is signalled", drain::run),
+    ("chain", "One step in a chain of 200 empty jobs", chain::run),
+    ("handover", "SIGTERM to the leader, until the next leader's first write", handover::run),
+    ("fleet", "5,000 agents with 50,000 endpoints", fleet::run),
+];
 
 #[derive(Parser)]
 struct Args {
@@ -23,10 +36,18 @@ struct Args {
     /// Cargo passes this.
     #[arg(long, hide = true)]
     bench: bool,
+    /// Be the command of a `usher exec`, on this port.
+    #[arg(long, hide = true)]
+    child: Option<u16>,
 }
 
 fn main() {
-    let Args { only, .. } = Args::parse();
+    let Args { only, child, .. } = Args::parse();
+    if let Some(port) = child {
+        return drain::child(port);
+    }
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).expect("more open files");
     let mut targets = Targets::default();
     for (name, title, run) in BENCHMARKS {
         if only.is_empty() || only.iter().any(|wanted| wanted == name) {
