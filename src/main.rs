@@ -44,6 +44,8 @@ fn main() -> ExitCode {
     }
 }
 
+// Inlined, its 45 KiB of locals would be on the stack of every shim.
+#[inline(never)]
 fn run(matches: &ArgMatches) -> Result<(), Error> {
     let Cli { command, globals } = Cli::from_arg_matches(matches).map_err(Error::input)?;
     let (telemetry, span) = observe::start(matches, globals.log_format)?;

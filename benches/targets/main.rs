@@ -10,6 +10,9 @@ mod handover;
 #[expect(dead_code, unused_imports, reason = "the end-to-end tests use the rest")]
 #[path = "../../tests/e2e/harness/mod.rs"]
 mod harness;
+mod memory;
+mod proxy;
+mod rollout;
 mod site;
 mod usage;
 
@@ -26,6 +29,9 @@ const BENCHMARKS: &[Benchmark] = &[
     ("chain", "One step in a chain of 200 empty jobs", chain::run),
     ("handover", "SIGTERM to the leader, until the next leader's first write", handover::run),
     ("fleet", "5,000 agents with 50,000 endpoints", fleet::run),
+    ("rollout", "Rolling restart behind HAProxy", rollout::run),
+    ("memory", "An agent with 20 services", memory::run),
+    ("proxy", "The built-in proxy under wrk", proxy::run),
 ];
 
 #[derive(Parser)]

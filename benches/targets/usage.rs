@@ -19,6 +19,11 @@ pub fn private(pid: u32) -> f64 {
         + mebibytes(pid, "smaps_rollup", "Private_Dirty:")
 }
 
+/// Resident memory, with each shared page divided among those that map it, in MiB.
+pub fn proportional(pid: u32) -> f64 {
+    mebibytes(pid, "smaps_rollup", "Pss:")
+}
+
 /// User and system time of all its threads.
 pub fn cpu(pid: u32) -> Duration {
     let stat = read(pid, "stat");

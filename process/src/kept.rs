@@ -11,7 +11,6 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{Mode, OFlags};
 use rustix::process::{WaitId, WaitIdOptions, waitid};
-use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::OnceCell;
 use tokio::task::spawn_blocking;
@@ -86,7 +85,7 @@ impl Kept {
     }
 
     fn watch(dir: &Path, shim: Option<Identity>) -> io::Result<Self> {
-        let pidfd = shim.map(Identity::open).transpose()?.flatten().map(register).transpose()?;
+        let pidfd = shim.map(Identity::watch).transpose()?.flatten();
         Ok(Self { pid: None, shim, dir: dir.to_owned(), pidfd, ending: OnceCell::new() })
     }
 
@@ -130,12 +129,6 @@ impl Kept {
         let _ = waitid(WaitId::PidFd(pidfd.as_fd()), WaitIdOptions::EXITED | WaitIdOptions::NOHANG);
         Died::JustNow
     }
-}
-
-#[allow(unsafe_code)]
-fn register(pidfd: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
-    // SAFETY: an `OwnedFd` stays open until it is dropped, and nothing here replaces it.
-    Ok(unsafe { AsyncFd::register_with_interest(pidfd, Interest::READABLE) }?)
 }
 
 /// Says whether the folder's command has started, waiting for a shim that is in the middle of it.

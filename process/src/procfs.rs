@@ -8,6 +8,8 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use serde::{Deserialize, Serialize};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
 
 /// The variable by which a killed shim's processes are found. It holds the shim's [`Identity`].
 pub(crate) const MARK: &str = "USHER_SHIM";
@@ -67,6 +69,20 @@ impl Identity {
             Err(error) if Errno::from_io_error(&error) == Some(Errno::SRCH) => Ok(None),
             Err(error) => Err(error),
         }
+    }
+
+    /// [`Self::open`] for the runtime: readable once the process has ended.
+    #[allow(unsafe_code)]
+    pub(crate) fn watch(self) -> io::Result<Option<AsyncFd<OwnedFd>>> {
+        let Some(pidfd) = self.open()? else { return Ok(None) };
+        // SAFETY: an `OwnedFd` stays open until it is dropped, and nothing here replaces it.
+        Ok(Some(unsafe { AsyncFd::register_with_interest(pidfd, Interest::READABLE) }?))
+    }
+
+    /// Waits until it has ended. An error says nothing about the process.
+    pub async fn ended(self) -> io::Result<()> {
+        let Some(pidfd) = self.watch()? else { return Ok(()) };
+        pidfd.readable().await.map(drop)
     }
 
     /// Sends SIGKILL. Returns a pidfd that becomes readable at its death, unless it is out of reach.

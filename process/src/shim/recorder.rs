@@ -16,6 +16,9 @@ use crate::logs;
 use crate::records::{Record, Started};
 use crate::wire::{Folders, Report};
 
+/// Small, because every shim on a node keeps a buffer of this size.
+const READ_SIZE: usize = 16 * 1024;
+
 pub(super) struct Recorder {
     started: SyncSender<u32>,
     /// Closed to say that the command has ended.
@@ -52,14 +55,16 @@ impl Recorder {
 }
 
 fn copy(mut output: PipeReader, ended: &PipeReader, mut log: logs::Writer) -> String {
-    let mut last = VecDeque::new();
+    let mut last = VecDeque::with_capacity(OUTPUT_LIMIT);
     let mut record = |bytes: &[u8]| {
         // A full disk costs output, but must not stop the command.
         let _ = log.write(bytes);
-        last.extend(bytes);
-        last.drain(..last.len().saturating_sub(OUTPUT_LIMIT));
+        // Room is made first, so that the queue never grows beyond the limit.
+        let newest = &bytes[bytes.len().saturating_sub(OUTPUT_LIMIT)..];
+        last.drain(..(last.len() + newest.len()).saturating_sub(OUTPUT_LIMIT));
+        last.extend(newest);
     };
-    let mut buffer = vec![0; 64 * 1024];
+    let mut buffer = vec![0; READ_SIZE];
     loop {
         let mut fds = [PollFd::new(&output, PollFlags::IN), PollFd::new(ended, PollFlags::IN)];
         if poll(&mut fds, None).is_err() {

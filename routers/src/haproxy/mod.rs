@@ -244,7 +244,8 @@ impl Balancer for Haproxy {
             blind: false,
             // Often, because a reload without a server file empties the backend until the next check.
             drift_check: Some(Duration::from_millis(250)),
-            poll: Some(Duration::from_millis(100)),
+            // HAProxy 2.6 cannot tell when a server falls idle, and each drain waits half of this.
+            poll: Some(Duration::from_millis(20)),
         }
     }
 
@@ -279,6 +280,10 @@ impl Balancer for Haproxy {
                     self.backend, server.name
                 )));
             }
+        }
+        // The usual answer while a drain waits, and it needs no look at other workers or at `/proc`.
+        if addresses.iter().all(|&address| backend.may_reach(address, &sessions)) {
+            return Ok(addresses.iter().map(|&address| (address, Traffic::Busy)).collect());
         }
         let others = self.workers.others(current, &self.backend, addresses).await?;
         // Only the master can tell that no reload is under way, with the file as it was before.

@@ -97,7 +97,7 @@ impl Proxy {
         let start = |stream, from: SocketAddr| {
             let (shared, peer) = (Arc::clone(&shared), Peer::new(from.ip()));
             let session = Session { shared, peer, used: AtomicBool::new(false) };
-            tasks.spawn(eagerly(Arc::new(session).serve(stream, stop.child_token())));
+            tasks.spawn(Arc::new(session).serve(stream, stop.child_token()));
         };
         loop {
             tokio::select! {
@@ -138,7 +138,7 @@ impl Session {
         };
         let result = tokio::select! {
             biased;
-            result = &mut connection => result,
+            result = eagerly(&mut connection) => result,
             () = unused => return,
             () = stop.cancelled() => {
                 connection.as_mut().graceful_shutdown();

@@ -10,11 +10,14 @@ mod tests;
 mod upstream;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::future::pending;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use tokio::time::{Instant, sleep_until};
 use usher_client::route::{Balancer, Fault, InFlight, Profile, Targets, Traffic};
 use usher_process::procfs::Identity;
@@ -89,7 +92,7 @@ impl Balancer for Nginx {
             kind: "nginx",
             blind: false,
             drift_check: Some(Duration::from_secs(1)),
-            poll: Some(Duration::from_millis(100)),
+            poll: None,
         }
     }
 
@@ -126,5 +129,17 @@ impl Balancer for Nginx {
             _ => Traffic::Busy,
         };
         Ok(addresses.iter().map(|address| (*address, traffic(address))).collect())
+    }
+
+    /// An address waits for all its workers, so it is enough to watch one at a time. If that fails,
+    /// the check for drift still finds the address idle.
+    async fn changed(&mut self) {
+        let watched: BTreeSet<_> = self.awaited.values().filter_map(BTreeSet::first).collect();
+        let end_of = |&worker: &Identity| async move { worker.ended().await.map(|()| worker) };
+        let mut ends: FuturesUnordered<_> = watched.into_iter().map(end_of).collect();
+        let Some(Ok(ended)) = ends.next().await else { return pending().await };
+        for workers in self.awaited.values_mut() {
+            workers.remove(&ended);
+        }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use futures_util::FutureExt;
 use usher_testkit::{Nginx as Real, Signal, address, http, pids, wait};
 
 use super::*;
@@ -37,6 +38,20 @@ async fn the_last_server_is_busy_until_the_old_worker_has_exited() {
         assert_eq!(settled(&mut router, origin.address).await, Traffic::Idle);
         assert_eq!(http::get(real.address(), "/").unwrap().status, 502);
     }
+}
+
+#[tokio::test]
+async fn the_router_is_told_once_when_the_old_worker_exits() {
+    let (real, origin) = (Real::start(), Origin::start().await);
+    let mut router = serving(&real, &origin).await;
+    let request = origin.request_through(real.address()).await;
+    router.apply(&targets(&[], &[origin.address])).await.unwrap();
+    assert_eq!(router.changed().now_or_never(), None);
+
+    request.finish().await;
+    wait::within("it is told", router.changed()).await;
+    assert_eq!(traffic(&mut router, origin.address).await, Traffic::Idle);
+    assert_eq!(router.changed().now_or_never(), None);
 }
 
 #[tokio::test]

@@ -14,11 +14,19 @@ pub struct HaproxyOptions {
     pub level: &'static str,
     /// The lines of the backend.
     pub backend: String,
+    pub threads: usize,
+    /// Near this limit HAProxy stops keeping its connections to servers.
+    pub max_connections: usize,
 }
 
 impl Default for HaproxyOptions {
     fn default() -> Self {
-        Self { level: "admin", backend: "balance roundrobin".into() }
+        Self {
+            level: "admin",
+            backend: "balance roundrobin".into(),
+            threads: 1,
+            max_connections: 200,
+        }
     }
 }
 
@@ -34,13 +42,14 @@ impl Haproxy {
         Self::start_with(&HaproxyOptions::default())
     }
 
-    pub fn start_with(HaproxyOptions { level, backend }: &HaproxyOptions) -> Self {
+    pub fn start_with(options: &HaproxyOptions) -> Self {
+        let HaproxyOptions { level, backend, threads, max_connections } = options;
         let (dir, address) = (temp_dir(), address());
         let path = dir.path().display();
         let config = format!(
             "global
-                nbthread 1
-                maxconn 200
+                nbthread {threads}
+                maxconn {max_connections}
                 stats socket {path}/admin.sock level {level}
             defaults
                 mode http

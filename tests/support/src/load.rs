@@ -50,12 +50,20 @@ impl Load {
     /// `POST`s on keep-alive connections. Anything but a whole answer with status 200 is a failure.
     /// Returns once the first requests have ended.
     pub fn start(address: SocketAddr) -> Self {
-        Self::of(|| {
-            let mut kept = None;
+        Self::posting(address, CLIENTS, || || PATH)
+    }
+
+    /// [`Self::start`] with this many clients. `paths` makes, for each, what chooses its next path.
+    pub fn posting<P>(address: SocketAddr, clients: usize, mut paths: impl FnMut() -> P) -> Self
+    where
+        P: FnMut() -> &'static str + Send + 'static,
+    {
+        Self::of_many(clients, || {
+            let (mut kept, mut path) = (None, paths());
             move || {
                 let connection = kept.take().map_or_else(|| Connection::open(address), Ok);
                 let mut connection = connection.map_err(|error| error.to_string())?;
-                let response = connection.request("POST", PATH, "order");
+                let response = connection.request("POST", path(), "order");
                 let response = response.map_err(|error| error.to_string())?;
                 kept = (!response.closes()).then_some(connection);
                 match response.status {
@@ -68,12 +76,19 @@ impl Load {
 
     /// Load of any kind. `client` makes each client: a function that sends one request and returns
     /// the answer or the failure.
-    pub fn of<C>(mut client: impl FnMut() -> C) -> Self
+    pub fn of<C>(client: impl FnMut() -> C) -> Self
+    where
+        C: FnMut() -> Result<String, String> + Send + 'static,
+    {
+        Self::of_many(CLIENTS, client)
+    }
+
+    fn of_many<C>(clients: usize, mut client: impl FnMut() -> C) -> Self
     where
         C: FnMut() -> Result<String, String> + Send + 'static,
     {
         let shared = Arc::new(Mutex::new(Shared::default()));
-        let clients = (0..CLIENTS).map(|_| {
+        let clients = (0..clients).map(|_| {
             let (shared, mut send) = (shared.clone(), client());
             thread::spawn(move || {
                 while !lock(&shared).stopping {
@@ -96,7 +111,7 @@ impl Load {
     /// Waits until some requests that began after this call have ended.
     #[track_caller]
     pub fn wait_for_more(&self) {
-        let enough = self.report().sent + 3 * CLIENTS as u64;
+        let enough = self.report().sent + 3 * self.clients.len() as u64;
         wait::matching("more requests have ended", || self.report(), |now| now.sent >= enough);
     }
 

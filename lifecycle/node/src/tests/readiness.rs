@@ -17,9 +17,9 @@ fn answer(rig: &mut Rig, kind: &Check, result: Result<(), &str>) {
 fn probes_are_quick_at_first_and_keep_to_the_interval_once_it_was_ready() {
     let mut rig = Rig::led();
     rig.run(web());
-    let pauses: Vec<_> = (0..60).map(|_| rig.probe(Err("refused"))).collect();
+    let pauses: Vec<_> = (0..200).map(|_| rig.probe(Err("refused"))).collect();
     assert!(pauses.is_sorted());
-    assert_eq!((pauses[0], pauses[1], pauses[59]), (secs(0), millis(20), secs(1)));
+    assert_eq!((pauses[0], pauses[1], pauses[199]), (secs(0), millis(20), secs(1)));
     rig.probe(Ok(()));
     assert_eq!((rig.state("web/1"), rig.probe(Ok(()))), (State::Ready, secs(1)));
 }
@@ -101,7 +101,7 @@ fn a_new_probe_takes_over_only_once_it_has_passed() {
     let (mut rig, _) = Rig::serving(web());
     let http = Check::Http("/healthz".into());
     rig.assign(second_edition(http.clone()));
-    (0..40).for_each(|_| answer(&mut rig, &http, Err("404")));
+    (0..80).for_each(|_| answer(&mut rig, &http, Err("404")));
     let status = rig.status("web/1");
     assert_eq!((status.state, status.edition), (State::Ready, Edition(1)));
     assert!(status.note.contains("404"));

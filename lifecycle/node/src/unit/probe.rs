@@ -56,8 +56,8 @@ impl Prober {
         if matches!(finding, Finding::Stable) {
             self.eager_since = None;
         }
-        // An eighth of the wait so far: readiness is noticed soon, and a slow start costs little.
-        let eager = self.eager_since.map(|since| ((now - since) / 8).max(EAGER));
+        // A share of the wait so far: readiness is noticed 3% late at most, and a slow start costs little.
+        let eager = self.eager_since.map(|since| ((now - since) / 32).max(EAGER));
         let mut next = now + eager.map_or(probe.interval, |eager| eager.min(probe.interval));
         if let (Finding::Unsettled, Some(since)) = (&finding, self.passing_since) {
             next = next.min(since + probe.stable_for);
