@@ -57,12 +57,9 @@ impl Driver {
     pub fn new(node: Node, parts: Parts) -> Self {
         let (journal, records) = parts.journal.unzip();
         let mut ports = Reservations::default();
-        let mut logs = Logs::new(parts.processes.folder().cloned());
-        for record in records.into_iter().flatten() {
-            ports.restore(record);
-            logs.track(record.unit(), record.has_ended());
-        }
-        logs.prune();
+        let records = records.unwrap_or_default();
+        records.iter().for_each(|record| ports.restore(record));
+        let logs = Logs::new(parts.processes.folder().cloned(), records);
         Self {
             node,
             processes: parts.processes,
@@ -156,9 +153,6 @@ impl Driver {
             self.ports.release(unit);
             self.checks.forget(unit);
             self.logs.forget(unit);
-        }
-        if !forgotten.is_empty() {
-            self.logs.prune();
         }
         if std::mem::replace(&mut self.led, self.node.is_led()) != self.led {
             metrics::set_connected(self.led);

@@ -8,15 +8,16 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::sync::Arc;
 
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
 use tokio::task::{AbortHandle, JoinSet};
-use tokio_util::sync::CancellationToken;
 use usher_model::ids::UnitId;
+use usher_node::Record;
 use usher_process::logs::{self, Position};
 use usher_proto::LOG_WINDOW;
 use usher_proto::v1::log_chunk::Content;
 use usher_proto::v1::{LogControl, LogOpen, log_control};
 
+use self::retention::Live;
 use self::serve::Source;
 use crate::driver::Outbox;
 use crate::folder::{Folder, create_private, write_private};
@@ -41,36 +42,37 @@ fn last_incarnation(dir: &Path) -> Option<(Position, Position)> {
 pub(crate) struct Logs {
     /// `None` for `usher exec`, which keeps none.
     folder: Option<Folder>,
-    /// The units in the journal. Each token is cancelled once its unit can write no more.
-    units: BTreeMap<UnitId, CancellationToken>,
+    /// Only the loss of a unit is announced.
+    units: watch::Sender<Live>,
     reads: BTreeMap<u64, (AbortHandle, Arc<Semaphore>)>,
     tasks: JoinSet<()>,
 }
 
 impl Logs {
-    pub fn new(folder: Option<Folder>) -> Self {
-        Self { folder, units: BTreeMap::new(), reads: BTreeMap::new(), tasks: JoinSet::new() }
+    /// `records` are those of the journal.
+    pub fn new(folder: Option<Folder>, records: &[Record]) -> Self {
+        let (units, reads, tasks) = Default::default();
+        let mut logs = Self { folder, units, reads, tasks };
+        records.iter().for_each(|record| logs.track(record.unit(), record.has_ended()));
+        if let Some(folder) = &logs.folder {
+            logs.tasks.spawn(retention::keep_pruned(folder.all_logs(), logs.units.subscribe()));
+        }
+        logs
     }
 
     pub fn track(&mut self, unit: &UnitId, ended: bool) {
-        let token = self.units.entry(unit.clone()).or_default();
-        if ended {
-            token.cancel();
-        }
+        self.units.send_if_modified(|units| {
+            let token = units.entry(unit.clone()).or_default();
+            if ended {
+                token.cancel();
+            }
+            false
+        });
     }
 
     pub fn forget(&mut self, unit: &UnitId) {
-        if let Some(token) = self.units.remove(unit) {
-            token.cancel();
-        }
-    }
-
-    pub fn prune(&mut self) {
-        self.reap();
-        if let Some(folder) = &self.folder {
-            let (dir, kept) = (folder.all_logs(), self.units.keys().cloned().collect());
-            self.tasks.spawn_blocking(move || retention::prune(&dir, &kept));
-        }
+        self.units
+            .send_if_modified(|units| units.remove(unit).map(|token| token.cancel()).is_some());
     }
 
     pub fn stream_ended(&mut self) {
@@ -112,7 +114,7 @@ impl Logs {
         if self.reads.len() >= MOST_READS {
             return Err(format!("its node is already serving {MOST_READS} logs; try again later"));
         }
-        let (dir, ended) = (folder.logs(&unit), self.units.get(&unit));
+        let (dir, ended) = (folder.logs(&unit), self.units.borrow().get(&unit).cloned());
         if ended.is_none() && !dir.exists() {
             return Err(format!("its node keeps no log of {unit}"));
         }
@@ -124,7 +126,7 @@ impl Logs {
             (Position::default(), (!open.follow).then(|| logs::end(&dir)))
         };
         let reader = logs::Reader::open(&dir, from, until, open.tail.map(|lines| lines as usize));
-        Ok(Source { reader, follow_until: ended.filter(|_| until.is_none()).cloned() })
+        Ok(Source { reader, follow_until: ended.filter(|_| until.is_none()) })
     }
 
     fn reap(&mut self) {

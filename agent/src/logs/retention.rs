@@ -1,10 +1,13 @@
 //! Deleting the logs of units that are gone.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
 use usher_model::ids::UnitId;
 
 use crate::folder::{entries, unit_of};
@@ -14,10 +17,29 @@ const UNITS_A_STEP: usize = 20;
 const UNITS: usize = 500;
 const BYTES: u64 = 1024 * 1024 * 1024;
 
-/// Keeps the logs of `live` units, and the newest of the rest.
-pub(super) fn prune(logs: &Path, live: &BTreeSet<UnitId>) {
+/// A look at every log costs more than a short job does, so one look covers many ends.
+const PAUSE: Duration = Duration::from_secs(1);
+
+/// The units in the journal. Each token is cancelled once its unit can write no more.
+pub(super) type Live = BTreeMap<UnitId, CancellationToken>;
+
+/// Prunes now, and after each announced change.
+pub(super) async fn keep_pruned(logs: PathBuf, mut live: watch::Receiver<Live>) {
+    loop {
+        let (logs, now) = (logs.clone(), live.clone());
+        let pruning = move || prune(&logs, |unit| now.borrow().contains_key(unit));
+        let _ = tokio::task::spawn_blocking(pruning).await;
+        tokio::time::sleep(PAUSE).await;
+        if live.changed().await.is_err() {
+            return;
+        }
+    }
+}
+
+/// Keeps the logs of live units, and the newest of the rest.
+fn prune(logs: &Path, is_live: impl Fn(&UnitId) -> bool) {
     let mut old: Vec<_> = entries(logs)
-        .filter_map(|dir| Some((unit_of(&dir).filter(|unit| !live.contains(unit))?, dir)))
+        .filter_map(|dir| Some((unit_of(&dir).filter(|unit| !is_live(unit))?, dir)))
         .map(|(unit, dir)| {
             let files: Vec<_> = entries(&dir).filter_map(|file| file.metadata().ok()).collect();
             let written = files.iter().filter_map(|file| file.modified().ok()).max();
@@ -41,7 +63,8 @@ pub(super) fn prune(logs: &Path, live: &BTreeSet<UnitId>) {
 
 #[cfg(test)]
 mod tests {
-    use std::time::{Duration, UNIX_EPOCH};
+    use std::collections::BTreeSet;
+    use std::time::UNIX_EPOCH;
 
     use super::*;
 
@@ -63,7 +86,7 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         log(dir.path(), "migrate", 1, 10);
         (2..40).for_each(|serial| log(dir.path(), "web", serial, 10));
-        prune(dir.path(), &["shop/web/2".parse().unwrap()].into());
+        prune(dir.path(), |unit| unit.serial == 2);
         assert_eq!(serials(dir.path()), [1, 2].into_iter().chain(20..40).collect());
     }
 
@@ -71,7 +94,7 @@ mod tests {
     fn old_logs_stay_within_their_share_of_the_disk() {
         let dir = tempfile::tempdir().unwrap();
         (1..=4).for_each(|serial| log(dir.path(), "web", serial, BYTES / 2));
-        prune(dir.path(), &BTreeSet::new());
+        prune(dir.path(), |_| false);
         assert_eq!(serials(dir.path()), [3, 4].into());
     }
 }
