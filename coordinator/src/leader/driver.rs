@@ -35,18 +35,24 @@ pub(super) async fn load(term: &Term, settings: Settings) -> Result<Fleet, Error
 pub(super) struct Driver<'a> {
     term: &'a mut Term,
     settings: Settings,
-    fleet: Fleet,
+    fleet: &'a mut Fleet,
     inbox: Inbox,
-    outlets: Outlets,
+    outlets: &'a mut Outlets,
     /// When and why the store refused the last write, if it did.
     full: Option<(Time, String)>,
     census_due: Option<Time>,
 }
 
 impl<'a> Driver<'a> {
-    pub fn new(term: &'a mut Term, settings: Settings, fleet: Fleet, inbox: Inbox) -> Self {
+    pub fn new(
+        term: &'a mut Term,
+        settings: Settings,
+        fleet: &'a mut Fleet,
+        outlets: &'a mut Outlets,
+        inbox: Inbox,
+    ) -> Self {
         let census_due = Some(clock::now().time + CENSUS_DELAY);
-        Self { term, settings, fleet, inbox, outlets: Outlets::default(), full: None, census_due }
+        Self { term, settings, fleet, inbox, outlets, full: None, census_due }
     }
 
     pub async fn run(mut self) -> Result<Infallible, Error> {
@@ -114,7 +120,7 @@ impl<'a> Driver<'a> {
         let mut overflowed = Vec::new();
         for effect in effects {
             if let Effect::Event(event) = &effect {
-                telemetry::record(event, &self.fleet);
+                telemetry::record(event, self.fleet);
             }
             if matches!(effect, Effect::PlanChanged(_) | Effect::NodeChanged(_) | Effect::Event(_))
             {
@@ -142,7 +148,7 @@ impl<'a> Driver<'a> {
                 biased;
                 () = at(self.census_due) => {
                     self.census_due = None;
-                    telemetry::census(&self.fleet);
+                    telemetry::census(self.fleet);
                 }
                 Some(message) = self.inbox.messages.recv() => break self.take(message),
                 Some(request) = self.inbox.abandoned.recv() => break self.abandon(request),
@@ -158,7 +164,7 @@ impl<'a> Driver<'a> {
     async fn answer(&mut self, query: Query) {
         self.within_lease().await;
         let store_full = self.full.as_ref().map(|(_, why)| why.as_str());
-        query(View { fleet: &self.fleet, outlets: &mut self.outlets, store_full });
+        query(View { fleet: self.fleet, outlets: self.outlets, store_full });
     }
 
     /// Never returns once the lease has run out: the campaign then drops the whole loop.
@@ -178,7 +184,7 @@ impl<'a> Driver<'a> {
         }
         let status = Status::resource_exhausted(format!("nothing was changed: {why}"));
         self.outlets.forget_peers(&status);
-        self.fleet = load(self.term, self.settings).await?;
+        *self.fleet = load(self.term, self.settings).await?;
 
         let now = clock::now().time;
         if self.full.replace((now, why)).is_some_and(|(before, _)| now - before < FULL_PAUSE * 2) {

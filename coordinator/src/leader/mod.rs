@@ -10,12 +10,13 @@ mod telemetry;
 use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
-use usher_fleet::Settings;
+use usher_fleet::{Fleet, Settings};
 use usher_store::{Store, Term};
 
 use self::campaign::{Campaign, Work};
 use self::driver::Driver;
 pub(crate) use self::handle::Leader;
+use self::outlets::Outlets;
 pub(crate) use self::outlets::{Outbox, Topic};
 pub(crate) use self::seat::Seat;
 use crate::Error;
@@ -41,16 +42,16 @@ struct DriveFleet<'a> {
 }
 
 impl Work for DriveFleet<'_> {
-    type Ready = usher_fleet::Fleet;
+    type Ready = (Fleet, Outlets);
 
     async fn start(&self, term: &Term) -> Result<Self::Ready, Error> {
-        driver::load(term, self.settings).await
+        Ok((driver::load(term, self.settings).await?, Outlets::default()))
     }
 
-    async fn serve(&self, term: &mut Term, fleet: Self::Ready) -> Error {
+    async fn serve(&self, term: &mut Term, (fleet, outlets): &mut Self::Ready) -> Error {
         let (leader, inbox) = Leader::new(self.seat, term);
         let _seated = self.seat.take(leader);
-        let Err(error) = Driver::new(term, self.settings, fleet, inbox).run().await;
+        let Err(error) = Driver::new(term, self.settings, fleet, outlets, inbox).run().await;
         error
     }
 }

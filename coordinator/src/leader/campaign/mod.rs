@@ -17,11 +17,12 @@ const STAND_BACK: Backoff =
 
 /// What a leader does. Dropping either future must stop the work.
 pub(super) trait Work {
+    /// What it works on. By itself it does nothing.
     type Ready;
 
     async fn start(&self, term: &Term) -> Result<Self::Ready, Error>;
 
-    async fn serve(&self, term: &mut Term, ready: Self::Ready) -> Error;
+    async fn serve(&self, term: &mut Term, ready: &mut Self::Ready) -> Error;
 }
 
 pub(super) struct Campaign<'a> {
@@ -45,16 +46,20 @@ impl Campaign<'_> {
         let mut failures = 0;
         while let Some(mut term) = self.store.lead(self.name, self.ttl, stop).await? {
             let (began, epoch, lease) = (Instant::now(), term.epoch(), term.lease());
+            let mut ready = None;
             let end = tokio::select! {
                 biased;
                 () = stop.cancelled() => End::Stopped,
                 () = lease.lost() => End::Deposed,
-                end = AssertUnwindSafe(self.hold(&mut term, work)).catch_unwind() => {
+                end = AssertUnwindSafe(self.hold(&mut term, work, &mut ready)).catch_unwind() => {
                     end.unwrap_or_else(|_| End::Failed("it panicked".into()))
                 }
             };
             // The work has been dropped by now, so nothing is done past the release.
+            // In a handover, hanging up on a whole fleet must not come before that release.
+            let unhurried = ready.filter(|_| matches!(end, End::Stopped));
             term.resign().await;
+            drop(unhurried);
             match end {
                 End::Stopped => break,
                 End::Fatal(error) => return Err(error),
@@ -72,9 +77,9 @@ impl Campaign<'_> {
         Ok(())
     }
 
-    async fn hold(&self, term: &mut Term, work: &impl Work) -> End {
+    async fn hold<W: Work>(&self, term: &mut Term, work: &W, kept: &mut Option<W::Ready>) -> End {
         let error = match timeout(self.start_deadline, work.start(term)).await {
-            Ok(Ok(ready)) => work.serve(term, ready).await,
+            Ok(Ok(ready)) => work.serve(term, kept.insert(ready)).await,
             Ok(Err(error)) => error,
             Err(_) => {
                 let deadline = humantime::format_duration(self.start_deadline);

@@ -63,7 +63,7 @@ impl Work for Script {
         if self.strikes(Fault::StartFails).await { Err(broken()) } else { Ok(()) }
     }
 
-    async fn serve(&self, _: &mut Term, (): ()) -> Error {
+    async fn serve(&self, _: &mut Term, (): &mut ()) -> Error {
         let _working = self.working.lock().await;
         assert!(!self.strikes(Fault::Panics).await, "on purpose");
         if self.strikes(Fault::Fails).await { broken() } else { pending().await }
