@@ -62,9 +62,10 @@ fn one(site: &Site, crowd: &Crowd, round: usize) -> (Duration, Duration) {
 
 /// Takes a lease, which is answered only once it is stored.
 async fn write(link: &Link, round: usize) {
-    let request =
-        AcquireRequest { name: format!("round-{round}"), claim: 1, ..AcquireRequest::default() };
-    while link.leases().acquire(request.clone()).await.is_err() {
+    let name = format!("round-{round}");
+    let request = AcquireRequest { name, claim: 1, ..AcquireRequest::default() };
+    while let Err(status) = link.leases().acquire(request.clone()).await {
+        assert_eq!(status.code(), tonic::Code::Unavailable, "{status}");
         tokio::time::sleep(Duration::from_millis(1)).await;
     }
 }

@@ -74,10 +74,10 @@ impl Site {
         self.certificates.client(role, name, self.fleet.addresses())
     }
 
-    /// An operator's connection to one coordinator, whether it leads or not.
+    /// A service's connection to one coordinator, whether it leads or not.
     pub fn link_to(&self, coordinator: usize) -> Link {
         let address = &self.fleet.addresses()[coordinator..=coordinator];
-        let client = self.certificates.client(Role::Operator, "bench", address);
+        let client = self.certificates.client(Role::Service, "bench/client", address);
         wait::ok("a coordinator answers", || self.runtime.block_on(client.link()))
     }
 

@@ -13,6 +13,7 @@ mod seat;
 mod writer;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -39,12 +40,14 @@ pub(crate) struct Etcd {
     members: Arc<Members>,
     /// Has no `/` at its end.
     prefix: Arc<str>,
+    /// A lease of ours that is over and could not be revoked, or 0.
+    abandoned: Arc<AtomicI64>,
 }
 
 impl Etcd {
     pub(crate) fn new(config: EtcdConfig) -> Result<Self, Error> {
         let prefix = config.prefix.trim_end_matches('/').into();
-        Ok(Self { members: Arc::new(Members::new(config)?), prefix })
+        Ok(Self { members: Arc::new(Members::new(config)?), prefix, abandoned: Arc::default() })
     }
 
     fn leader_key(&self) -> String {
@@ -63,6 +66,16 @@ impl Etcd {
         let mut found =
             self.members.ask(|mut etcd| async move { etcd.get(key, None).await }).await?;
         Ok(found.take_kvs().pop())
+    }
+
+    async fn revoke(&self, lease: i64) -> Result<(), Error> {
+        let revoke = self.members.ask(move |mut etcd| async move {
+            match etcd.lease_revoke(lease).await {
+                Err(error) if has_code(&error, Code::NotFound) => Ok(()),
+                revoked => revoked.map(drop),
+            }
+        });
+        revoke.await
     }
 
     /// All data keys, at one revision.
@@ -130,6 +143,11 @@ impl Etcd {
 #[async_trait]
 impl Backend for Etcd {
     async fn leader(&self) -> Result<Option<Leader>, Error> {
+        // etcd restarts every TTL when it regains a quorum, and nobody would lead until then.
+        if let lease @ 1.. = self.abandoned.load(Ordering::Relaxed) {
+            self.revoke(lease).await?;
+            self.abandoned.store(0, Ordering::Relaxed);
+        }
         let get =
             |mut etcd: etcd_client::Client| async move { etcd.get(self.leader_key(), None).await };
         let found = self.members.ask(get).await?;

@@ -1,5 +1,6 @@
 //! Leading on etcd: taking the lease, committing, and letting go.
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -70,19 +71,12 @@ impl Seat for EtcdSeat {
 
     async fn leave(&mut self) {
         (self.renewal, self.writer) = (None, None);
-        let id = self.lease_id;
-        let revoke = || {
-            self.etcd.members.ask(move |mut etcd| async move {
-                match etcd.lease_revoke(id).await {
-                    Err(error) if has_code(&error, Code::NotFound) => Ok(()),
-                    revoked => revoked.map(drop),
-                }
-            })
-        };
+        let revoke = || self.etcd.revoke(self.lease_id);
         // The first attempt may find only that a connection is stale.
         let revoke = revoke().or_else(|_| revoke());
         if !matches!(tokio::time::timeout(LEAVE_WAIT, revoke).await, Ok(Ok(()))) {
-            tracing::debug!("could not revoke the leader's lease, which will expire instead");
+            tracing::debug!("could not revoke the leader's lease, and will try again");
+            self.etcd.abandoned.store(self.lease_id, Ordering::Relaxed);
         }
     }
 }

@@ -72,6 +72,20 @@ async fn an_election_whose_answers_are_lost_is_still_won() {
 }
 
 #[tokio::test]
+async fn a_lease_that_could_not_be_revoked_is_not_waited_out_once_etcd_is_back() {
+    let etcd = Etcd::start(1);
+    let proxy = Proxy::start(&etcd).await;
+    let store = open_etcd(proxy.urls()).await;
+    let term = lead(&store, "a").await;
+    proxy.on("LeaseRevoke", |_| Fate::Refuse);
+    term.resign().await;
+    assert_eq!(etcd.ctl(&["get", "--print-value-only", "/usher/leader"]).trim(), "a");
+
+    proxy.on("LeaseRevoke", |_| Fate::Pass);
+    assert_eq!(lead(&store, "a").await.epoch().0, 2);
+}
+
+#[tokio::test]
 async fn a_copy_of_a_write_that_arrives_late_changes_nothing() {
     let etcd = Etcd::start(1);
     let proxy = Proxy::start(&etcd).await;
