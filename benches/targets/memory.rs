@@ -1,8 +1,10 @@
 //! The memory of an agent and its shims, beside supervisord with the same services.
 
+use std::fs::File;
 use std::thread::sleep;
 use std::time::Duration;
 
+use rustix::fs::{Advice, fadvise};
 use usher_testkit::{http, pids, tool_path, wait};
 
 use crate::figures::{Bound, Samples, Targets};
@@ -18,6 +20,7 @@ const SERVICE: &str = "seq 160000; exec server";
 const SETTLE: Duration = Duration::from_secs(10);
 
 pub fn run(targets: &mut Targets) {
+    evict(env!("CARGO_BIN_EXE_usher"));
     let fleet = Fleet::on(Store::DurableEtcd);
     let supervisord = start_supervisord(&fleet);
     let agent = fleet.agent("a").pid();
@@ -40,6 +43,14 @@ pub fn run(targets: &mut Targets) {
     let largest = private.show("a shim, private").largest();
     targets.judge("the agent, resident", usage::resident(agent), "MiB", Bound::Under(20.0));
     targets.judge("the largest shim, private", largest, "MiB", Bound::Under(1.0));
+}
+
+/// Has a program read from the disk, as after a boot. One that has just been written is cached in
+/// large pieces, which recent kernels map whole, and count as resident.
+fn evict(program: &str) {
+    let file = File::open(program).unwrap();
+    file.sync_all().unwrap();
+    fadvise(&file, 0, None, Advice::DontNeed).unwrap();
 }
 
 /// Returns its pid, once all its services answer.

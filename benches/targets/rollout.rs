@@ -1,7 +1,7 @@
 //! A rolling restart behind HAProxy, by usher and by scripts with the same surge.
 //!
 //! Slow requests make one roll's time vary by more than the target allows. So several lanes, each
-//! with its own HAProxy, servers and clients, roll at once, and they all share the machine alike.
+//! with its own HAProxy, node and clients, roll at once, and they all share the machine alike.
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;
@@ -23,7 +23,7 @@ const SLOW_PERCENT: u32 = 3;
 /// For usher, and as many for the script that it is compared with.
 const LANES: u64 = 5;
 /// A lane begins no roll after this.
-const PERIOD: Duration = Duration::from_secs(60);
+const PERIOD: Duration = Duration::from_secs(90);
 
 /// Between a script's looks at a new server, or at HAProxy.
 const POLL: Duration = Duration::from_millis(10);
@@ -44,7 +44,6 @@ struct Lane {
 
 pub fn run(targets: &mut Targets) {
     let fleet = &Fleet::on(Store::DurableEtcd);
-    fleet.agent("a");
     let [usher, script, sleep, kill] = thread::scope(|scope| {
         let scripts = |lanes, patience| -> Vec<_> {
             (0..lanes).map(|seed| scope.spawn(move || by_script(fleet, seed, patience))).collect()
@@ -94,13 +93,20 @@ fn under_load(haproxy: &Haproxy, seed: u64, mut roll: impl FnMut()) -> Lane {
 fn by_usher(fleet: &Fleet, seed: u64) -> Lane {
     let (haproxy, name) = (Haproxy::start(), format!("lane{seed}"));
     let (socket, master) = (haproxy.socket(), haproxy.master_socket());
+    fleet.agent_with(&name, &["--label", &format!("lane={name}")]);
     let plan = format!(
         "name: {name}
 services:
-  web: {{run: '{SERVER}', replicas: {REPLICAS}, port: auto, ready: {{http: /healthz}}}}
+  web:
+    run: {SERVER}
+    nodes: {{lane: {name}}}
+    replicas: {REPLICAS}
+    port: auto
+    ready: {{http: /healthz}}
 routers:
   front:
     service: web
+    nodes: {{lane: {name}}}
     haproxy: {{socket: {socket:?}, master_socket: {master:?}, backend: web}}"
     );
     let file = format!("{name}.yaml");
