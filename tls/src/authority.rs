@@ -17,6 +17,10 @@ use crate::{CA, CA_KEY, CERTIFICATE, Certificate, Error, Identity, KEY, Role, pr
 /// A certificate is valid from this long ago, so that a host whose clock is behind accepts it.
 const SKEW: Duration = Duration::from_secs(3600);
 
+/// Not P-384, which is rcgen's default: a new leader shakes hands with every agent, and with that
+/// curve two cores did not get through 5,000 in a minute.
+static KEYS: &rcgen::SignatureAlgorithm = &rcgen::PKCS_ECDSA_P256_SHA256;
+
 /// A folder with [`CA`] and [`CA_KEY`].
 pub struct Authority {
     issuer: Issuer<'static, KeyPair>,
@@ -32,7 +36,7 @@ impl Authority {
         {
             return Err(Error::AuthorityExists(path));
         }
-        let key = KeyPair::generate()?;
+        let key = KeyPair::generate_for(KEYS)?;
         let mut params = params(Vec::new(), expires)?;
         // Two fleets' authorities get different names, so that errors say "unknown issuer".
         let id: String =
@@ -99,7 +103,7 @@ impl Authority {
         if identity.role() == Role::Coordinator {
             params.extended_key_usages.push(ExtendedKeyUsagePurpose::ServerAuth);
         }
-        let key = KeyPair::generate()?;
+        let key = KeyPair::generate_for(KEYS)?;
         let certificate = params.signed_by(&key, &self.issuer)?;
 
         private::create_dir(out).map_err(unwritable(out.into()))?;

@@ -18,6 +18,7 @@ use usher_telemetry::clock;
 use usher_tls::{Credentials, Peer};
 
 use super::listener::Socket;
+use super::turns::Turns;
 use crate::access::{AccessLayer, Accounts, Bucket, Caller, Rate};
 use crate::expiry::Expiries;
 use crate::limits;
@@ -46,13 +47,15 @@ pub(crate) struct Server {
     credentials: Option<Credentials>,
     expiries: Arc<Expiries>,
     accounts: Accounts,
+    handshakes: Turns,
     complaints: Mutex<Bucket>,
 }
 
 impl Server {
     pub fn new(routes: Routes, credentials: Option<Credentials>, expiries: Arc<Expiries>) -> Self {
         let complaints = Mutex::new(Bucket::new(COMPLAINTS));
-        Self { routes, credentials, expiries, accounts: Accounts::default(), complaints }
+        let (accounts, handshakes) = Default::default();
+        Self { routes, credentials, expiries, accounts, handshakes, complaints }
     }
 
     pub(super) fn complain(&self, about: fmt::Arguments<'_>) {
@@ -94,7 +97,8 @@ impl Server {
         credentials: &Credentials,
         stop: &CancellationToken,
     ) {
-        match stop.run_until_cancelled(credentials.accept(&mut stream)).await {
+        match stop.run_until_cancelled(self.handshakes.take(credentials.accept(&mut stream))).await
+        {
             Some(Ok((stream, peer))) => {
                 let _noted = self.expiries.note(&peer.certificate);
                 let account = self.accounts.of(&peer.certificate.identity, from.ip());

@@ -2,6 +2,7 @@
 
 mod connection;
 mod listener;
+mod turns;
 
 use std::sync::Arc;
 use std::time::Duration;
