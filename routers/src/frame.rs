@@ -11,7 +11,7 @@ use usher_model::spec;
 
 use crate::exec::{Commands, Exec};
 use crate::haproxy::{Haproxy, Settings};
-use crate::http::Proxy;
+use crate::http::{Proxy, Workers};
 use crate::nginx::Nginx;
 
 /// How long a proxy that has stopped tries to get off the record.
@@ -22,7 +22,7 @@ pub struct Opened {
     router: Router,
     balancer: Box<dyn Balancer>,
     /// The load balancer itself, if it is the built-in one.
-    proxy: Option<Proxy>,
+    proxy: Option<(Proxy, Workers)>,
 }
 
 impl Opened {
@@ -30,9 +30,19 @@ impl Opened {
     pub async fn new(router: Router, balancer: &spec::Balancer) -> Result<Self, Fault> {
         let balancer: Box<dyn Balancer> = match balancer {
             spec::Balancer::Http { listen } => {
-                let (proxy, balancer) = Proxy::bind(*listen)?;
+                let workers = Workers::start();
+                let workers =
+                    workers.map_err(|why| Fault(format!("cannot start threads: {why}")))?;
+                let (proxy, balancer) = {
+                    let _there = workers.handle.enter();
+                    Proxy::bind(*listen)?
+                };
                 tracing::info!("listening on {}", proxy.address().unwrap_or(*listen));
-                return Ok(Self { router, balancer: Box::new(balancer), proxy: Some(proxy) });
+                return Ok(Self {
+                    router,
+                    balancer: Box::new(balancer),
+                    proxy: Some((proxy, workers)),
+                });
             }
             spec::Balancer::Haproxy {
                 socket,
@@ -78,7 +88,7 @@ impl Opened {
     pub async fn run(self, client: &Client, stop: CancellationToken) -> Result<(), Error> {
         let Self { router, mut balancer, proxy } = self;
         let id = router.id.clone();
-        let Some(proxy) = proxy else {
+        let Some((proxy, workers)) = proxy else {
             let routing = router.run(client, balancer.as_mut(), pending());
             stop.run_until_cancelled(routing).await.transpose()?;
             stop.cancelled().await;
@@ -91,7 +101,9 @@ impl Opened {
             Ok(())
         };
         let serving = async {
-            proxy.serve(stop).await;
+            if let Err(panic) = workers.handle.spawn(proxy.serve(stop)).await {
+                std::panic::resume_unwind(panic.into_panic());
+            }
             served.cancel();
             tokio::time::sleep(LEAVE_LIMIT).await;
             tracing::warn!(

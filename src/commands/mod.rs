@@ -106,10 +106,9 @@ impl Command {
         }
     }
 
-    /// Whether it has work for more than one core. All others save the threads' memory.
+    /// Whether it has work for more than one core. The built-in proxy starts its own threads.
     pub fn is_parallel(&self) -> bool {
-        matches!(self, Self::Router(args) if args.is_parallel())
-            || matches!(self, Self::Coordinator(_))
+        matches!(self, Self::Coordinator(_))
     }
 }
 

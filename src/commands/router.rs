@@ -27,12 +27,6 @@ enum Command {
     },
 }
 
-impl Args {
-    pub fn is_parallel(&self) -> bool {
-        matches!(&self.command, Command::Run(args) if args.is_parallel())
-    }
-}
-
 pub async fn run(args: Args, globals: &Globals) -> Result<(), Error> {
     match args.command {
         Command::Run(args) => router_run::run(*args, globals).await,

@@ -11,5 +11,7 @@ mod tasks;
 #[cfg(test)]
 mod tests;
 mod upstream;
+mod workers;
 
 pub use self::server::Proxy;
+pub(crate) use self::workers::Workers;

@@ -50,13 +50,6 @@ struct Order {
 }
 
 impl Args {
-    /// Only the built-in proxy carries requests.
-    pub fn is_parallel(&self) -> bool {
-        let balancer = self.kind.clone().balancer();
-        let balancer = balancer.or_else(|| Some(Order::placed().ok()?.router.balancer));
-        matches!(balancer, Some(Balancer::Http { .. }))
-    }
-
     fn order(self, globals: &Globals) -> Result<Order, Error> {
         let Some(balancer) = self.kind.balancer() else { return Order::placed() };
         let missing = || Error::input("say which service to route, as in --service shop/web");
