@@ -142,9 +142,17 @@ async fn inspect(dir: &Path) -> Result<Folder, Error> {
             Err(TryLockError::Error(error)) => return Err(Error::at(dir)(error)),
         };
         let overdue = tokio::time::Instant::now() > give_up;
-        // Not written durably, so a loss of power may have left it damaged.
+        // Neither is written durably, so a loss of power may have left them damaged.
         let pid = Started::read(dir).ok().flatten().map(|started| started.pid);
-        match Claim::read(dir)? {
+        let claim = match Claim::read(dir) {
+            Err(Error::File { cause, .. })
+                if cause.kind() == io::ErrorKind::InvalidData && !shim_lives =>
+            {
+                return Ok(Folder::Used(Kept { pid, ..Kept::watch(dir, None)? }));
+            }
+            claim => claim?,
+        };
+        match claim {
             None if !shim_lives => return Ok(Folder::Unused(lock)),
             None if overdue => return Err(Error::at(dir)(io::ErrorKind::ResourceBusy.into())),
             Some(claim) if pid.is_some() || !shim_lives || overdue => {

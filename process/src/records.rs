@@ -20,7 +20,10 @@ pub(crate) const LOCK: &str = "lock";
 /// A FIFO that takes [`Order`](crate::wire::Order)s.
 pub(crate) const CONTROL: &str = "control";
 
-/// On the disk before the command starts. A folder that has one never starts a command again.
+/// Written before the command starts. A folder that has one never starts a command again.
+///
+/// It need not survive a loss of power: after a reboot, the journal's word that a start was intended
+/// is enough for it never to be made again.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Claim {
     pub boot_id: String,
@@ -42,8 +45,6 @@ struct Versioned<T> {
 
 pub(crate) trait Record: Serialize + DeserializeOwned {
     const NAME: &str;
-    /// Whether it must survive a loss of power.
-    const DURABLE: bool;
 
     fn read(dir: &Path) -> Result<Option<Self>, Error> {
         let path = dir.join(Self::NAME);
@@ -51,7 +52,7 @@ pub(crate) trait Record: Serialize + DeserializeOwned {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             read => read.map_err(Error::at(&path))?,
         };
-        let damaged = |error: serde_json::Error| Error::at(&path)(error.into());
+        let damaged = |error| Error::at(&path)(io::Error::new(io::ErrorKind::InvalidData, error));
         let Versioned { format, body: () } = serde_json::from_slice(&bytes).map_err(damaged)?;
         if format > FORMAT {
             return Err(Error::NewerFormat { path, found: format });
@@ -71,28 +72,27 @@ pub(crate) trait Record: Serialize + DeserializeOwned {
         let mut file = open_private(&draft::<Self>(dir))?;
         file.write_all(&bytes)?;
         file.set_len(bytes.len() as u64)?;
-        if Self::DURABLE {
-            file.sync_data()?;
-        }
-        fs::rename(draft::<Self>(dir), dir.join(Self::NAME))?;
-        if Self::DURABLE { File::open(dir)?.sync_all() } else { Ok(()) }
+        fs::rename(draft::<Self>(dir), dir.join(Self::NAME))
+    }
+
+    /// Makes what was written survive a loss of power.
+    fn sync(dir: &Path) -> io::Result<()> {
+        File::open(dir.join(Self::NAME))?.sync_data()?;
+        File::open(dir)?.sync_all()
     }
 }
 
 impl Record for Claim {
     const NAME: &str = "claim.json";
-    const DURABLE: bool = true;
 }
 
 impl Record for Started {
     const NAME: &str = "started.json";
-    const DURABLE: bool = false;
 }
 
 /// Written once no descendant is left.
 impl Record for Ending {
     const NAME: &str = "exit.json";
-    const DURABLE: bool = true;
 }
 
 fn draft<R: Record>(dir: &Path) -> PathBuf {

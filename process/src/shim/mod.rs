@@ -14,6 +14,7 @@ use std::process::ExitCode;
 
 use nix::sys::signal::SigSet;
 use rustix::fs::{CWD, Mode, mkfifoat};
+use rustix::process::getppid;
 use usher_model::agent::{Ending, Exit};
 
 use self::recorder::Recorder;
@@ -77,7 +78,7 @@ impl Shim {
 
     /// Runs a command that outlives the starter. The folder's lock is held as the shim's own output.
     fn keep(&self, launch: &Launch, folders: &Folders) -> Result<Exit, Error> {
-        let dir = &folders.records;
+        let (dir, starter) = (&folders.records, getppid());
         let (recorder, output) = Recorder::start(folders, self.socket.try_clone()?)?;
         let orders = claim(dir).map_err(Error::at(dir))?;
         let exit = match Supervisor::start(launch, self.input.try_clone()?, Some(output)) {
@@ -92,6 +93,10 @@ impl Shim {
             // The status alone fits in the room that was reserved.
             ending.output.clear();
             let _ = ending.write(dir);
+        }
+        // A starter that is still there journals the end at once.
+        if getppid() != starter {
+            let _ = Ending::sync(dir);
         }
         Ok(ending.exit)
     }

@@ -101,6 +101,15 @@ async fn a_record_from_before_a_reboot_touches_no_process_of_this_boot() {
 }
 
 #[tokio::test]
+async fn a_claim_that_a_loss_of_power_left_empty_still_counts_as_a_start() {
+    let fleet = Fleet::empty();
+    fleet.write("records/claim.json", "");
+    let process = spawn(&fleet, &shell(&fleet, "echo again > started")).await;
+    assert_eq!(end_of(&process).await.exit, Exit::Unknown);
+    assert_eq!(fleet.read("started"), "");
+}
+
+#[tokio::test]
 async fn a_shim_survives_the_signals_that_end_a_session() {
     use usher_testkit::Signal as Native;
     let fleet = Fleet::empty();
