@@ -52,7 +52,7 @@ pub fn run(targets: &mut Targets) {
     targets.judge("nodes lost in those handovers", large.losses() as f64, "", Bound::AtMost(0.0));
 }
 
-const DRAINS: [&str; 2] = ["drain in a service of 100", "drain in a service as large as the fleet"];
+const DRAINS: [&str; 2] = ["drain in a service of 100", "drain in a service on every node"];
 
 struct Installed {
     crowd: Crowd,
