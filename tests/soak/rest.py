@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -30,9 +31,9 @@ BOUNDS = {
     "node": len(WORKERS) + 1,
     "router": 2,
     "lease": 2,
+    # A base and a log of 1,000 batches; twice that if a leader died while it folded them together.
+    "etcd key": 2100,
 }
-HISTORY_OF_RUNS = BOUNDS["action"] + 2 * RUNS
-ETCD_KEYS = 1100
 # The records that last, and so could swell. Units are replaced, and hold up to 16 KiB of output.
 LASTING = ("counters", "plan", "step", "past", "node", "router", "lease")
 
@@ -54,6 +55,7 @@ class Rest:
         self.operator = operator
         self.cluster = operator.cluster
         self.gauges: dict[str, Gauge] = {}
+        self.peaks: Counter[str] = Counter()
 
     def troubles(self) -> list[str]:
         for daemon in self.cluster.daemons():
@@ -126,12 +128,11 @@ class Rest:
         )
         self.read("agents, records on disk", files, share=0, noise=2)
         counts, sizes = evidence.records(self.operator)
+        counts["etcd key"] = evidence.etcd_keys(self.cluster)
         self.operator.diary.note(f"records: {dict(counts)}; bytes: {dict(sizes)}")
         live = sum(sizes[kind] for kind in LASTING)
         self.read("store, bytes of lasting records", live, share=0.25, noise=0)
-        self.read("store, records", counts.total(), share=0, noise=HISTORY_OF_RUNS)
-        keys = evidence.etcd_keys(self.cluster)
-        self.read("etcd, keys", keys, share=0, noise=ETCD_KEYS)
+        self.peaks |= counts
         complaints = growth.judge_records(counts, BOUNDS)
         return complaints + ["the history of events is not full"] * (counts["event"] < EVENTS)
 

@@ -132,6 +132,7 @@ class Run:
             "failed requests by cause": listed(causes),
             "commands": listed(self.diary.tally("commands")),
             "commands by exit status": listed(self.diary.tally("statuses")),
+            "most in the store": listed(self.rest.peaks),
             "faults by kind": listed(self.diary.tally("faults")),
             **{
                 name: " ".join(map(str, gauge.readings)) for name, gauge in self.rest.gauges.items()
