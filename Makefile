@@ -7,7 +7,7 @@ export RUST_TEST_THREADS ?= 4
 
 USHER = $(or $(BINARY),$(or $(CARGO_TARGET_DIR),target)/release/usher)
 
-.PHONY: build package demo test bench soak simulate lint tools build-tools
+.PHONY: build package demo test bench soak fuzz simulate lint tools build-tools
 .NOTPARALLEL:
 
 build: build-tools
@@ -37,6 +37,11 @@ bench:
 soak: $(if $(BINARY),,build)
 	scripts/install-tools --soak
 	PYTHONPATH=tests python3 -B -m soak "$(USHER)" $(MINUTES:%=--minutes=%) $(SEED:%=--seed=%)
+
+# `make fuzz MINUTES=1 ONLY=plan` is shorter.
+fuzz:
+	scripts/install-tools --fuzz
+	scripts/fuzz $(or $(MINUTES),10) $(or $(ONLY),plan haproxy)
 
 # `make simulate SEEDS=0..100000` runs more, and `SEEDS=7` tells the story of one.
 SEEDS ?= 0..1000
