@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
+use console::style;
 use usher_client::{Client, Link};
-use usher_model::ids::NodeName;
+use usher_model::ids::{NodeName, RouterId};
 use usher_model::text::list;
 use usher_proto::field::wire_duration;
 use usher_proto::v1::{
-    DrainNodeRequest, ForgetNodeRequest, ListNodesRequest, Node, ResumeNodeRequest,
-    WatchNodeRequest,
+    DrainNodeRequest, ForgetNodeRequest, ListNodesRequest, ListRoutersRequest, Node,
+    ResumeNodeRequest, Router, WatchNodeRequest,
 };
 
 use crate::error::Error;
@@ -33,7 +34,7 @@ enum Command {
     Drain {
         #[command(flatten)]
         target: Target,
-        /// Stop instances even where a router is silent, and empty even a service's last HAProxy or nginx
+        /// Stop instances even where a router is silent
         #[arg(long)]
         force: bool,
     },
@@ -80,6 +81,7 @@ async fn drain(
     force: bool,
 ) -> Result<(), Error> {
     let name = &target.node;
+    warn_of_last_routers(&call!(client, list_routers, ListRoutersRequest {})?.routers, name);
     let request = DrainNodeRequest {
         node: name.to_string(),
         force,
@@ -108,6 +110,34 @@ async fn drain(
             node.drain_failure
         ))),
         _ => Err(Error::Failed(format!("node {name} was resumed before it was drained"))),
+    }
+}
+
+/// A router whose balancer is on its node takes that balancer out of service as it goes.
+fn warn_of_last_routers(routers: &[Router], node: &NodeName) {
+    let (leaving, staying): (Vec<_>, Vec<_>) = routers.iter().partition(|router| {
+        let placement = router.id.parse().ok().and_then(|id: RouterId| id.placement());
+        placement.is_some_and(|(_, on)| on == *node)
+    });
+    for Router { id, service, port, kind, .. } in leaving {
+        let effect = match kind.as_str() {
+            "haproxy" | "nginx" => "empties its balancer",
+            "http" => "closes its port",
+            _ => continue,
+        };
+        let stands_in = |other: &&Router| {
+            other.state == "live"
+                && (&other.service, &other.port, &other.kind) == (service, port, kind)
+        };
+        if !staying.iter().any(stands_in) {
+            output::note(format_args!(
+                "{} {} is the only {kind} router of {}, and the drain {effect}; \
+                 `usher node resume {node}` undoes the drain",
+                style("warning:").for_stderr().yellow().bold(),
+                safe(id),
+                safe(service),
+            ));
+        }
     }
 }
 

@@ -81,8 +81,6 @@ impl Fleet {
         if let Some((step, node)) = id.placement() {
             self.mark_step(&step);
             self.mark_node(&node);
-        }
-        if self.db.routers.get(id).is_none_or(|router| !router.transient) {
             self.dirty.steps.extend(self.index.blocked.iter().cloned());
         }
     }

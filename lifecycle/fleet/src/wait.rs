@@ -52,8 +52,6 @@ pub enum Wait {
     },
     /// After a failed first install, nothing replaces an instance.
     Install,
-    /// The balancer of this router is the last of its kind that leads to its service.
-    OtherRouter(RouterId),
     Router {
         router: RouterId,
         unit: UnitId,
@@ -99,7 +97,6 @@ impl Wait {
             Self::Lease(..) => "lease",
             Self::Budget { .. } => "budget",
             Self::Install => "install",
-            Self::OtherRouter(_) => "other_router",
             Self::Router { .. } => "router",
             Self::Settle(_) => "settle",
             Self::Stop { .. } => "stop",
@@ -113,7 +110,6 @@ impl Wait {
         match self {
             Self::Prepare { .. }
             | Self::Ready { .. }
-            | Self::OtherRouter(_)
             | Self::Router { .. }
             | Self::Settle(_)
             | Self::Stop { .. } => self,
@@ -183,11 +179,6 @@ impl fmt::Display for Wait {
             }
             Self::Install => f.write_str(
                 "an apply that succeeds, as nothing is replaced after a failed first install",
-            ),
-            Self::OtherRouter(router) => write!(
-                f,
-                "another router to stand in for {router}, whose balancer is the last of its kind that \
-                 leads to its service (--force empties it all the same)"
             ),
             Self::Router { router, unit, step, trouble } => {
                 write!(f, "router {router} to ")?;

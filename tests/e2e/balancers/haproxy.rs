@@ -86,30 +86,26 @@ fn removing_the_plan_empties_the_backend_and_the_server_file() {
 }
 
 #[test]
-fn a_node_drain_empties_the_last_haproxy_only_when_another_stands_in_or_it_is_forced() {
+fn a_node_drain_warns_before_it_empties_the_only_haproxy_of_a_service() {
     let (fleet, haproxy, spare) = (Fleet::start(), Haproxy::start(), Haproxy::start());
     fleet.agent("a");
     fleet.apply(&shop(1));
     fleet.agent_with("edge", &["--label", "role=edge"]);
     fleet.apply(&(plan(1, &haproxy) + "    nodes: {role: edge}\n"));
     let endpoints = fleet.endpoints(SERVICE);
-    let held_drain = || {
-        let drain = fleet.spawn(&["node", "drain", "edge"]);
-        drain.wait_for_log("another router to stand in for shop/front@edge");
-        assert_eq!(haproxy.serving(), endpoints);
-        drain
-    };
+    let warning = "shop/front@edge is the only haproxy router of shop/web";
 
-    held_drain();
-    fleet.ok(&["node", "drain", "edge", "--force"]);
+    fleet.ok(&["node", "drain", "edge"]).expect_text(warning);
     assert_eq!(haproxy.serving(), []);
 
-    fleet.ok(&["node", "resume", "edge"]);
-    wait::equal("HAProxy has the server again", endpoints.clone(), || haproxy.serving());
-    let drain = held_drain();
     run_haproxy_router(&fleet, &spare);
-    assert!(drain.wait().success());
-    assert_eq!((haproxy.serving(), spare.serving()), (vec![], endpoints));
+    wait::equal("the spare has the server", endpoints.clone(), || spare.serving());
+    // On a busy machine the spare's router may count as silent for a moment.
+    wait::until("a drain does not warn", || {
+        fleet.ok(&["node", "resume", "edge"]);
+        wait::equal("HAProxy has the server again", endpoints.clone(), || haproxy.serving());
+        !fleet.ok(&["node", "drain", "edge"]).text().contains(warning)
+    });
 }
 
 #[test]

@@ -87,8 +87,11 @@ impl Fleet {
         }
         let unit = &self.db.units[id];
         let took = Duration::from_millis(report.took.as_millis().try_into().unwrap_or(u64::MAX));
-        let mut message =
-            format!("drain of {id} on {}: {} after {took:?}", unit.node, outcome.name());
+        let mut message = format!("drain of {id} on {}: {}", unit.node, outcome.name());
+        // A stop that its agent forced is known only from its report, with no length.
+        if !took.is_zero() {
+            message = format!("{message} after {took:?}");
+        }
         if !report.reason.is_empty() {
             message = format!("{message}: {}", report.reason);
         }

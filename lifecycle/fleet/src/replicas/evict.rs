@@ -46,8 +46,7 @@ impl Fleet {
                 if cause != Cause::ScaleDown && (unprepared || unplaced) {
                     continue;
                 } else if cause == Cause::NodeDrain
-                    && let Some(wait) =
-                        self.dependents_on_node(unit).or_else(|| self.last_router(survey, unit))
+                    && let Some(wait) = self.dependents_on_node(unit)
                 {
                     self.index.blocked.insert(survey.id.clone());
                     waits.push(wait);

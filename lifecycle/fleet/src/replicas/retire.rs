@@ -3,7 +3,6 @@
 use usher_model::agent::State;
 use usher_model::ids::{RouterId, StepId, UnitId};
 use usher_model::route::Update;
-use usher_model::spec::Balancer;
 
 use super::survey::Survey;
 use crate::barrier::Barrier;
@@ -41,26 +40,6 @@ impl Fleet {
             && self.db.routers.contains_key(&unit.router_id())
             && !matches!(cause, Cause::Signal | Cause::Unready)
             && !succeeded
-    }
-
-    /// A node drain does not empty the only HAProxy or nginx in front of a service that still serves.
-    /// The built-in router is not held back: its successor may need the very port that it listens on.
-    pub(super) fn last_router(&self, survey: &Survey, unit: &Unit) -> Option<Wait> {
-        let balancer = &self.spec_of(unit)?.router()?.balancer;
-        let own = self.db.routers.get(&unit.router_id())?;
-        let stands_in = |other: &Router| {
-            other.id != own.id
-                && (&other.port, &other.kind) == (&own.port, &own.kind)
-                && self.contacts.get(&other.id).is_some_and(|contact| contact.is_live())
-                && self.process_of(&other.id).is_none_or(|process| process.is_wanted())
-        };
-        let others = self.index.routers_of.get(&own.service).into_iter().flatten();
-        let held = matches!(balancer, Balancer::Haproxy { .. } | Balancer::Nginx { .. })
-            && !self.is_forced(unit)
-            && self.must_retire(survey, unit, Cause::NodeDrain)
-            && self.db.units_of(&own.service).any(Unit::is_serving)
-            && !others.filter_map(|id| self.db.routers.get(id)).any(stands_in);
-        held.then(|| Wait::OtherRouter(own.id.clone()))
     }
 
     /// There is no way back from `Retire`. If the router is silent, whoever asked is told so, and the
