@@ -1,11 +1,12 @@
 //! Data that an earlier usher stored stays readable.
 //!
-//! `samples/` has a backup and an embedded store's file for each format. They are never changed.
+//! `samples/` has a backup, an embedded store's file and etcd's keys for each format. They are never changed.
 //! After raising `usher_store::FORMAT`, add the new format's with `scripts/sample-store`.
 
 use std::path::PathBuf;
 
 use usher_store::{FILE_NAME, FORMAT};
+use usher_testkit::http;
 
 use crate::harness::{Fleet, Output, Store};
 
@@ -43,6 +44,19 @@ fn the_embedded_store_of_each_format_is_opened_and_led() {
         let mut shell = fleet.program("sh");
         shell.args(["-c", &unpack]).arg(sample(&format!("format-{format}.redb.gz")));
         Output::of(&mut shell).expect_code(0);
+        lead_and_read(&fleet);
+    }
+}
+
+#[test]
+fn the_etcd_keys_of_each_format_are_read_and_led() {
+    for format in 1..=FORMAT {
+        let fleet = Fleet::builder().store(Store::Etcd).prepare();
+        let puts = std::fs::read_to_string(sample(&format!("format-{format}.etcd.jsonl"))).unwrap();
+        let mut etcd = http::Connection::open(fleet.etcd().address(0)).unwrap();
+        for put in puts.lines() {
+            assert_eq!(etcd.request("POST", "/v3/kv/put", put).unwrap().status, 200);
+        }
         lead_and_read(&fleet);
     }
 }
