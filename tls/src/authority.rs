@@ -17,8 +17,8 @@ use crate::{CA, CA_KEY, CERTIFICATE, Certificate, Error, Identity, KEY, Role, pr
 /// A certificate is valid from this long ago, so that a host whose clock is behind accepts it.
 const SKEW: Duration = Duration::from_secs(3600);
 
-/// Not P-384, which is rcgen's default: a new leader shakes hands with every agent, and with that
-/// curve two cores did not get through 5,000 in a minute.
+/// Not P-384, which is rcgen's default: that is many times slower, and a new leader shakes hands
+/// with every agent.
 static KEYS: &rcgen::SignatureAlgorithm = &rcgen::PKCS_ECDSA_P256_SHA256;
 
 /// A folder with [`CA`] and [`CA_KEY`].

@@ -7,6 +7,7 @@ use std::time::{Duration, SystemTime};
 use std::{fmt, fs};
 
 use rustls::client::Resumption;
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::danger::ClientCertVerifier;
@@ -216,8 +217,7 @@ impl Loaded {
             why => Error::invalid(&key_path, why),
         };
 
-        #[allow(deprecated, reason = "ring has no post-quantum key exchange, but needs no CMake")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let provider = Arc::new(provider());
         let verifier = WebPkiClientVerifier::builder_with_provider(roots.clone(), provider.clone())
             .build()
             .map_err(|why| Error::invalid(&ca, why))?;
@@ -243,6 +243,14 @@ impl Loaded {
         let (client, server) = (Arc::new(client), Arc::new(server));
         Ok(Self { certificate, authority_expires, verifier, client, server })
     }
+}
+
+#[allow(deprecated, reason = "ring has no post-quantum key exchange, but needs no CMake")]
+fn provider() -> CryptoProvider {
+    use rustls::crypto::ring::{default_provider, kx_group};
+    // P-384 comes first by default, and costs many times as much as all the rest of a handshake.
+    let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
+    CryptoProvider { kx_groups, ..default_provider() }
 }
 
 /// Never empty.

@@ -5,13 +5,15 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use futures_util::StreamExt;
+use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpStream, UnixStream};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
+use tokio_util::task::AbortOnDropHandle;
 use tonic::transport::Endpoint;
 use usher_tls::{Credentials, HandshakeError};
 
@@ -26,26 +28,73 @@ const LEADERS_HEAD_START: Duration = Duration::from_secs(2);
 const PING_AFTER: Duration = Duration::from_secs(1);
 const PING_DEADLINE: Duration = Duration::from_secs(4);
 
-/// The first to answer, so that a frozen coordinator costs only its head start.
-pub(super) async fn first(
-    leader: Option<Address>,
-    listed: Vec<Address>,
-    credentials: Option<&Credentials>,
-    pings: bool,
-) -> Result<Connection, Error> {
-    let mut waiting: Vec<_> =
-        listed.into_iter().rev().map(|address| (address, HEAD_START)).collect();
-    waiting.extend(leader.map(|address| (address, LEADERS_HEAD_START)));
+/// How connections are made.
+#[derive(Clone, Debug)]
+pub(super) struct Dialler {
+    pub credentials: Option<Credentials>,
+    pub pings: bool,
+}
+
+/// A dial to the leader. It goes on when a standby answers first and names the same leader again,
+/// which may only be busy with a queue of others: a new dial would start at the back.
+#[derive(Debug)]
+pub(super) struct ToLeader {
+    address: Address,
+    task: AbortOnDropHandle<Result<Connection, Fault>>,
+}
+
+impl Dialler {
+    /// The first to answer, so that a frozen coordinator costs only its head start.
+    pub(super) async fn first(
+        &self,
+        leader: Option<Address>,
+        listed: Vec<Address>,
+        to_leader: &mut Option<ToLeader>,
+    ) -> Result<Connection, Error> {
+        let earlier = to_leader.take().filter(|dial| Some(&dial.address) == leader.as_ref());
+        *to_leader = earlier.or_else(|| {
+            let (dialler, address) = (self.clone(), leader?);
+            let target = address.clone();
+            let task = tokio::spawn(async move { dialler.dial(&target).await });
+            Some(ToLeader { address, task: AbortOnDropHandle::new(task) })
+        });
+        let mut waiting = Vec::new();
+        for address in listed.into_iter().rev() {
+            let dial = async move { self.dial(&address).await.map_err(|fault| (address, fault)) };
+            waiting.push((dial.boxed(), HEAD_START));
+        }
+        if to_leader.is_some() {
+            waiting.push((finish(to_leader).boxed(), LEADERS_HEAD_START));
+        }
+        race(waiting).await
+    }
+
+    async fn dial(&self, address: &Address) -> Result<Connection, Fault> {
+        let dialled = timeout(DEADLINE, dial(address, self.credentials.as_ref(), self.pings));
+        dialled.await.unwrap_or(Err(Fault::Silent))
+    }
+}
+
+type Dialled = Result<Connection, (Address, Fault)>;
+
+/// Safe to cancel.
+async fn finish(slot: &mut Option<ToLeader>) -> Dialled {
+    let Some(ToLeader { address, task }) = slot else { return std::future::pending().await };
+    let dialled = task.await.unwrap_or(Err(Fault::Silent));
+    let dialled = dialled.map_err(|fault| (address.clone(), fault));
+    *slot = None;
+    dialled
+}
+
+/// Starts the dials from the last to the first, each once the one before has had its head start.
+async fn race(mut waiting: Vec<(BoxFuture<'_, Dialled>, Duration)>) -> Result<Connection, Error> {
     let mut dialling = FuturesUnordered::new();
     let mut faults = Vec::new();
     loop {
         let mut head_start = DEADLINE;
-        if let Some((address, its_own)) = waiting.pop() {
+        if let Some((dial, its_own)) = waiting.pop() {
             head_start = its_own;
-            dialling.push(async move {
-                let dialled = timeout(DEADLINE, dial(&address, credentials, pings)).await;
-                dialled.unwrap_or(Err(Fault::Silent)).map_err(|fault| (address, fault))
-            });
+            dialling.push(dial);
         }
         match timeout(head_start, dialling.next()).await {
             Ok(Some(Ok(connection))) => return Ok(connection),

@@ -18,6 +18,7 @@ use usher_tls::Credentials;
 
 pub use self::address::{Address, BadAddress};
 pub use self::config::{Config, ConfigError, default_data_dir, parse_switch};
+use self::dial::{Dialler, ToLeader};
 pub use self::error::Error;
 use self::link::Connection;
 pub use self::link::{Channel, Link};
@@ -36,11 +37,10 @@ pub struct Client(Arc<Shared>);
 #[derive(Debug)]
 struct Shared {
     config: Config,
-    credentials: Option<Credentials>,
-    pings: bool,
+    dialler: Dialler,
     search: Mutex<Search>,
     /// Held while dialling, so that callers who arrive together make one connection.
-    dialling: tokio::sync::Mutex<()>,
+    dialling: tokio::sync::Mutex<Option<ToLeader>>,
 }
 
 #[derive(Debug, Default)]
@@ -72,8 +72,9 @@ impl Client {
             return Err(ConfigError::Plaintext(address.clone()));
         }
         let credentials = config.tls_dir.as_deref().map(Credentials::open).transpose()?;
+        let dialler = Dialler { credentials, pings };
         let (search, dialling) = Default::default();
-        Ok(Self(Arc::new(Shared { config, credentials, pings, search, dialling })))
+        Ok(Self(Arc::new(Shared { config, dialler, search, dialling })))
     }
 
     pub fn config(&self) -> &Config {
@@ -101,7 +102,7 @@ impl Client {
     /// The present connection, or else one to the first coordinator that answers. That may be a
     /// standby: give its error to [`Link::failed`], and the next link goes to the leader.
     pub async fn link(&self) -> Result<Link, Error> {
-        let _turn = self.0.dialling.lock().await;
+        let mut to_leader = self.0.dialling.lock().await;
         let (hint, next) = {
             let mut search = self.search();
             if let Some(connection) = &search.current {
@@ -112,8 +113,7 @@ impl Client {
         let mut listed = self.0.config.coordinators.clone();
         listed.rotate_left(next);
         listed.retain(|address| Some(address) != hint.as_ref());
-        let dialling = dial::first(hint, listed, self.0.credentials.as_ref(), self.0.pings);
-        let connection = Arc::new(dialling.await?);
+        let connection = Arc::new(self.0.dialler.first(hint, listed, &mut to_leader).await?);
         self.search().current = Some(connection.clone());
         Ok(Link::new(self.clone(), connection))
     }

@@ -106,6 +106,27 @@ async fn dead_frozen_and_misinformed_coordinators_are_passed_over() {
 }
 
 #[tokio::test]
+async fn a_client_keeps_its_place_in_a_busy_leaders_queue() {
+    let (leader, _leader) = serve(Actor(Ok("leader"))).await;
+    let (busy, queue) = listen().await;
+    let (standby, _standby) = serve(standby(&busy)).await;
+    let client = client(&[&standby]);
+    for _ in 0..2 {
+        let link = client.link().await.unwrap();
+        link.failed(link.leases().list_leases(v1::ListLeasesRequest {}).await.unwrap_err());
+    }
+    let serve_only_the_first = async {
+        let (mut near, _) = queue.accept().await.unwrap();
+        let mut far = tokio::net::TcpStream::connect(leader.to_string()).await.unwrap();
+        tokio::io::copy_bidirectional(&mut near, &mut far).await
+    };
+    tokio::select! {
+        _ = serve_only_the_first => panic!("the client gave up its place"),
+        who = who_leads(&client) => assert_eq!(who.unwrap(), "leader"),
+    }
+}
+
+#[tokio::test]
 async fn a_call_ends_when_its_coordinator_freezes() {
     let (Address::Tcp { host, port }, _leader) = serve(Actor(Ok("leader"))).await else {
         unreachable!()

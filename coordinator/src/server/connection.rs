@@ -97,8 +97,11 @@ impl Server {
         credentials: &Credentials,
         stop: &CancellationToken,
     ) {
-        match stop.run_until_cancelled(self.handshakes.take(credentials.accept(&mut stream))).await
-        {
+        let handshake = async {
+            self.handshakes.wait(&stream).await?;
+            credentials.accept(&mut stream).await
+        };
+        match stop.run_until_cancelled(handshake).await {
             Some(Ok((stream, peer))) => {
                 let _noted = self.expiries.note(&peer.certificate);
                 let account = self.accounts.of(&peer.certificate.identity, from.ip());

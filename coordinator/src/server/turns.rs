@@ -1,73 +1,75 @@
-//! Handshakes take turns at the processor.
+//! Handshakes take turns to begin.
 //!
 //! When a whole fleet connects at once, thousands of them would else stand in the run queue ahead of
 //! the heartbeats of those who are in. Those would give up, and come back with more handshakes.
 
 use std::num::NonZero;
-use std::pin::pin;
 use std::thread::available_parallelism;
 
-use futures_util::{pending, poll};
+use tokio::io::Interest;
+use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
+use tokio::time::timeout;
+use usher_tls::{HANDSHAKE_DEADLINE, HandshakeError};
 
 pub(super) struct Turns(Semaphore);
 
 impl Default for Turns {
-    /// Leaves a core for all else.
     fn default() -> Self {
-        Self::new(available_parallelism().map_or(1, NonZero::get).max(2) - 1)
+        Self(Semaphore::new(available_parallelism().map_or(1, NonZero::get)))
     }
 }
 
 impl Turns {
-    fn new(at_once: usize) -> Self {
-        Self(Semaphore::new(at_once))
-    }
-
-    /// A turn lasts one poll, so a peer that is slow to answer holds nobody up.
-    pub async fn take<F: Future>(&self, work: F) -> F::Output {
-        let mut work = pin!(work);
-        loop {
-            let turn = self.0.acquire().await;
-            tokio::task::yield_now().await;
-            if let std::task::Poll::Ready(output) = poll!(&mut work) {
-                return output;
-            }
-            drop(turn);
-            pending!();
+    /// Returns when the peer has spoken and its turn has come. No turn waits for the network, so a
+    /// slow peer holds nobody up.
+    pub async fn wait(&self, stream: &TcpStream) -> Result<(), HandshakeError> {
+        let spoken = timeout(HANDSHAKE_DEADLINE, stream.readable()).await;
+        spoken.map_err(|_| HandshakeError::TimedOut)??;
+        let _turn = self.0.acquire().await;
+        // To the back of the run queue, where only a few stand at a time.
+        tokio::task::yield_now().await;
+        // Work for those who have given up would make the rest give up too.
+        if stream.ready(Interest::READABLE).await?.is_read_closed() {
+            return Err(std::io::Error::from(std::io::ErrorKind::ConnectionAborted).into());
         }
+        Ok(())
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-    use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-
-    use tokio::sync::oneshot;
-    use tokio::task::JoinSet;
+    use tokio::io::AsyncWriteExt;
+    use tokio::net::TcpListener;
     use usher_testkit::wait;
 
     use super::*;
 
-    #[tokio::test]
-    async fn work_that_waits_holds_no_turn() {
-        let (turns, (answer, answered)) = (Turns::new(1), oneshot::channel());
-        let both =
-            async { tokio::join!(turns.take(answered), turns.take(async { answer.send(7) })) };
-        assert_eq!(wait::within("both are done", both).await, (Ok(7), Ok(())));
+    async fn connection() -> (TcpStream, TcpStream) {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let peer = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        (peer, listener.accept().await.unwrap().0)
     }
 
     #[tokio::test]
-    async fn other_tasks_do_not_queue_behind_all_the_work() {
-        let (turns, done) = (Arc::new(Turns::new(1)), Arc::new(AtomicUsize::new(0)));
-        let mut tasks = JoinSet::new();
-        for _ in 0..100 {
-            let (turns, done) = (turns.clone(), done.clone());
-            tasks.spawn(async move { turns.take(async { done.fetch_add(1, SeqCst) }).await });
+    async fn a_silent_peer_holds_no_turn() {
+        let turns = Turns(Semaphore::new(1));
+        let ((_silent, first), (mut peer, second)) = (connection().await, connection().await);
+        peer.write_all(b"hello").await.unwrap();
+        tokio::select! {
+            biased;
+            _ = turns.wait(&first) => panic!("the silent peer came first"),
+            turn = turns.wait(&second) => turn.unwrap(),
         }
-        let seen = tokio::spawn(async move { done.load(SeqCst) }).await.unwrap();
-        assert!(seen < 10, "{seen} went first");
-        assert_eq!(tasks.join_all().await.len(), 100);
+    }
+
+    #[tokio::test]
+    async fn a_peer_that_has_given_up_gets_no_handshake() {
+        let (turns, (mut peer, stream)) = (Turns::default(), connection().await);
+        peer.write_all(b"hello").await.unwrap();
+        peer.shutdown().await.unwrap();
+        let passed_over =
+            async || matches!(turns.wait(&stream).await, Err(HandshakeError::Broken(_)));
+        wait::until_async("it is passed over", passed_over).await;
     }
 }
