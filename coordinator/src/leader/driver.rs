@@ -25,6 +25,9 @@ const FULL_PAUSE: Duration = Duration::from_secs(1);
 /// Counting the fleet costs as much as the fleet is large, so changes are counted together.
 const CENSUS_DELAY: Duration = Duration::from_secs(2);
 
+/// After a heartbeat, others gather for this long. Waking for each would be most of an idle fleet's cost.
+const GATHER: Duration = Duration::from_millis(20);
+
 pub(super) async fn load(term: &Term, settings: Settings) -> Result<Fleet, Error> {
     let records = term.load().await?;
     let (epoch, cluster) = (term.epoch(), term.cluster().clone());
@@ -41,6 +44,7 @@ pub(super) struct Driver<'a> {
     /// When and why the store refused the last write, if it did.
     full: Option<(Time, String)>,
     census_due: Option<Time>,
+    gathering_until: Time,
 }
 
 impl<'a> Driver<'a> {
@@ -52,7 +56,16 @@ impl<'a> Driver<'a> {
         inbox: Inbox,
     ) -> Self {
         let census_due = Some(clock::now().time + CENSUS_DELAY);
-        Self { term, settings, fleet, inbox, outlets, full: None, census_due }
+        Self {
+            term,
+            settings,
+            fleet,
+            inbox,
+            outlets,
+            full: None,
+            census_due,
+            gathering_until: Time::default(),
+        }
     }
 
     pub async fn run(mut self) -> Result<Infallible, Error> {
@@ -82,6 +95,10 @@ impl<'a> Driver<'a> {
         for _ in 0..INPUTS {
             let Ok(message) = self.inbox.messages.try_recv() else { break };
             self.take(message);
+        }
+        for _ in 0..INPUTS {
+            let Ok(beat) = self.inbox.beats.try_recv() else { break };
+            self.take(beat);
         }
         while let Ok(request) = self.inbox.abandoned.try_recv() {
             self.abandon(request);
@@ -144,6 +161,11 @@ impl<'a> Driver<'a> {
         }
         let timer = self.fleet.next_timer();
         loop {
+            let (beats, until) = (&mut self.inbox.beats, self.gathering_until);
+            let beat = async move {
+                clock::sleep_until(until).await;
+                beats.recv().await
+            };
             tokio::select! {
                 biased;
                 () = at(self.census_due) => {
@@ -153,6 +175,10 @@ impl<'a> Driver<'a> {
                 Some(message) = self.inbox.messages.recv() => break self.take(message),
                 Some(request) = self.inbox.abandoned.recv() => break self.abandon(request),
                 () = at(timer) => break,
+                Some(beat) = beat => {
+                    self.gathering_until = clock::now().time + GATHER;
+                    break self.take(beat);
+                }
                 Some(query) = self.inbox.queries.recv() => self.answer(query).await,
             }
         }

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use tokio::sync::{mpsc, oneshot, watch};
 use tonic::Status;
 use usher_fleet::{Answer, Caller, Fleet, Input, Request, RequestId, StreamId};
+use usher_model::agent::Report;
 use usher_model::ids::{ClusterId, Epoch};
 use usher_store::{Standing, Term};
 
@@ -26,6 +27,7 @@ struct Shared {
     standing: watch::Receiver<Standing>,
     ids: AtomicU64,
     messages: mpsc::Sender<Message>,
+    beats: mpsc::Sender<Message>,
     queries: mpsc::Sender<Query>,
     abandoned: mpsc::UnboundedSender<RequestId>,
 }
@@ -33,6 +35,8 @@ struct Shared {
 /// The loop's end.
 pub(super) struct Inbox {
     pub messages: mpsc::Receiver<Message>,
+    /// Agents' heartbeats. They can wait a moment, and their place among the messages means nothing.
+    pub beats: mpsc::Receiver<Message>,
     pub queries: mpsc::Receiver<Query>,
     /// A destructor cannot wait for room. This holds at most one id for each request in `messages`
     /// or under way.
@@ -60,17 +64,23 @@ pub(crate) struct View<'a> {
 impl Leader {
     pub(super) fn new(seat: &Seat, term: &Term) -> (Self, Inbox) {
         let (messages, queries) = (mpsc::channel(INPUTS), mpsc::channel(QUERIES));
-        let abandoned = mpsc::unbounded_channel();
+        let (beats, abandoned) = (mpsc::channel(INPUTS), mpsc::unbounded_channel());
         let shared = Shared {
             epoch: term.epoch(),
             cluster: term.cluster().clone(),
             standing: seat.standing(),
             ids: AtomicU64::new(1),
             messages: messages.0,
+            beats: beats.0,
             queries: queries.0,
             abandoned: abandoned.0,
         };
-        let inbox = Inbox { messages: messages.1, queries: queries.1, abandoned: abandoned.1 };
+        let inbox = Inbox {
+            messages: messages.1,
+            beats: beats.1,
+            queries: queries.1,
+            abandoned: abandoned.1,
+        };
         (Self(Arc::new(shared)), inbox)
     }
 
@@ -117,7 +127,9 @@ impl Leader {
     }
 
     pub async fn tell(&self, stream: StreamId, input: Input) -> Result<(), Status> {
-        self.send(Message::Stream(stream, input)).await
+        let beat = matches!(input, Input::AgentReport(_, Report::Heartbeat { .. }));
+        let queue = if beat { &self.0.beats } else { &self.0.messages };
+        queue.send(Message::Stream(stream, input)).await.map_err(|_| self.gone())
     }
 
     /// Why a call or a stream that the loop has dropped should be tried again.

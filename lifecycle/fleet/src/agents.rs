@@ -155,6 +155,7 @@ impl Fleet {
         self.hear_node(&name);
         match report {
             Report::Heartbeat { beat } => {
+                self.expect_pulse(&name);
                 let leases = self.renew_singletons(&name);
                 self.instruct(&name, Order::Renewed { beat, leases });
             }

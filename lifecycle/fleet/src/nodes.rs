@@ -42,7 +42,7 @@ impl Fleet {
         let pulse = Pulse { heard: self.now.time, link, dropped: false, strays: BTreeMap::new() };
         self.pulses.insert(name.clone(), pulse);
         self.silent_nodes.remove(name);
-        self.timers.set(Timer::Node(name.clone()), self.now.time + self.settings.node_ttl / 2);
+        self.expect_pulse(name);
     }
 
     fn stop_pulse(&mut self, name: &NodeName) {
@@ -54,13 +54,18 @@ impl Fleet {
         self.timers.cancel(&Timer::Node(name.clone()));
     }
 
-    /// A heartbeat moves no timer: the timer looks at `heard` when it fires.
+    /// Each heartbeat does this, so that no timer wakes the leader of a healthy fleet.
+    pub(crate) fn expect_pulse(&mut self, name: &NodeName) {
+        self.timers.set(Timer::Node(name.clone()), self.now.time + self.settings.node_ttl / 2);
+    }
+
+    /// Other reports move no timer: it looks at `heard` when it fires.
     pub(crate) fn hear_node(&mut self, name: &NodeName) {
         if let Some(pulse) = self.pulses.get_mut(name) {
             pulse.heard = self.now.time;
         }
         if self.silent_nodes.remove(name) {
-            self.timers.set(Timer::Node(name.clone()), self.now.time + self.settings.node_ttl / 2);
+            self.expect_pulse(name);
             self.mark_units_on(name);
         }
     }
