@@ -248,8 +248,9 @@ impl Loaded {
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, but needs no CMake")]
 fn provider() -> CryptoProvider {
     use rustls::crypto::ring::{default_provider, kx_group};
-    // P-384 comes first by default, and costs many times as much as all the rest of a handshake.
-    let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
+    // Without P-384, which rustls would prefer in any order, and which costs several times as much
+    // as all the rest of a handshake.
+    let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1];
     CryptoProvider { kx_groups, ..default_provider() }
 }
 

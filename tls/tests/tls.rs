@@ -52,6 +52,16 @@ async fn shake(
 }
 
 #[tokio::test]
+async fn a_handshake_uses_the_cheapest_key_exchange() {
+    let pki = Pki::new();
+    let (agent, server) = (pki.holder(Role::Agent, "n1"), pki.holder(Role::Coordinator, "c1"));
+    let (near, far) = tokio::io::duplex(1 << 16);
+    let (connected, _accepted) = tokio::join!(agent.connect("c1", near), server.accept(far));
+    let group = connected.unwrap().get_ref().1.negotiated_key_exchange_group();
+    assert_eq!(group.unwrap().name(), rustls::NamedGroup::X25519);
+}
+
+#[tokio::test]
 async fn the_server_learns_the_role_and_name_of_its_client() {
     let pki = Pki::new();
     let (agent, server) = (pki.holder(Role::Agent, "n1"), pki.holder(Role::Coordinator, "c1"));
