@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use futures_util::stream;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout};
 use usher_client::{Client, Link, Patience};
@@ -25,6 +25,9 @@ const QUEUE: usize = 4096;
 /// Like a real agent, each hangs up on a leader that takes longer to answer a hello or a heartbeat.
 const HELLO_PATIENCE: Duration = Duration::from_secs(5);
 const BEAT_PATIENCE: Duration = Duration::from_secs(3);
+
+/// Their own handshakes would else starve these agents, as none with a machine to itself is.
+const DIALS_AT_ONCE: usize = 100;
 
 pub struct Crowd {
     ready: watch::Sender<bool>,
@@ -46,6 +49,7 @@ impl Crowd {
             counts: Arc::default(),
             agents: JoinSet::new(),
         };
+        let dials = Arc::new(Semaphore::new(DIALS_AT_ONCE));
         for number in 0..size {
             let name = format!("node-{number}");
             let hello = Hello {
@@ -61,11 +65,12 @@ impl Crowd {
             };
             let (ready, counts) = (crowd.ready.subscribe(), crowd.counts.clone());
             let agent = Agent { hello, units: BTreeMap::new(), ready, counts };
-            crowd
-                .agents
-                .spawn_on(agent.run(site.client(Role::Agent, &name)), site.runtime.handle());
+            crowd.agents.spawn_on(
+                agent.run(site.client(Role::Agent, &name), dials.clone()),
+                site.runtime.handle(),
+            );
         }
-        wait::equal("all agents have joined", size, || crowd.welcomes());
+        wait::matching("all agents have joined", || crowd.welcomes(), |count| *count >= size);
         crowd
     }
 
@@ -104,10 +109,13 @@ struct Agent {
 }
 
 impl Agent {
-    async fn run(mut self, client: Client) {
+    async fn run(mut self, client: Client, dials: Arc<Semaphore>) {
         let mut redial = client.redial(Patience::FOREVER);
         loop {
-            if let Ok(link) = redial.next().await {
+            let turn = dials.acquire().await;
+            let link = redial.next().await;
+            drop(turn);
+            if let Ok(link) = link {
                 match self.converse(&link).await {
                     Ok(()) => link.abandon(),
                     Err(status) => drop(link.failed(status)),

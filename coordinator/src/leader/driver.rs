@@ -31,8 +31,8 @@ const GATHER: Duration = Duration::from_millis(20);
 pub(super) async fn load(term: &Term, settings: Settings) -> Result<Fleet, Error> {
     let records = term.load().await?;
     let (epoch, cluster) = (term.epoch(), term.cluster().clone());
-    let build = move || Fleet::load(settings, epoch, cluster, records, clock::now());
-    Ok(tokio::task::spawn_blocking(build).await??)
+    // On this thread, so that the allocator reuses the memory of the last term's fleet.
+    Ok(Fleet::load(settings, epoch, cluster, records, clock::now())?)
 }
 
 pub(super) struct Driver<'a> {

@@ -44,6 +44,7 @@ impl Fleet {
             return self.close(stream);
         }
         let name = hello.node.clone();
+        self.note_arrival(&name);
         if let Some(old) = self.agent_stream(&name) {
             self.close(old);
         }
@@ -72,7 +73,7 @@ impl Fleet {
         for status in strays {
             self.observe(&name, status);
         }
-        self.mark_units_on(&name);
+        self.mark_reachability(&name);
         self.dirty.all_actions = true;
     }
 

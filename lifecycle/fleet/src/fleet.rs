@@ -30,6 +30,8 @@ pub struct Fleet {
     pub(crate) epoch: Epoch,
     pub(crate) cluster: ClusterId,
     pub(crate) now: Now,
+    /// When this leader took over.
+    pub(crate) began: Time,
     pub(crate) db: Tables,
     pub(crate) index: Index,
     pub(crate) timers: Timers,
@@ -40,7 +42,7 @@ pub struct Fleet {
     pub(crate) pulses: Lookup<NodeName, Pulse>,
     /// Those not heard from for half a TTL.
     pub(crate) silent_nodes: BTreeSet<NodeName>,
-    /// No node expires before this, as most of them were silent a moment ago.
+    /// No node expires before this, as most were silent a moment ago, or some are still arriving.
     pub(crate) spared_until: Time,
     /// One for each router on record.
     pub(crate) contacts: BTreeMap<RouterId, Contact>,
@@ -106,6 +108,7 @@ impl Fleet {
             epoch,
             cluster,
             now,
+            began: now.time,
             db: Tables::load(records)?,
             index: Index::default(),
             timers: Timers::default(),

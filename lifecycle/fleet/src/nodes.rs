@@ -66,7 +66,7 @@ impl Fleet {
         }
         if self.silent_nodes.remove(name) {
             self.expect_pulse(name);
-            self.mark_units_on(name);
+            self.mark_reachability(name);
         }
     }
 
@@ -83,7 +83,7 @@ impl Fleet {
             false => self.silent_nodes.remove(name),
         };
         if changed {
-            self.mark_units_on(name);
+            self.mark_reachability(name);
         }
         // Each `usher exec` is a new node, so killed ones with nothing to lose would pile up.
         let precious = self.db.nodes.get(name).is_some_and(|node| node.guest.is_none())
@@ -126,13 +126,31 @@ impl Fleet {
 
     pub(crate) fn node_changed(&mut self, name: &NodeName) {
         self.dirty.placement |= self.db.nodes.get(name).is_none_or(|node| node.guest.is_none());
-        self.mark_units_on(name);
-    }
-
-    pub(crate) fn mark_units_on(&mut self, name: &NodeName) {
         self.mark_node(name);
         for id in self.unit_ids_on(name) {
             self.mark_unit(&id);
+        }
+    }
+
+    /// An instance that serves, in a step that waits for nothing, is the same whether its agent can
+    /// be heard or not. So a whole fleet can fall silent, or come back, at little cost.
+    pub(crate) fn mark_reachability(&mut self, name: &NodeName) {
+        self.mark_node(name);
+        let at_rest = |unit: &Unit| unit.is_serving() && !self.waits.contains_key(&unit.id.step);
+        let stirred = self.units_on(name).filter(|unit| !at_rest(unit));
+        for id in stirred.map(|unit| unit.id.clone()).collect::<Vec<_>>() {
+            self.mark_unit(&id);
+        }
+    }
+
+    /// A large fleet can take longer than a TTL to find a new leader. No node expires while others
+    /// are still arriving, up to a limit.
+    pub(crate) fn note_arrival(&mut self, name: &NodeName) {
+        const MOST_TTLS: u32 = 6;
+        if self.pulses.get(name).is_some_and(|pulse| pulse.link.is_none() && !pulse.dropped) {
+            let ttl = self.settings.node_ttl;
+            let until = (self.now.time + ttl / 5).min(self.began + ttl * MOST_TTLS);
+            self.spared_until = self.spared_until.max(until);
         }
     }
 

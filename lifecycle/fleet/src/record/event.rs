@@ -17,16 +17,25 @@ pub struct Event {
     pub kind: EventKind,
     /// Says it all, without the other fields.
     pub message: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub plan: Option<PlanName>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub step: Option<StepName>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub run: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub unit: Option<UnitId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub node: Option<NodeName>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub router: Option<RouterId>,
     /// Who asked for it.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub actor: Option<String>,
     /// Set on [`EventKind::Drain`].
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub drain: Option<DrainReport>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub trace: Option<Trace>,
 }
 

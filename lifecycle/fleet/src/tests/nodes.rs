@@ -72,6 +72,21 @@ fn no_node_expires_while_most_are_silent_and_stragglers_get_time_afterwards() {
 }
 
 #[test]
+fn no_node_expires_while_others_are_still_finding_a_new_leader() {
+    let mut stage = Stage::new(&["a", "b", "c", "d", "e", "f", "g", "h", "gone"]);
+    stage.fail_over();
+    ["a", "b", "c", "d", "e"].into_iter().for_each(|node| stage.connect(node));
+    stage.pass(TTL - secs(1));
+    for node in ["f", "g", "h"] {
+        stage.connect(node);
+        stage.pass(secs(1));
+    }
+    assert_eq!(states(&stage), ["up"; 9]);
+    stage.pass(TTL / 5);
+    assert_eq!(states(&stage).iter().filter(|state| **state == "lost").count(), 1);
+}
+
+#[test]
 fn a_leader_that_was_paused_does_not_blame_its_nodes() {
     let mut stage = Stage::new(&["a"]);
     stage.now.time = stage.now.time + TTL * 3;
