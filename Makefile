@@ -50,6 +50,7 @@ simulate:
 
 lint: tools
 	cargo fmt --all --check
+	cargo fmt --check --manifest-path fuzz/Cargo.toml
 	mypy --strict --cache-dir /dev/null examples/guestbook tests/soak
 	buf lint
 	buf format --diff --exit-code
