@@ -16,6 +16,8 @@ use super::outlets::Outlets;
 use super::telemetry;
 use crate::Error;
 
+/// Inputs in one commit. Heartbeats wait for it, and an agent waits for only a few seconds.
+const BATCH: usize = 8192;
 /// A timer this late means that the process was frozen, or the machine suspended.
 const STALL: Duration = Duration::from_secs(1);
 /// After a stall, the time for heartbeats that wait in sockets to be read before anyone is judged.
@@ -90,9 +92,9 @@ impl<'a> Driver<'a> {
         }
     }
 
-    /// Hands the fleet all that has arrived, so that one commit covers it.
+    /// Hands the fleet what has arrived, so that one commit covers it.
     fn take_inputs(&mut self) {
-        for _ in 0..INPUTS {
+        for _ in 0..BATCH {
             let Ok(message) = self.inbox.messages.try_recv() else { break };
             self.take(message);
         }

@@ -84,6 +84,8 @@ pub(crate) struct Dirty {
     pub(crate) placement: bool,
     /// Any action under way may be able to go on.
     pub(crate) all_actions: bool,
+    /// How many actions have started in this flush.
+    pub(crate) started: usize,
     pub(crate) steps: BTreeSet<StepId>,
     pub(crate) actions: BTreeSet<ActionId>,
     pub(crate) runs: BTreeSet<PlanName>,
@@ -235,6 +237,7 @@ impl Fleet {
             Timer::Unit(UnitId { step, .. }) | Timer::Recreate(step, _) | Timer::Restore(step) => {
                 self.mark_step(&step)
             }
+            Timer::Turn(action) => self.resume_turn(action),
             Timer::Deadline(action) => self.action_overdue(&action),
             Timer::Retry(action, _) => drop(self.dirty.actions.insert(action)),
             Timer::Halt(plan) => drop(self.dirty.runs.insert(plan)),

@@ -21,6 +21,8 @@ pub(crate) enum Timer {
     Recreate(StepId, NodeName),
     /// A service that `remove_when` brings back counts as degraded if it is not ready by then.
     Restore(StepId),
+    /// An action that is due had to leave its start to a later flush.
+    Turn(ActionId),
     Deadline(ActionId),
     /// The pause before the next attempt at this target.
     Retry(ActionId, usize),

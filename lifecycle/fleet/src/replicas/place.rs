@@ -44,7 +44,8 @@ impl Fleet {
         let (exclusive, router) = (is_exclusive(spec), spec.router().is_some());
         let fixed: Vec<u16> = spec.service().into_iter().flat_map(|s| s.fixed_ports()).collect();
         let mut queue = Vec::new();
-        for Node { name, .. } in self.eligible(spec) {
+        let nodes: Vec<&Node> = self.eligible(spec).collect();
+        for (index, Node { name, .. }) in nodes.iter().enumerate() {
             let (here, old) = (staying.get(name).copied().unwrap_or(0), occupied.contains(name));
             let clash = !fixed.is_empty()
                 && self.units_on(name).any(|unit| {
@@ -66,16 +67,16 @@ impl Fleet {
                 false => (self.is_suspect(name), old),
             };
             if !exclusive || here == 0 {
-                queue.push(Reverse((clash, doubtful, here, crowded, load, name)));
+                queue.push(Reverse((clash, doubtful, here, crowded, load, index)));
             }
         }
         let (mut queue, mut chosen) = (BinaryHeap::from(queue), Vec::new());
         while chosen.len() < count
-            && let Some(Reverse((clash, doubtful, here, crowded, load, name))) = queue.pop()
+            && let Some(Reverse((clash, doubtful, here, crowded, load, index))) = queue.pop()
         {
-            chosen.push(name.clone());
+            chosen.push(nodes[index].name.clone());
             if !exclusive {
-                queue.push(Reverse((clash, doubtful, here + 1, crowded, load + 1, name)));
+                queue.push(Reverse((clash, doubtful, here + 1, crowded, load + 1, index)));
             }
         }
         chosen

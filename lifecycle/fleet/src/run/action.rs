@@ -18,6 +18,11 @@ use crate::{Effect, Fleet, Wait};
 
 const WAITS_KEPT: usize = 100;
 
+/// A start looks at every node. One flush takes only so many looks, so that a large plan on a large
+/// fleet does not keep the leader from its heartbeats.
+const LOOKS: usize = 100_000;
+const TURN: Duration = Duration::from_millis(100);
+
 impl Fleet {
     /// What the plan says of the step, where the action installs it; otherwise what is installed.
     pub(super) fn action_spec(&self, id: &ActionId) -> Option<Arc<Step>> {
@@ -97,6 +102,8 @@ impl Fleet {
         let waiting = action.state == ActionState::Waiting;
         if action.state.is_over() || (waiting && !schedule.is_due(action)) {
             return;
+        } else if waiting && self.dirty.started * self.db.nodes.len() > LOOKS {
+            return self.timers.set(Timer::Turn(id.clone()), self.now.time + TURN);
         }
         let uses = schedule.pending(&action.uses);
         let Some(spec) = self.action_spec(id) else {
@@ -130,7 +137,15 @@ impl Fleet {
         }
     }
 
+    /// Its run may have moved on meanwhile.
+    pub(crate) fn resume_turn(&mut self, id: ActionId) {
+        if self.schedules.get(&id.run.plan).is_some_and(|it| it.action(&id.step) == id) {
+            self.dirty.actions.insert(id);
+        }
+    }
+
     fn activate(&mut self, id: &ActionId, spec: &Arc<Step>, announce: bool) {
+        self.dirty.started += 1;
         let now = self.now.wall;
         self.db.actions.edit(id, |a| (a.state, a.started) = (ActionState::Active, Some(now)));
         self.wait(id, Vec::new());

@@ -125,6 +125,7 @@ impl Schedule {
             (None, Some((stage, gate))) if action.level > self.open => {
                 vec![Wait::Stage { stage: stage.clone(), steps: self.pending(gate) }]
             }
+            (None, _) if self.is_due(action) => Vec::new(),
             (None, _) => vec![Wait::Needs(self.pending(&action.needs))],
         }
     }

@@ -87,6 +87,20 @@ fn no_node_expires_while_others_are_still_finding_a_new_leader() {
 }
 
 #[test]
+fn a_large_plan_on_a_large_fleet_is_placed_over_several_flushes() {
+    let mut stage = Stage::new(&[]);
+    (0..400).for_each(|node| stage.connect(&format!("n{node}")));
+    let mut plan = shop(1, |_| ());
+    let step = plan.steps[&web().step].clone();
+    plan.steps.extend((1..300).map(|n| (format!("s{n}").parse().unwrap(), step.clone())));
+    stage.run(Intent::Apply(plan));
+    assert!((1..300).contains(&stage.fleet.db.units.len()));
+    stage.pass(secs(1));
+    assert_eq!(stage.fleet.db.units.len(), 300);
+    assert!(stage.last_run().ended.is_some() && stage.last_run().failure.is_none());
+}
+
+#[test]
 fn a_leader_that_was_paused_does_not_blame_its_nodes() {
     let mut stage = Stage::new(&["a"]);
     stage.now.time = stage.now.time + TTL * 3;
