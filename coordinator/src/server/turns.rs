@@ -24,7 +24,8 @@ impl Turns {
     /// Returns when the peer has spoken and its turn has come. No turn waits for the network, so a
     /// slow peer holds nobody up.
     pub async fn wait(&self, stream: &TcpStream) -> Result<(), HandshakeError> {
-        let spoken = timeout(HANDSHAKE_DEADLINE, stream.readable()).await;
+        // Not `readable`, which may be true of a new socket that has nothing to read.
+        let spoken = timeout(HANDSHAKE_DEADLINE, stream.peek(&mut [0])).await;
         spoken.map_err(|_| HandshakeError::TimedOut)??;
         let _turn = self.0.acquire().await;
         // To the back of the run queue, where only a few stand at a time.
