@@ -78,7 +78,7 @@ class Events:
 def drain(event: Any) -> Drain:
     start = datetime.fromisoformat(event["drain"]["started"]).timestamp()
     end = start + float(event["drain"]["took"].removesuffix("s"))
-    return Drain(event["instance"], event["outcome"], start, end, event["node"])
+    return Drain(event["instance"], event["outcome"], start, end)
 
 
 def records(operator: Operator) -> tuple[Counter[str], Counter[str]]:

@@ -3,7 +3,6 @@
 import math
 import os
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from random import Random
 from signal import SIGCONT, SIGHUP, SIGKILL, SIGSTOP, SIGUSR2
@@ -140,7 +139,6 @@ class FleetFaults(Faults):
         super().__init__(operator, random)
         self.harms: list[Harm] = []
         # When each node's agent was told to leave.
-        self.sigterms: defaultdict[str, list[float]] = defaultdict(list)
 
     def kinds(self) -> list[Fault]:
         return [
@@ -173,7 +171,6 @@ class FleetFaults(Faults):
 
     def terminate_agent(self) -> None:
         agent = self.mortal(self.cluster.workers)
-        self.sigterms[agent.host.name].append(time.time())
         self.bounce(agent, Daemon.terminate)
 
     def reload_agent(self) -> None:

@@ -112,8 +112,7 @@ class Run:
 
     def judge(self, load: Load, leaders: int) -> list[str]:
         """Prints the report, too."""
-        sigterms = self.fleet_faults.sigterms
-        drains = [requests.backdated(drain, sigterms[drain.node]) for drain in self.events.drains]
+        drains = self.events.drains
         failures, servers = evidence.failures(self.cluster, load), evidence.servers()
         causes, lost = requests.judge(failures, servers, drains, self.fleet_faults.harms)
         handovers, overlaps = leases.judge(evidence.tenures())

@@ -30,24 +30,26 @@ impl Fleet {
         if self.db.units[&id].is_stray() {
             self.note_stray(node, status.clone());
         }
-        let before = self.db.units[&id].status.clone();
-        if before.as_ref() == Some(&status) {
+        let unit = &self.db.units[&id];
+        if unit.status.as_ref() == Some(&status) {
             return;
         }
-        self.db.units.edit(&id, |unit| unit.status = Some(status.clone()));
+        let event = news(unit, &status);
+        let end = if let State::Ended(end) = &status.state { Some(end.clone()) } else { None };
+        self.db.units.edit(&id, |unit| unit.status = Some(status));
         self.mark_unit(&id);
-        if let State::Ended(end) = &status.state {
-            return self.observe_end(&id, end);
+        if let Some(end) = end {
+            return self.observe_end(&id, &end);
         }
-        if let Some(event) = news(&self.db.units[&id], before.as_ref(), &status) {
+        if let Some(event) = event {
             self.record(event);
         }
         self.publish(&id);
     }
 
     fn observe_end(&mut self, id: &UnitId, end: &End) {
-        if let Some(why) = &end.forced {
-            self.record_forced(id, head(why, NOTE_LIMIT));
+        if let Some(forced) = &end.forced {
+            self.record_forced(id, head(&forced.why, NOTE_LIMIT), forced.at);
         }
         let unit = &self.db.units[id];
         let ending = unit.status.as_ref().and_then(|status| status.last_exit.clone());
@@ -117,12 +119,13 @@ impl Fleet {
     }
 }
 
-/// What a change in an instance's status is worth telling.
-fn news(unit: &Unit, before: Option<&Status>, status: &Status) -> Option<Event> {
+/// What an instance's next status is worth telling.
+fn news(unit: &Unit, status: &Status) -> Option<Event> {
     if unit.is_task() || unit.role == Role::Watch {
         return None;
     }
-    let was = before.map(|before| (&before.state, before.incarnation, before.failures));
+    let was =
+        unit.status.as_ref().map(|before| (&before.state, before.incarnation, before.failures));
     if was == Some((&status.state, status.incarnation, status.failures)) {
         return None;
     }

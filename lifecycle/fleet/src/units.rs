@@ -178,7 +178,9 @@ impl Fleet {
     pub(crate) fn end_unit(&mut self, id: &UnitId) {
         match self.db.units[id].life {
             Life::Ended => return,
-            Life::Draining(_) => self.record_forced(id, "it was gone before its drain had ended"),
+            Life::Draining(_) => {
+                self.record_forced(id, "it was gone before its drain had ended", self.now.wall)
+            }
             _ => {}
         }
         self.db.units.edit(id, |unit| unit.life = Life::Ended);

@@ -17,6 +17,7 @@ use crate::spec::{
     Command, Context, Drain, Hook, Labels, Manifests, Port, Ports, Probe, RemoveWhen, Restart,
     Router, Signal, Stop,
 };
+use crate::time::WallTime;
 use crate::trace::Trace;
 
 /// The most output that a report carries, in bytes.
@@ -181,8 +182,10 @@ pub struct Status {
     /// Times in a row that its `prepare` failed, or its process ended without having been ready.
     pub failures: u32,
     /// How its last `prepare` failed, or its last process ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub last_exit: Option<Ending>,
     /// Why it is not ready, or what a task of usher's own waits for. Changes seldom, as it is stored.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
     pub note: String,
 }
 
@@ -219,10 +222,17 @@ pub enum Verdict {
 pub struct End {
     /// A task that ran to its end: exit 0, and its probe passed.
     pub succeeded: bool,
-    /// Why the agent stopped an instance without a go.
-    pub forced: Option<String>,
+    pub forced: Option<Forced>,
     /// Hooks that failed, or a grace period that ran out.
     pub problems: Vec<String>,
+}
+
+/// The agent stopped an instance without a go.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Forced {
+    pub why: String,
+    /// The leader may hear of it much later.
+    pub at: WallTime,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,12 +1,14 @@
 //! What an agent reports of a unit.
 
-use usher_model::agent::{End, Ending, Exit, OUTPUT_LIMIT, State, Status, Verdict};
+use usher_model::agent::{End, Ending, Exit, Forced, OUTPUT_LIMIT, State, Status, Verdict};
 use usher_model::ids::{Edition, Incarnation};
 use usher_model::spec::Signal;
 use usher_model::text;
 
 use super::convert;
-use crate::field::{Empty, Invalid, optional, parse, ports, required, wire_ports};
+use crate::field::{
+    Empty, Invalid, optional, parse, ports, required, timestamp, wall_time, wire_ports,
+};
 use crate::v1;
 use crate::v1::ending::Exit as WireExit;
 use crate::v1::unit_report::State as WireState;
@@ -61,7 +63,9 @@ convert!(
         State::Watching(Verdict::Unclear) => Self::Watching(v1::Verdict::Unclear.into()),
         State::Stopping => Self::Stopping(Empty {}),
         State::Ended(End { succeeded, forced, problems }) => {
-            Self::Ended(v1::UnitEnd { succeeded, forced, problems })
+            let forced_at = forced.as_ref().and_then(|forced| timestamp(forced.at));
+            let forced = forced.map(|forced| forced.why);
+            Self::Ended(v1::UnitEnd { succeeded, forced, forced_at, problems })
         }
     },
     |wire| match wire {
@@ -80,7 +84,11 @@ convert!(
         WireState::Stopping(_) => Self::Stopping,
         WireState::Ended(end) => Self::Ended(End {
             succeeded: end.succeeded,
-            forced: end.forced.as_deref().map(remark),
+            forced: match (end.forced, end.forced_at) {
+                (Some(why), Some(at)) => Some(Forced { why: remark(&why), at: wall_time(at) }),
+                (Some(_), None) => return Err(Invalid::missing("forced_at")),
+                (None, _) => None,
+            },
             problems: end.problems.iter().take(MOST_PROBLEMS).map(|text| remark(text)).collect(),
         }),
     },

@@ -188,7 +188,8 @@ fn every_order_survives_the_wire() {
 
 #[test]
 fn every_report_survives_the_wire() {
-    let end = End { succeeded: true, forced: some("why"), problems: vec!["hook".into()] };
+    let forced = Some(Forced { why: "why".into(), at: WallTime(7) });
+    let end = End { succeeded: true, forced, problems: vec!["hook".into()] };
     let statuses = [
         status(State::Preparing, Exit::Code(0)),
         status(State::Prepared, Exit::Signal(Signal::KILL)),

@@ -1,7 +1,7 @@
 """Every failed request needs a cause that usher does not promise to prevent."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from . import clock
 
@@ -37,7 +37,6 @@ class Drain:
     outcome: str
     start: float
     end: float
-    node: str = ""
 
 
 @dataclass(frozen=True)
@@ -53,14 +52,6 @@ class Harm:
     def explains(self, failure: Failure, server: Server) -> bool:
         hit = server.backend.startswith(f"{self.address}:") and self.pid in (None, server.pid)
         return hit and self.start <= failure.end + SLACK and failure.start <= self.end
-
-
-def backdated(drain: Drain, sigterms: list[float]) -> Drain:
-    """A stop that an agent forced with no coordinator is on record with the time of its report, and
-    no duration. It really began with the last of the SIGTERMs that the soak sent that agent."""
-    earlier = [moment for moment in sigterms if moment < drain.start]
-    late = drain.outcome == "forced" and drain.start == drain.end
-    return replace(drain, start=max(earlier)) if late and earlier else drain
 
 
 def cause(failure: Failure, server: Server, drains: list[Drain], harms: list[Harm]) -> str:

@@ -42,11 +42,6 @@ class Requests(TestCase):
         self.assertEqual(self.cause(5, 6, drains), UNEXPLAINED)
         self.assertEqual(self.cause(51, 52, drains), UNEXPLAINED)
 
-    def test_only_a_forced_drain_that_was_reported_late_is_backdated(self) -> None:
-        for outcome, end, start in [("forced", 30, 10), ("forced", 31, 30), ("clean", 30, 30)]:
-            drain = requests.backdated(Drain("old", outcome, 30, end), sigterms=[5, 10, 40])
-            self.assertEqual(drain.start, start, (outcome, end))
-
     def test_a_cancelled_drain_excuses_nothing(self) -> None:
         self.assertEqual(self.cause(9, 11, [Drain("old", "cancelled", 10, 11)]), UNEXPLAINED)
 

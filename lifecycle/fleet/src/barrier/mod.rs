@@ -187,7 +187,7 @@ impl Fleet {
                 return waits;
             }
             Verdict::Go(outcome, reason) => {
-                self.report_end(id, draining, outcome, reason);
+                self.report_end(id, draining, outcome, reason, self.now.wall);
                 self.stop(
                     id,
                     Go { forced: outcome == DrainOutcome::Forced, trace: draining.trace },
@@ -283,7 +283,7 @@ impl Fleet {
         let (Life::Draining(draining), node) = (unit.life.clone(), unit.node.clone()) else {
             return;
         };
-        self.report_end(id, &draining, DrainOutcome::Cancelled, reason);
+        self.report_end(id, &draining, DrainOutcome::Cancelled, reason, self.now.wall);
         self.db.units.edit(id, |unit| unit.life = Life::Started);
         self.clear_deadlines(id);
         self.instruct(&node, Order::Cancel { unit: id.clone() });

@@ -40,21 +40,28 @@ impl Fleet {
         self.barriers.insert(id.clone(), barrier);
     }
 
-    /// A process was stopped without the go of a drain.
-    pub(crate) fn record_forced(&mut self, id: &UnitId, why: &str) {
+    /// A process was stopped without the go of a drain. `at` may be by another machine's clock.
+    pub(crate) fn record_forced(&mut self, id: &UnitId, why: &str, at: WallTime) {
+        let at = at.min(self.now.wall);
         let draining = match self.db.units[id].life.clone() {
             Life::Draining(draining) => draining,
             Life::Stopping(go) if go.forced => return,
             _ => Draining {
                 cause: Cause::Signal,
                 action: None,
-                started: self.now.wall,
+                started: at,
                 doubt: None,
                 trace: None,
                 parent_span: None,
             },
         };
-        self.report_end(id, &draining, DrainOutcome::Forced, why.to_owned());
+        self.report_end(
+            id,
+            &draining,
+            DrainOutcome::Forced,
+            why.to_owned(),
+            at.max(draining.started),
+        );
         let go = crate::record::Go { forced: true, trace: draining.trace };
         self.db.units.edit(id, |unit| unit.life = Life::Stopping(go));
     }
@@ -65,6 +72,7 @@ impl Fleet {
         draining: &Draining,
         outcome: DrainOutcome,
         reason: String,
+        end: WallTime,
     ) {
         let times = self.barriers.get(id).into_iter().flat_map(|barrier| barrier.times.values());
         let mut routers: Vec<RouterTimes> = times.cloned().collect();
@@ -76,10 +84,10 @@ impl Fleet {
             outcome,
             reason,
             started: draining.started,
-            took: self.now.wall.since(draining.started),
+            took: end.since(draining.started),
             routers,
         };
-        self.effects.extend(spans(draining, &report, self.now.wall).into_iter().map(Effect::Span));
+        self.effects.extend(spans(draining, &report, end).into_iter().map(Effect::Span));
         if let Some(action) = &draining.action {
             self.db.actions.edit(action, |action| {
                 action.drains.extend((action.drains.len() < DRAINS_KEPT).then(|| report.clone()));
@@ -91,6 +99,10 @@ impl Fleet {
         // A stop that its agent forced is known only from its report, with no length.
         if !took.is_zero() {
             message = format!("{message} after {took:?}");
+        }
+        let late = self.now.wall.since(end).as_secs();
+        if late > 0 {
+            message = format!("{message}, {late}s before its agent could say so");
         }
         if !report.reason.is_empty() {
             message = format!("{message}: {}", report.reason);

@@ -152,3 +152,22 @@ fn a_jump_of_the_wall_clock_moves_no_deadline() {
     stage.pass(secs(10));
     assert_eq!(stage.outcomes(), [Cancelled]);
 }
+
+#[test]
+fn a_stop_that_an_agent_forced_is_dated_by_that_agent_but_never_in_the_future() {
+    for (skew, expected) in [(-42, -42), (42, 0)] {
+        let mut stage = Stage::new(&["a"]);
+        stage.run(Intent::Apply(shop(1, |_| ())));
+        stage.fail_over();
+        let now = stage.now.wall.0;
+        let after = |seconds: i64| WallTime(now.saturating_add_signed(seconds * 1_000_000));
+        let forced = Some(usher_model::agent::Forced { why: "alone".into(), at: after(skew) });
+        let status = stage.units.get_mut("a").unwrap().values_mut().next().unwrap();
+        status.state = State::Ended(End { forced, ..End::default() });
+        stage.connect("a");
+        let event = stage.fleet.events(0).find(|event| event.drain.is_some()).unwrap();
+        let drain = event.drain.as_ref().unwrap();
+        assert_eq!((drain.outcome, drain.started), (DrainOutcome::Forced, after(expected)));
+        assert_eq!(event.message.contains("42s before its agent could say so"), skew < 0);
+    }
+}

@@ -169,6 +169,6 @@ fn a_guest_that_is_denied_waits_for_its_deadline_only_if_routers_may_have_it() {
         leave(&mut rig);
         assert_eq!(rig.time_until(is_signal), waits);
         rig.exit(&process, TERM);
-        assert!(rig.end("web/1").forced.unwrap().ends_with("the wrong certificate"));
+        assert!(rig.end("web/1").forced.unwrap().why.ends_with("the wrong certificate"));
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use usher_model::agent::{Assignment, End, Ending, Exit, Program, Work};
+use usher_model::agent::{Assignment, End, Ending, Exit, Forced, Program, Work};
 use usher_model::spec::{Hook, Signal, Stop};
 use usher_model::trace::Trace;
 
@@ -142,8 +142,9 @@ impl Unit {
         }
         let main = self.record.main();
         let serving = main.is_some() && matches!(self.record.assignment.work, Work::Instance(_));
-        let forced = forced.filter(|_| serving).map(str::to_owned);
-        if let Some(why) = &forced {
+        let forced =
+            forced.filter(|_| serving).map(|why| Forced { why: why.into(), at: turn.now.wall });
+        if let Some(Forced { why, .. }) = &forced {
             self.log(turn, true, format!("its drain is forced: {why}"));
         }
         self.end_main_span(turn, None);
