@@ -109,6 +109,7 @@ impl Agent {
                             "no coordinator heard of the stop; the next start reports it"
                         );
                     }
+                    driver.close().await;
                     return Ok(Outcome::Left);
                 }
                 None => {}
@@ -126,7 +127,10 @@ impl Agent {
                     leaving = true;
                     Event::Leave { seed: Some(trace::root()) }
                 }
-                () = controls.detach.cancelled(), if !leaving => return Ok(Outcome::Detached),
+                () = controls.detach.cancelled(), if !leaving => {
+                    driver.close().await;
+                    return Ok(Outcome::Detached);
+                }
                 event = driver.next() => event,
             };
             outcome = driver.handle(event).await;

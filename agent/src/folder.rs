@@ -57,7 +57,7 @@ impl Folder {
     }
 
     pub fn record(&self, unit: &UnitId) -> PathBuf {
-        self.journal().join(format!("{}.json", file_name(unit)))
+        self.journal().join(format!("{}.jsonl", file_name(unit)))
     }
 
     pub fn all_processes(&self) -> PathBuf {

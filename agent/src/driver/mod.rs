@@ -163,6 +163,13 @@ impl Driver {
         outcome
     }
 
+    /// Leaves nothing half deleted.
+    pub async fn close(self) {
+        if let Some(mut journal) = self.journal {
+            journal.tidied().await;
+        }
+    }
+
     fn act(&mut self, action: Action) -> Option<Outcome> {
         match action {
             Action::Hello(hello) => self.stream.hello(*hello),

@@ -9,6 +9,7 @@ use std::fs::{self, File};
 use std::io;
 use std::time::Duration;
 
+use tokio::task::{JoinHandle, spawn_blocking};
 use usher_model::ids::{Nonce, UnitId};
 use usher_model::time::Time;
 use usher_node::{Identity, Record, Write};
@@ -26,6 +27,8 @@ pub(crate) struct Journal {
     pending: BTreeMap<Option<UnitId>, Write>,
     /// Why, and when to try again.
     failure: Option<(String, Time)>,
+    /// Deletes what the last commit made needless. That can be slower than the commit itself.
+    tidying: Option<JoinHandle<()>>,
 }
 
 impl Journal {
@@ -36,14 +39,16 @@ impl Journal {
             file::read(&path)?
         } else {
             let identity = Identity::new(Nonce(fastrand::u64(..)));
-            file::write(&path, &identity).map_err(Error::at(&path))?;
+            file::replace(&path, &identity).map_err(Error::at(&path))?;
             identity
         };
         let mut records: Vec<Record> = Vec::new();
         let dir = folder.journal();
+        // The last agent may have died between naming a file and making the name durable.
+        file::sync_folder(&dir).map_err(Error::at(&dir))?;
         for entry in fs::read_dir(&dir).map_err(Error::at(&dir))? {
             let path = entry.map_err(Error::at(&dir))?.path();
-            if path.extension().is_some_and(|extension| extension == "json") {
+            if path.extension().is_some_and(|extension| extension == "jsonl") {
                 records.push(file::read(&path)?);
             }
         }
@@ -52,8 +57,8 @@ impl Journal {
                 let _ = fs::remove_dir_all(dir);
             }
         }
-        let journal = Self { folder, _lock: lock, pending: BTreeMap::new(), failure: None };
-        Ok((journal, identity, records))
+        let (pending, failure, tidying) = Default::default();
+        Ok((Self { folder, _lock: lock, pending, failure, tidying }, identity, records))
     }
 
     /// What cannot be written is kept for the next time: a full disk must not keep anything from
@@ -63,17 +68,22 @@ impl Journal {
         if writes.is_empty() && !retry {
             return;
         }
+        // It would take the files of a process that these writes let start for leftovers.
+        self.tidied().await;
         self.pending.extend(writes.into_iter().map(|write| (key(&write), write)));
         let (folder, mut pending) = (self.folder.clone(), self.pending.clone());
+        let afresh = self.failure.is_some();
         let store_all = move || {
             let mut failure = None;
-            pending
-                .retain(|_, write| store(&folder, write).map_err(|e| failure = Some(e)).is_err());
-            (pending, failure)
+            let stored = pending.extract_if(.., |_, write| {
+                store(&folder, write, afresh).map_err(|error| failure = Some(error)).is_ok()
+            });
+            let stored: Vec<Write> = stored.map(|(_, write)| write).collect();
+            (pending, failure, move || stored.iter().for_each(|write| tidy(&folder, write)))
         };
-        let failure = match tokio::task::spawn_blocking(store_all).await {
-            Ok((pending, failure)) => {
-                self.pending = pending;
+        let failure = match spawn_blocking(store_all).await {
+            Ok((pending, failure, tidy_all)) => {
+                (self.pending, self.tidying) = (pending, Some(spawn_blocking(tidy_all)));
                 failure.map(|error| error.to_string())
             }
             Err(error) => Some(error.to_string()),
@@ -84,6 +94,12 @@ impl Journal {
             _ => {}
         }
         self.failure = failure.map(|why| (why, clock::now().time + RETRY));
+    }
+
+    pub async fn tidied(&mut self) {
+        if let Some(tidying) = self.tidying.take() {
+            let _ = tidying.await;
+        }
     }
 
     pub fn retry_at(&self) -> Option<Time> {
@@ -108,35 +124,39 @@ fn key(write: &Write) -> Option<UnitId> {
     }
 }
 
-/// A shim's files are deleted only once no record on the disk names them, as their absence would
-/// read as a start that was never made.
-fn store(folder: &Folder, write: &Write) -> Result<(), Error> {
+/// After a failure nothing is known of what the disk holds, so files are written `afresh`.
+fn store(folder: &Folder, write: &Write, afresh: bool) -> Result<(), Error> {
     match write {
         Write::Identity(identity) => {
             let path = folder.identity();
-            file::write(&path, identity).map_err(Error::at(&path))
+            file::replace(&path, identity).map_err(Error::at(&path))
         }
         Write::Unit(record) => {
             let path = folder.record(record.unit());
-            file::write(&path, record).map_err(Error::at(&path))?;
+            let write = if afresh { file::replace } else { file::update };
+            write(&path, record).map_err(Error::at(&path))
+        }
+        // Need not be durable: the unit has ended, and the leader would have it forgotten again.
+        Write::Forget(_) => Ok(()),
+    }
+}
+
+/// A shim's files are deleted only once no record on the disk names them, as their absence would
+/// read as a start that was never made.
+fn tidy(folder: &Folder, stored: &Write) {
+    match stored {
+        Write::Identity(_) => {}
+        Write::Unit(record) => {
             let named: Vec<_> = record.processes().iter().map(|it| folder.process(it)).collect();
             for dir in entries(&folder.processes(record.unit())).filter(|it| !named.contains(it)) {
                 let _ = fs::remove_dir_all(dir);
             }
-            Ok(())
         }
-        // Need not be durable: the unit has ended, and the leader would have it forgotten again.
-        Write::Forget(unit) => {
-            let path = folder.record(unit);
-            match fs::remove_file(&path) {
-                Err(error) if error.kind() != io::ErrorKind::NotFound => {
-                    Err(Error::at(&path)(error))
-                }
-                _ => {
-                    let _ = fs::remove_dir_all(folder.processes(unit));
-                    Ok(())
-                }
+        Write::Forget(unit) => match fs::remove_file(folder.record(unit)) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => {
+                tracing::warn!("cannot delete {}: {error}", folder.record(unit).display());
             }
-        }
+            _ => drop(fs::remove_dir_all(folder.processes(unit))),
+        },
     }
 }

@@ -28,11 +28,11 @@ fn sample() -> (TempDir, Folder) {
 }
 
 fn web() -> Write {
-    Write::Unit(file::read(&samples().join("journal/shop.web.12.json")).unwrap())
+    Write::Unit(file::read(&samples().join("journal/shop.web.12.jsonl")).unwrap())
 }
 
 fn json(path: &Path) -> serde_json::Value {
-    serde_json::from_slice(&fs::read(path).unwrap()).unwrap()
+    serde_json::from_str(fs::read_to_string(path).unwrap().lines().last().unwrap()).unwrap()
 }
 
 #[tokio::test]
@@ -40,6 +40,7 @@ async fn the_sample_of_format_1_opens_and_is_written_back_the_same() {
     let (_dir, folder) = sample();
     let (mut journal, identity, records) = Journal::open(folder.clone()).await.unwrap();
     assert_eq!((identity.epoch, records.len()), (Epoch(5), 4));
+    entries(&folder.journal()).for_each(|path| fs::remove_file(path).unwrap());
     journal.commit(records.into_iter().map(Box::new).map(Write::Unit).collect()).await;
     for path in entries(&folder.journal()) {
         assert_eq!(json(&path), json(&samples().join("journal").join(path.file_name().unwrap())));
@@ -62,6 +63,32 @@ async fn a_newer_or_damaged_file_is_refused_and_a_half_written_draft_is_not() {
     assert!(matches!(Journal::open(folder).await, Err(Error::Damaged { .. })));
 }
 
+#[test]
+fn a_line_that_a_crash_tore_is_passed_over_and_any_other_bad_one_is_damage() {
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().join("file");
+    let ending_in = |tail: &str| {
+        file::replace(&path, &1).and_then(|()| file::update(&path, &2)).unwrap();
+        fs::write(&path, fs::read_to_string(&path).unwrap() + tail).unwrap();
+        file::read::<u32>(&path)
+    };
+    for torn in ["", "{\"form", r#"{"format":1,"content":3}"#, "\0\0\0", "\0\0tent\":3}\n"] {
+        assert_eq!(ending_in(torn).unwrap(), 2, "{torn:?}");
+        file::update(&path, &4).unwrap();
+        assert_eq!(file::read::<u32>(&path).unwrap(), 4, "{torn:?}");
+    }
+    assert!(matches!(ending_in("{\"form\n"), Err(Error::Damaged { .. })));
+}
+
+#[test]
+fn a_file_does_not_grow_without_end() {
+    let dir = tempfile::tempdir().unwrap();
+    let (path, padding) = (dir.path().join("file"), "x".repeat(20_000));
+    (0..20).for_each(|round| file::update(&path, &(round, &padding)).unwrap());
+    assert!(path.metadata().unwrap().len() < 100_000);
+    assert_eq!(file::read::<(u32, String)>(&path).unwrap().0, 19);
+}
+
 #[tokio::test]
 async fn a_data_directory_takes_one_agent_of_each_name_and_each_keeps_its_identity() {
     let dir = tempfile::tempdir().unwrap();
@@ -81,14 +108,18 @@ async fn a_write_that_fails_forbids_a_start_and_keeps_the_shims_files_until_it_i
     let [old, current] = ["1", "2"].map(|number| folder.processes(&unit).join(number));
     let obstacle = folder.record(&unit).with_extension("draft");
     [&old, &current, &obstacle].into_iter().for_each(|dir| fs::create_dir_all(dir).unwrap());
+    fs::remove_file(folder.record(&unit)).unwrap();
 
     journal.commit(vec![web()]).await;
+    journal.tidied().await;
     assert!(journal.covers(&unit).is_err() && journal.retry_at().is_some() && old.exists());
     assert_eq!(journal.covers(&"shop/web/13".parse().unwrap()), Ok(()));
 
     fs::remove_dir(obstacle).unwrap();
     journal.commit(vec![Write::Identity(identity)]).await;
+    journal.tidied().await;
     assert_eq!((journal.covers(&unit), old.exists(), current.exists()), (Ok(()), false, true));
     journal.commit(vec![Write::Forget(unit.clone())]).await;
+    journal.tidied().await;
     assert!(!folder.record(&unit).exists() && !folder.processes(&unit).exists());
 }
