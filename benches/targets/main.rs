@@ -18,7 +18,6 @@ mod usage;
 
 use clap::Parser;
 use clap::builder::PossibleValuesParser;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::figures::Targets;
 
@@ -52,8 +51,7 @@ fn main() {
     if let Some(port) = child {
         return drain::child(port);
     }
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).expect("more open files");
+    usher_process::raise_file_limit();
     let mut targets = Targets::default();
     for (name, title, run) in BENCHMARKS {
         if only.is_empty() || only.iter().any(|wanted| wanted == name) {

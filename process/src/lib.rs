@@ -16,6 +16,7 @@ mod error;
 pub mod init;
 mod kept;
 mod launch;
+mod limit;
 pub mod logs;
 mod oneshot;
 pub mod ports;
@@ -29,6 +30,7 @@ mod wire;
 
 pub use self::error::Error;
 pub use self::launch::Launch;
+pub use self::limit::raise_file_limit;
 pub use self::oneshot::Output;
 pub use self::process::Process;
 pub use self::procfs::boot_id;

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use usher_client::Address;
@@ -52,7 +51,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<(), Error> {
     let mut stops = Stops::listen()?;
     // Many send it after a renewal, though certificates are read again unasked.
     let _ignored = signal(SignalKind::hangup()).map_err(Error::failed)?;
-    raise_file_limit();
+    usher_process::raise_file_limit();
     let data_dir = globals.data_dir();
     let defaults = Config::local(data_dir.clone(), args.store.location(&data_dir)?);
     if args.lease_ttl.is_some() && matches!(defaults.store, Location::Embedded(_)) {
@@ -86,14 +85,6 @@ fn ttl(text: &str, least: u64) -> Result<Duration, String> {
     match usher_plan::duration(text)? {
         ttl if (least..=86_400).contains(&ttl.as_secs()) => Ok(ttl),
         _ => Err(format!("it must be from {least}s to 24h")),
-    }
-}
-
-/// Each agent and router holds a connection, and the usual soft limit is 1,024.
-fn raise_file_limit() {
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
-        tracing::warn!("cannot raise the limit on open files: {error}");
     }
 }
 

@@ -70,8 +70,40 @@ impl Dialler {
     }
 
     async fn dial(&self, address: &Address) -> Result<Connection, Fault> {
-        let dialled = timeout(DEADLINE, dial(address, self.credentials.as_ref(), self.pings));
-        dialled.await.unwrap_or(Err(Fault::Silent))
+        timeout(DEADLINE, self.connect(address)).await.unwrap_or(Err(Fault::Silent))
+    }
+
+    async fn connect(&self, address: &Address) -> Result<Connection, Fault> {
+        let (stream, authority): (Box<dyn Stream>, _) = match address {
+            Address::Unix(path) => (Box::new(UnixStream::connect(path).await?), "localhost".into()),
+            Address::Tcp { host, port } => {
+                let stream = TcpStream::connect((host.as_str(), *port)).await?;
+                stream.set_nodelay(true)?;
+                let stream: Box<dyn Stream> = match &self.credentials {
+                    Some(credentials) => Box::new(credentials.connect(host, stream).await?),
+                    None => Box::new(stream),
+                };
+                (stream, address.to_string())
+            }
+        };
+
+        let (heard, greeting) = oneshot::channel();
+        let mut stream = Some(TokioIo::new(Listening { stream, heard: Some(heard) }));
+        let once = tower::service_fn(move |_| {
+            std::future::ready(stream.take().ok_or(io::Error::from(ErrorKind::NotConnected)))
+        });
+        let closed = || Fault::Absent("it closed the connection".into());
+        let mut endpoint = Endpoint::from_shared(format!("http://{authority}"))
+            .map_err(|error| Fault::Absent(error.to_string()))?;
+        if self.pings {
+            endpoint =
+                endpoint.http2_keep_alive_interval(PING_AFTER).keep_alive_timeout(PING_DEADLINE);
+        }
+        let channel = endpoint.connect_with_connector(once).await.map_err(|_| closed())?;
+        // The kernel accepts connections for a frozen process, so only its first words show it alive.
+        greeting.await.map_err(|_| closed())??;
+        let channel = tower::Layer::layer(&usher_telemetry::rpc::ClientLayer, channel);
+        Ok(Connection { address: address.clone(), channel })
     }
 }
 
@@ -156,42 +188,6 @@ fn verdict(faults: &[(Address, Fault)]) -> Error {
 
 trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
-
-async fn dial(
-    address: &Address,
-    credentials: Option<&Credentials>,
-    pings: bool,
-) -> Result<Connection, Fault> {
-    let (stream, authority): (Box<dyn Stream>, _) = match address {
-        Address::Unix(path) => (Box::new(UnixStream::connect(path).await?), "localhost".into()),
-        Address::Tcp { host, port } => {
-            let stream = TcpStream::connect((host.as_str(), *port)).await?;
-            stream.set_nodelay(true)?;
-            let stream: Box<dyn Stream> = match credentials {
-                Some(credentials) => Box::new(credentials.connect(host, stream).await?),
-                None => Box::new(stream),
-            };
-            (stream, address.to_string())
-        }
-    };
-
-    let (heard, greeting) = oneshot::channel();
-    let mut stream = Some(TokioIo::new(Listening { stream, heard: Some(heard) }));
-    let once = tower::service_fn(move |_| {
-        std::future::ready(stream.take().ok_or(io::Error::from(ErrorKind::NotConnected)))
-    });
-    let closed = || Fault::Absent("it closed the connection".into());
-    let mut endpoint = Endpoint::from_shared(format!("http://{authority}"))
-        .map_err(|error| Fault::Absent(error.to_string()))?;
-    if pings {
-        endpoint = endpoint.http2_keep_alive_interval(PING_AFTER).keep_alive_timeout(PING_DEADLINE);
-    }
-    let channel = endpoint.connect_with_connector(once).await.map_err(|_| closed())?;
-    // The kernel accepts connections for a frozen process, so only its first words show it alive.
-    greeting.await.map_err(|_| closed())??;
-    let channel = tower::Layer::layer(&usher_telemetry::rpc::ClientLayer, channel);
-    Ok(Connection { address: address.clone(), channel })
-}
 
 /// A stream that tells what its first read brought.
 struct Listening {

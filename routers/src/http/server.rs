@@ -11,7 +11,6 @@ use std::time::Duration;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -66,7 +65,8 @@ impl Proxy {
                 _ => format!("cannot listen on {address}: {error}; choose another address"),
             })
         })?;
-        raise_file_limit();
+        // A request takes three descriptors.
+        usher_process::raise_file_limit();
         let tasks = Tasks::default();
         let mut protocols = auto::Builder::new(tasks.clone());
         let mut http1 = protocols.http1();
@@ -156,12 +156,4 @@ fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     socket.set_reuseaddr(true)?;
     socket.bind(address)?;
     socket.listen(BACKLOG)
-}
-
-/// A request takes three descriptors, and the soft limit is often 1,024.
-fn raise_file_limit() {
-    let limit = getrlimit(Resource::Nofile);
-    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }) {
-        tracing::debug!("cannot raise the limit on open files: {error}");
-    }
 }
