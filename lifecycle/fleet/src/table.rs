@@ -25,7 +25,7 @@ pub(crate) trait Record: Clone + PartialEq + Serialize + DeserializeOwned {
 
 pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {
     // Room for most records, which would else be moved as they grow.
-    let mut bytes = Vec::with_capacity(768);
+    let mut bytes = Vec::with_capacity(512);
     serde_json::to_writer(&mut bytes, value).expect("a record's map keys are all text or numbers");
     bytes
 }
@@ -50,10 +50,9 @@ impl<R: Record> Index<&R::Key> for Table<R> {
 
 impl<R: Record> Table<R> {
     /// A table of what is stored already.
-    pub(crate) fn of(rows: Vec<R>) -> Self {
-        let slots = || rows.iter().enumerate().map(|(slot, row)| (row.key().clone(), slot));
+    pub(crate) fn of(rows: Slab<R>) -> Self {
+        let slots = || rows.iter().map(|(slot, row)| (row.key().clone(), slot));
         let (ordered, hashed) = (slots().collect(), slots().collect());
-        let rows = rows.into_iter().enumerate().collect();
         Self { rows, ordered, hashed, stored: Lookup::default() }
     }
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use slab::Slab;
 use usher_model::ids::{
     LeaseName, NodeName, PlanName, Revision, RouterId, StepId, StepName, Token, UnitId,
 };
@@ -80,10 +81,10 @@ macro_rules! tables {
                 records: impl IntoIterator<Item = (String, Vec<u8>)>,
             ) -> Result<Self, LoadError> {
                 let mut counters = Counters::default();
-                $(let mut $table: Vec<$record> = Vec::new();)*
+                $(let mut $table: Slab<$record> = Slab::new();)*
                 for (key, value) in records {
                     match key.split('/').next() {
-                        $(Some($folder) => serde_json::from_slice(&value).map(|r| $table.push(r)),)*
+                        $(Some($folder) => serde_json::from_slice(&value).map(|r| _ = $table.insert(r)),)*
                         Some(COUNTERS) => serde_json::from_slice(&value).map(|c| counters = c),
                         _ => return Err(LoadError::Unknown(key)),
                     }

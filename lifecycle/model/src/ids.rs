@@ -3,9 +3,11 @@
 
 use std::fmt;
 use std::str::FromStr;
-use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use smol_str::{SmolStr, format_smolstr};
+
+use crate::textual::as_text;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{text:?} is not a valid {what}: {rule}")]
@@ -21,32 +23,11 @@ impl BadName {
     }
 }
 
-/// The conversions that `#[serde(into = "String", try_from = "String")]` needs.
-macro_rules! as_text {
-    ($type:ident) => {
-        impl From<$type> for String {
-            fn from(value: $type) -> Self {
-                value.to_string()
-            }
-        }
-
-        impl TryFrom<String> for $type {
-            type Error = <$type as FromStr>::Err;
-
-            fn try_from(text: String) -> Result<Self, Self::Error> {
-                text.parse()
-            }
-        }
-    };
-}
-pub(crate) use as_text;
-
 macro_rules! name {
     ($(#[$doc:meta])* $type:ident, $what:literal, $max:literal, $extra:literal, $rule:literal) => {
         $(#[$doc])*
-        #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-        #[serde(into = "String", try_from = "String")]
-        pub struct $type(Arc<str>);
+        #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub struct $type(SmolStr);
 
         impl $type {
             pub fn as_str(&self) -> &str {
@@ -155,16 +136,14 @@ number!(
 );
 
 /// `PLAN/STEP`. A service that only `usher exec` registers has one too, with no plan behind it.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(into = "String", try_from = "String")]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct StepId {
     pub plan: PlanName,
     pub step: StepName,
 }
 
 /// `PLAN/STEP/SERIAL`: one thing that an agent runs, such as an instance or an attempt at a job.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(into = "String", try_from = "String")]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct UnitId {
     pub step: StepId,
     pub serial: u64,
@@ -177,7 +156,7 @@ impl UnitId {
 
 impl fmt::Display for StepId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.plan, self.step)
+        [self.plan.as_str(), "/", self.step.as_str()].into_iter().try_for_each(|it| f.write_str(it))
     }
 }
 
@@ -230,7 +209,7 @@ as_text!(UnitId);
 
 impl RouterId {
     pub fn placed(step: &StepId, node: &NodeName) -> Self {
-        Self(format!("{step}@{node}").into())
+        Self(format_smolstr!("{step}@{node}"))
     }
 
     /// The step and node of a router that a plan placed.
@@ -242,7 +221,7 @@ impl RouterId {
 
 impl LeaseName {
     pub fn of_singleton(service: &StepId) -> Self {
-        Self(service.to_string().into())
+        Self(format_smolstr!("{service}"))
     }
 
     /// The singleton whose lease this is.

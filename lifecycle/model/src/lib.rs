@@ -9,6 +9,7 @@ pub mod order;
 pub mod route;
 pub mod spec;
 pub mod text;
+mod textual;
 pub mod time;
 pub mod trace;
 pub mod variables;

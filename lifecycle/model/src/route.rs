@@ -28,6 +28,7 @@ pub struct Endpoint {
     pub address: IpAddr,
     pub ports: Ports,
     /// Set once it must get no new requests. The process still runs.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub draining: Option<Withdrawal>,
 }
 

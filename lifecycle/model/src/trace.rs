@@ -3,13 +3,10 @@
 use std::fmt;
 use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
-
 use crate::time::WallTime;
 
 /// A span's place in a trace. Written and read as a `traceparent`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(into = "String", try_from = "String")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Trace {
     pub trace_id: u128,
     pub span_id: u64,
@@ -52,7 +49,7 @@ impl FromStr for Trace {
     }
 }
 
-crate::ids::as_text!(Trace);
+crate::textual::as_text!(Trace);
 
 /// A span that has ended, for a driver to export. It never holds `env` values or commands.
 #[derive(Clone, Debug, PartialEq, Eq)]

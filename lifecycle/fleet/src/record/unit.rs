@@ -21,12 +21,14 @@ pub struct Unit {
     pub life: Life,
     pub created: WallTime,
     /// The action that has it among its attempts.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub owner: Option<ActionId>,
     /// What its agent last reported.
     pub status: Option<Status>,
     /// It has served since its go.
     pub proven: bool,
     /// It will never serve again, and is drained as soon as it can be.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub doomed: Option<Cause>,
     /// What the routers were last told of it. Once there is one, it stops only through the barrier.
     pub endpoint: Option<Endpoint>,

@@ -46,23 +46,27 @@ impl Fleet {
             self.drop_superseded_routers(id);
         }
 
-        let keepers: Vec<&Unit> = survey.keepers.iter().map(|id| &self.db.units[id]).collect();
-        let unready = |may_run: bool, prepared: bool| {
-            let is_prepared = |unit: &Unit| unit.is_prepared() && !self.is_suspect(&unit.node);
-            let units = keepers.iter().filter(move |unit| {
-                unit.may_run() == may_run && (may_run || is_prepared(unit) == prepared)
-            });
-            units.filter_map(|unit| self.readiness_wait(unit))
-        };
+        let (mut starting, mut preparing, mut prepared) = (Vec::new(), Vec::new(), Vec::new());
+        for unit in survey.keepers.iter().map(|id| &self.db.units[id]) {
+            let group = if unit.may_run() {
+                &mut starting
+            } else if unit.is_prepared() && !self.is_suspect(&unit.node) {
+                &mut prepared
+            } else {
+                &mut preparing
+            };
+            group.push(unit);
+        }
+        let unready = |units: Vec<_>| units.into_iter().filter_map(|it| self.readiness_wait(it));
         let stopping = self.stopping(id, survey.taking_down);
         let mut waits = distinct(
-            (unready(true, true).chain(stopping).chain(unstarted))
-                .chain(unready(false, false).chain(unfilled).chain(unevicted)),
+            (unready(starting).chain(stopping).chain(unstarted))
+                .chain(unready(preparing).chain(unfilled).chain(unevicted)),
         );
         if waits.is_empty()
             && !self.barriers.range(unit_ids(id)).any(|(id, _)| id.serial < UnitId::FIRST_GUEST)
         {
-            waits = distinct(unready(false, true));
+            waits = distinct(unready(prepared));
         }
         if waits.is_empty() && !survey.taking_down {
             self.timers.cancel(&Timer::Restore(id.clone()));
