@@ -30,8 +30,6 @@ pub struct Fleet {
     pub(crate) epoch: Epoch,
     pub(crate) cluster: ClusterId,
     pub(crate) now: Now,
-    /// When this leader took over.
-    pub(crate) began: Time,
     pub(crate) db: Tables,
     pub(crate) index: Index,
     pub(crate) timers: Timers,
@@ -44,6 +42,8 @@ pub struct Fleet {
     pub(crate) silent_nodes: BTreeSet<NodeName>,
     /// No node expires before this, as most were silent a moment ago, or some are still arriving.
     pub(crate) spared_until: Time,
+    /// When all nodes last had to find the leader: as it took over, or when most were silent.
+    pub(crate) recalled: Time,
     /// One for each router on record.
     pub(crate) contacts: BTreeMap<RouterId, Contact>,
     /// One for each unit that is draining or retiring.
@@ -73,6 +73,8 @@ pub(crate) struct Index {
     pub(crate) retained: BTreeSet<UnitId>,
     /// The guest that last served at each address.
     pub(crate) guests: BTreeMap<(StepId, SocketAddr), UnitId>,
+    /// The units that hold a lease.
+    pub(crate) singletons: BTreeSet<UnitId>,
     /// Steps that wait for the units of other steps.
     pub(crate) blocked: BTreeSet<StepId>,
 }
@@ -110,7 +112,6 @@ impl Fleet {
             epoch,
             cluster,
             now,
-            began: now.time,
             db: Tables::load(records)?,
             index: Index::default(),
             timers: Timers::default(),
@@ -120,6 +121,7 @@ impl Fleet {
             pulses: Lookup::default(),
             silent_nodes: BTreeSet::new(),
             spared_until: now.time,
+            recalled: now.time,
             contacts: BTreeMap::new(),
             barriers: BTreeMap::new(),
             evictions: BTreeMap::new(),
@@ -137,9 +139,12 @@ impl Fleet {
     }
 
     fn resume_units(&mut self) {
+        let mut last_step = None;
         for unit @ Unit { id, .. } in self.db.units.values() {
             self.index.units_on.entry(unit.node.clone()).or_default().insert(id.clone());
-            self.dirty.steps.insert(id.step.clone());
+            if last_step.replace(&id.step) != Some(&id.step) {
+                self.dirty.steps.insert(id.step.clone());
+            }
             self.index.guests.extend(unit.guest_address().map(|address| (address, id.clone())));
             if unit.life == Life::Ended {
                 self.index.ended.insert(id.clone());
@@ -208,15 +213,13 @@ impl Fleet {
             self.contacts.values_mut().for_each(|contact| contact.heard = now.time);
         }
         self.settle();
-        while self.timers.next().is_some_and(|due| due <= now.time) {
-            while let Some(timer) = self.timers.pop(now.time) {
-                // Thousands of nodes can fall silent at once, and each would stir all its steps.
-                if !matches!(timer, Timer::Node(_)) {
-                    self.settle();
-                }
-                self.fire(timer);
+        while let Some(timer) = self.timers.pop(now.time) {
+            // Thousands of nodes can fall silent at once, and each would stir all its steps.
+            let of_node = matches!(timer, Timer::Node(_));
+            self.fire(timer);
+            if !(of_node && matches!(self.timers.peek(now.time), Some(Timer::Node(_)))) {
+                self.settle();
             }
-            self.settle();
         }
         // A router's first message is its snapshot, so these go before all else.
         let mut effects = self.flush_endpoints();

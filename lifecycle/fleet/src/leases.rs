@@ -6,7 +6,7 @@ use usher_model::agent::Renewal;
 use usher_model::ids::{LeaseName, NodeName, Nonce, Token, UnitId};
 use usher_model::text::head;
 
-use crate::record::{Cause, Event, EventKind, Holder, Lease, Life, Role};
+use crate::record::{Cause, Event, EventKind, Holder, Lease};
 use crate::timers::Timer;
 use crate::{Answer, Effect, Fleet, Rejection, RequestId};
 
@@ -26,7 +26,8 @@ impl Fleet {
     /// Each gets a whole TTL, which outlasts any renewal by the last leader.
     pub(crate) fn resume_leases(&mut self) {
         for mut lease in self.db.leases.values().cloned().collect::<Vec<_>>() {
-            if let Holder::Singleton(_) = lease.holder {
+            if let Holder::Singleton(unit) = &lease.holder {
+                self.index.singletons.insert(unit.clone());
                 // Its renewals come with heartbeats, whose pace the node TTL sets.
                 lease.ttl = lease.ttl.max(self.settings.node_ttl);
             }
@@ -148,6 +149,9 @@ impl Fleet {
     fn pass_on(&mut self, name: &LeaseName, kind: EventKind, what: &str) {
         let Some(lease) = self.db.leases.get(name).cloned() else { return };
         self.db.leases.delete(name);
+        if let Holder::Singleton(unit) = &lease.holder {
+            self.index.singletons.remove(unit);
+        }
         self.timers.cancel(&Timer::Lease(name.clone()));
         self.record(lease_event(&lease, kind, what));
         self.dirty.steps.extend(name.singleton());
@@ -164,6 +168,7 @@ impl Fleet {
 
     pub(crate) fn grant_singleton(&mut self, id: &UnitId) {
         let (name, holder) = (LeaseName::of_singleton(&id.step), Holder::Singleton(id.clone()));
+        self.index.singletons.insert(id.clone());
         self.grant(name, holder, self.settings.node_ttl, None);
     }
 
@@ -184,12 +189,12 @@ impl Fleet {
     }
 
     pub(crate) fn renew_singletons(&mut self, node: &NodeName) -> Vec<Renewal> {
-        let running =
-            self.units_on(node).filter(|u| u.role == Role::Instance && u.life != Life::Ended);
-        let renewals: Vec<Renewal> = running
+        let Some(here) = self.index.units_on.get(node) else { return Vec::new() };
+        let holders = here.intersection(&self.index.singletons).filter(|id| self.is_on(id, node));
+        let renewals: Vec<Renewal> = holders
             .filter_map(|unit| {
-                let lease = self.singleton_lease(&unit.id)?;
-                Some(Renewal { unit: unit.id.clone(), token: lease.token, ttl: lease.ttl })
+                let lease = self.singleton_lease(unit)?;
+                Some(Renewal { unit: unit.clone(), token: lease.token, ttl: lease.ttl })
             })
             .collect();
         for Renewal { unit, ttl, .. } in &renewals {

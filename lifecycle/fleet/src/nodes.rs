@@ -93,7 +93,7 @@ impl Fleet {
         } else if now < heard + ttl {
             heard + ttl
         } else if precious && self.is_mass_silence() {
-            self.spared_until = now + ttl;
+            (self.recalled, self.spared_until) = (now, now + ttl);
             now + ttl / 2
         } else if precious && now < self.spared_until {
             self.spared_until
@@ -143,13 +143,15 @@ impl Fleet {
         }
     }
 
-    /// A large fleet can take longer than a TTL to find a new leader. No node expires while others
-    /// are still arriving, up to a limit.
+    /// A large fleet can take longer than a TTL to find a new leader, or to return to one that had
+    /// stalled. No node expires while others are still arriving, up to a limit.
     pub(crate) fn note_arrival(&mut self, name: &NodeName) {
         const MOST_TTLS: u32 = 6;
-        if self.pulses.get(name).is_some_and(|pulse| pulse.link.is_none() && !pulse.dropped) {
+        let awaited = |pulse: &Pulse| pulse.link.is_none() && !pulse.dropped;
+        let straggling = self.now.time < self.spared_until && self.silent_nodes.contains(name);
+        if straggling || self.pulses.get(name).is_some_and(awaited) {
             let ttl = self.settings.node_ttl;
-            let until = (self.now.time + ttl / 5).min(self.began + ttl * MOST_TTLS);
+            let until = (self.now.time + ttl / 5).min(self.recalled + ttl * MOST_TTLS);
             self.spared_until = self.spared_until.max(until);
         }
     }

@@ -56,8 +56,13 @@ impl Timers {
         self.queue.first().map(|(at, _)| *at)
     }
 
+    /// The first that is due.
+    pub(crate) fn peek(&self, now: Time) -> Option<&Timer> {
+        self.queue.first().filter(|(at, _)| *at <= now).map(|(_, timer)| timer)
+    }
+
     pub(crate) fn pop(&mut self, now: Time) -> Option<Timer> {
-        self.next().filter(|at| *at <= now)?;
+        self.peek(now)?;
         let (_, timer) = self.queue.pop_first()?;
         self.due.remove(&timer);
         Some(timer)

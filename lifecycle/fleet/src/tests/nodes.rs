@@ -87,6 +87,23 @@ fn no_node_expires_while_others_are_still_finding_a_new_leader() {
 }
 
 #[test]
+fn no_node_expires_while_others_are_still_returning_from_a_mass_silence() {
+    let nodes = ["a", "b", "c", "d", "e", "f", "g", "h", "i", "j", "k", "l", "m", "n", "o", "gone"];
+    let mut stage = Stage::new(&nodes);
+    nodes.iter().for_each(|node| stage.cut(node));
+    stage.pass(TTL);
+    nodes[..8].iter().for_each(|node| stage.connect(node));
+    stage.pass(TTL - secs(1));
+    for node in &nodes[8..15] {
+        stage.connect(node);
+        stage.pass(secs(1));
+    }
+    assert_eq!(states(&stage), ["up"; 16]);
+    stage.pass(TTL / 5);
+    assert_eq!(states(&stage).iter().filter(|state| **state == "lost").count(), 1);
+}
+
+#[test]
 fn a_large_plan_on_a_large_fleet_is_placed_over_several_flushes() {
     let mut stage = Stage::new(&[]);
     (0..400).for_each(|node| stage.connect(&format!("n{node}")));
