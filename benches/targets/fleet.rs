@@ -24,8 +24,8 @@ const REPLICAS: usize = 100;
 pub fn run(targets: &mut Targets) {
     let small = Installed::new(AGENTS / 10);
     small.register(1);
-    let small_drains = small.drains();
     small.idle();
+    let small_drains = small.drains();
     small.peak();
     drop(small);
 
@@ -38,13 +38,13 @@ pub fn run(targets: &mut Targets) {
     targets.judge("registering, against the best of those", ratio, "times", Bound::AtLeast(3.0));
     drop(etcd);
 
+    let (cpu, writes) = large.idle();
+    targets.judge("idle coordinator", cpu.median(), "% of a core", Bound::Under(25.0));
+    targets.judge("idle writes to etcd", writes as f64, "", Bound::AtMost(0.0));
     let drains = large.drains();
     for (what, (large, small)) in DRAINS.iter().zip(drains.iter().zip(&small_drains)) {
         targets.compare(&format!("{what}, against a tenth"), large, small, Bound::AtMost(1.5));
     }
-    let (cpu, writes) = large.idle();
-    targets.judge("idle coordinator", cpu.median(), "% of a core", Bound::Under(25.0));
-    targets.judge("idle writes to etcd", writes as f64, "", Bound::AtMost(0.0));
 
     let (peak, Installed { site, crowd, .. }) = (large.peak(), &large);
     handover::measure(site, crowd, 3, "50,000 endpoints on 5,000 agents", 20.0, targets);

@@ -3,6 +3,7 @@
 //! Outwards a conversion is `From`. Inwards it is `TryFrom`, which checks everything and fails with
 //! [`Invalid`], so that nothing behind the edge meets a bad name, port or duration.
 
+mod codec;
 mod convert;
 pub mod field;
 

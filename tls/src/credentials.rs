@@ -3,7 +3,7 @@
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 use std::{fmt, fs};
 
 use rustls::client::Resumption;
@@ -23,6 +23,9 @@ use crate::{BadIdentity, CA, CERTIFICATE, Certificate, Error, HandshakeError, KE
 /// The longest that either side waits for a handshake.
 pub const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(10);
 
+/// A whole fleet's open connections are checked again and again, so they share a look at the files.
+const RECENT: Duration = Duration::from_secs(1);
+
 /// One holder's keys. Cheap to clone.
 ///
 /// The files are read again for every handshake. While they are unusable, as they are for a moment
@@ -36,6 +39,7 @@ pub struct Credentials {
 struct State {
     /// What was last read, usable or not. `None` if it could not be read.
     seen: Option<Files>,
+    seen_at: Instant,
     loaded: Arc<Loaded>,
 }
 
@@ -60,7 +64,8 @@ impl Credentials {
         }
         // Absolute, so that reloading survives a change of working folder.
         let dir = std::path::absolute(dir).unwrap_or_else(|_| dir.into()).into();
-        Ok(Self { dir, state: Arc::new(Mutex::new(State { seen: Some(files), loaded })) })
+        let state = State { seen: Some(files), seen_at: Instant::now(), loaded };
+        Ok(Self { dir, state: Arc::new(Mutex::new(state)) })
     }
 
     /// The holder's own certificate.
@@ -118,9 +123,9 @@ impl Credentials {
     }
 
     /// Whether a handshake with this client would still succeed. It would not once the client's
-    /// certificate has expired, or its authority has left [`CA`].
+    /// certificate has expired, or its authority left [`CA`] over a second ago.
     pub fn trusts(&self, peer: &mut Peer) -> bool {
-        let loaded = self.current();
+        let loaded = self.as_of(RECENT);
         // Checking the signatures of a whole fleet again and again would keep a core busy.
         let unchanged = peer.trusted_by.as_ptr() == Arc::as_ptr(&loaded);
         let trusted = (unchanged && SystemTime::now() < peer.expires)
@@ -134,7 +139,16 @@ impl Credentials {
     }
 
     fn current(&self) -> Arc<Loaded> {
+        self.as_of(Duration::ZERO)
+    }
+
+    /// Reads the files again, unless it has done so within `age`.
+    fn as_of(&self, age: Duration) -> Arc<Loaded> {
         let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        if state.seen_at.elapsed() < age {
+            return state.loaded.clone();
+        }
+        state.seen_at = Instant::now();
         let files = Files::read(&self.dir);
         if files.as_ref().ok() != state.seen.as_ref() {
             state.seen = files.as_ref().ok().cloned();

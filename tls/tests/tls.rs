@@ -109,6 +109,8 @@ async fn a_client_is_no_longer_trusted_once_its_authority_is_dropped() {
     let mut peer = shake(&old.holder(Role::Agent, "n1"), "c1", &server).await.1.unwrap();
     assert!(server.trusts(&mut peer));
     fs::copy(new.dir.path().join("ca").join(CA), dir.join(CA)).unwrap();
+    // The time for which a look at the files holds.
+    tokio::time::sleep(std::time::Duration::from_secs(1)).await;
     assert!(!server.trusts(&mut peer));
 }
 

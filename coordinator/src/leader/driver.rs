@@ -26,6 +26,9 @@ const CATCH_UP: Duration = Duration::from_millis(250);
 const FULL_PAUSE: Duration = Duration::from_secs(1);
 /// Counting the fleet costs as much as the fleet is large, so changes are counted together.
 const CENSUS_DELAY: Duration = Duration::from_secs(2);
+/// In a large fleet the delay is this many times what the last count took, up to a limit.
+const CENSUS_REST: u32 = 200;
+const LONGEST_CENSUS_DELAY: Duration = Duration::from_secs(15);
 
 /// After a heartbeat, others gather for this long. Waking for each would be most of an idle fleet's cost.
 const GATHER: Duration = Duration::from_millis(20);
@@ -46,6 +49,7 @@ pub(super) struct Driver<'a> {
     /// When and why the store refused the last write, if it did.
     full: Option<(Time, String)>,
     census_due: Option<Time>,
+    census_delay: Duration,
     gathering_until: Time,
 }
 
@@ -66,6 +70,7 @@ impl<'a> Driver<'a> {
             outlets,
             full: None,
             census_due,
+            census_delay: CENSUS_DELAY,
             gathering_until: Time::default(),
         }
     }
@@ -143,7 +148,7 @@ impl<'a> Driver<'a> {
             }
             if matches!(effect, Effect::PlanChanged(_) | Effect::NodeChanged(_) | Effect::Event(_))
             {
-                self.census_due.get_or_insert_with(|| clock::now().time + CENSUS_DELAY);
+                self.census_due.get_or_insert_with(|| clock::now().time + self.census_delay);
             }
             overflowed.extend(self.outlets.deliver(effect));
         }
@@ -170,10 +175,7 @@ impl<'a> Driver<'a> {
             };
             tokio::select! {
                 biased;
-                () = at(self.census_due) => {
-                    self.census_due = None;
-                    telemetry::census(self.fleet);
-                }
+                () = at(self.census_due) => self.count(),
                 Some(message) = self.inbox.messages.recv() => break self.take(message),
                 Some(request) = self.inbox.abandoned.recv() => break self.abandon(request),
                 () = at(timer) => break,
@@ -187,6 +189,14 @@ impl<'a> Driver<'a> {
         if timer.is_some_and(|timer| clock::now().time - timer > STALL) {
             sleep(CATCH_UP).await;
         }
+    }
+
+    fn count(&mut self) {
+        let began = clock::now().time;
+        telemetry::census(self.fleet);
+        let rest = (clock::now().time - began) * CENSUS_REST;
+        (self.census_due, self.census_delay) =
+            (None, rest.clamp(CENSUS_DELAY, LONGEST_CENSUS_DELAY));
     }
 
     async fn answer(&mut self, query: Query) {

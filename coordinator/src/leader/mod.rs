@@ -17,7 +17,7 @@ use self::campaign::{Campaign, Work};
 use self::driver::Driver;
 pub(crate) use self::handle::Leader;
 use self::outlets::Outlets;
-pub(crate) use self::outlets::{Outbox, Topic};
+pub(crate) use self::outlets::{Outbox, Queue, Topic};
 pub(crate) use self::seat::Seat;
 use crate::Error;
 

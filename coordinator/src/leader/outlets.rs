@@ -17,10 +17,13 @@ use crate::service::{LogRelay, refusal};
 
 pub(super) type Reply = oneshot::Sender<Result<Answer, Status>>;
 
+/// Boxed, as even an empty channel keeps room for dozens of messages.
+pub(crate) type Queue<M> = mpsc::Sender<Box<M>>;
+
 /// The way to a peer. Dropping it ends the stream, after what was sent on it.
 pub(crate) enum Outbox {
-    Agent { queue: mpsc::Sender<ToAgent>, logs: Arc<LogRelay>, _open: DropGuard },
-    Router { queue: mpsc::Sender<Update>, _open: DropGuard },
+    Agent { queue: Queue<ToAgent>, logs: Arc<LogRelay>, _open: DropGuard },
+    Router { queue: Queue<Update>, _open: DropGuard },
 }
 
 /// Something that a watcher reads again whenever it has changed, so nothing queues for a slow one.
@@ -107,12 +110,12 @@ impl Outlets {
         match effect {
             Effect::ToAgent(stream, instruction) => {
                 let Outbox::Agent { queue, .. } = self.streams.get(&stream)? else { return None };
-                let sent = queue.try_send(ToAgent::Instruction(instruction));
+                let sent = queue.try_send(Box::new(ToAgent::Instruction(instruction)));
                 return self.cut_off_unless(sent, stream);
             }
             Effect::ToRouter(stream, update) => {
                 let Outbox::Router { queue, .. } = self.streams.get(&stream)? else { return None };
-                let sent = queue.try_send(update);
+                let sent = queue.try_send(Box::new(update));
                 return self.cut_off_unless(sent, stream);
             }
             Effect::Close(stream) => self.close(stream),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::watch;
-use tokio::time::timeout;
+use tokio::time::sleep;
 use tonic::Status;
 use usher_proto::LEADER_METADATA;
 use usher_store::Standing;
@@ -13,6 +13,9 @@ use super::Leader;
 
 /// How long a call waits for an election that this coordinator may be about to win.
 const ELECTION: Duration = Duration::from_secs(1);
+/// Once it has won, and is loading its records. Turned away, a whole fleet would shake hands again.
+/// Agents and routers give up by themselves soon after.
+const LOADING: Duration = Duration::from_secs(3);
 
 #[derive(Clone)]
 pub(crate) struct Seat {
@@ -53,7 +56,18 @@ impl Seat {
                 _ = standing.wait_for(lost) => None,
             }
         };
-        timeout(ELECTION, decided).await.ok().flatten().ok_or_else(|| redirect(&self.standing))
+        let too_long = async {
+            sleep(ELECTION).await;
+            if *self.standing.borrow() == Standing::Leading {
+                sleep(LOADING).await;
+            }
+        };
+        let leader = tokio::select! {
+            biased;
+            leader = decided => leader,
+            () = too_long => None,
+        };
+        leader.ok_or_else(|| redirect(&self.standing))
     }
 
     pub(super) fn take(&self, leader: Leader) -> Seated<'_> {

@@ -97,10 +97,11 @@ impl Server {
         credentials: &Credentials,
         stop: &CancellationToken,
     ) {
-        let handshake = async {
+        // Both boxed, or this task would keep room for several copies of each for as long as it runs.
+        let handshake = Box::pin(async {
             self.handshakes.wait(&stream).await?;
-            credentials.accept(&mut stream).await
-        };
+            credentials.accept(&mut stream).await.map(|(stream, peer)| (Box::new(stream), peer))
+        });
         match stop.run_until_cancelled(handshake).await {
             Some(Ok((stream, peer))) => {
                 let _noted = self.expiries.note(&peer.certificate);

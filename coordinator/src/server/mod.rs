@@ -30,7 +30,8 @@ pub(crate) async fn serve(listener: Listener, server: Arc<Server>, stop: Cancell
                 Ok(_) if connections.len() >= most => {
                     server.complain(format_args!("refused a connection: {most} are open"));
                 }
-                Ok(socket) => drop(connections.spawn(server.clone().serve(socket, stop.clone()))),
+                // Each poll locks the token, so each task gets one of its own.
+                Ok(socket) => drop(connections.spawn(server.clone().serve(socket, stop.child_token()))),
                 Err(error) => {
                     server.complain(format_args!("cannot accept a connection: {error}"));
                     stop.run_until_cancelled(tokio::time::sleep(ACCEPT_PAUSE)).await;

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use futures_util::stream::BoxStream;
-use tokio::sync::mpsc;
 use tokio_util::sync::DropGuard;
 use tonic::{Request, Response, Status, Streaming};
 use usher_fleet::{Input, StreamId};
@@ -15,7 +14,7 @@ use usher_proto::{FromAgent, ToAgent};
 use super::peer::{Protocol, converse, misplaced_hello};
 use super::{Api, LogRelay};
 use crate::access::Caller;
-use crate::leader::Outbox;
+use crate::leader::{Outbox, Queue};
 
 #[tonic::async_trait]
 impl AgentService for Api {
@@ -51,7 +50,7 @@ impl Protocol for Attach {
         Input::AgentHello(stream, hello)
     }
 
-    fn outbox(&mut self, queue: mpsc::Sender<ToAgent>, open: DropGuard) -> Outbox {
+    fn outbox(&mut self, queue: Queue<ToAgent>, open: DropGuard) -> Outbox {
         let logs = self.logs.insert(Arc::new(LogRelay::new(queue.downgrade()))).clone();
         Outbox::Agent { queue, logs, _open: open }
     }

@@ -3,7 +3,6 @@
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
 use tokio::sync::broadcast::error::RecvError;
-use tokio::sync::mpsc;
 use tokio_util::sync::DropGuard;
 use tonic::{Request, Response, Status, Streaming};
 use usher_fleet::{Input, StreamId};
@@ -20,7 +19,7 @@ use usher_proto::v1::{
 use super::peer::{Protocol, converse, misplaced_hello};
 use super::{Api, refusal};
 use crate::access::Caller;
-use crate::leader::Outbox;
+use crate::leader::{Outbox, Queue};
 
 #[tonic::async_trait]
 impl DiscoveryService for Api {
@@ -93,7 +92,7 @@ impl Protocol for Route {
         Input::RouterHello(stream, hello)
     }
 
-    fn outbox(&mut self, queue: mpsc::Sender<Update>, open: DropGuard) -> Outbox {
+    fn outbox(&mut self, queue: Queue<Update>, open: DropGuard) -> Outbox {
         Outbox::Router { queue, _open: open }
     }
 

@@ -10,7 +10,7 @@ use tonic::{Status, Streaming};
 use usher_fleet::{Input, StreamId};
 use usher_proto::Invalid;
 
-use crate::leader::{Leader, Outbox};
+use crate::leader::{Leader, Outbox, Queue};
 use crate::limits;
 
 /// One kind of stream, for one caller.
@@ -25,7 +25,7 @@ pub(super) trait Protocol: Send + 'static {
 
     fn introduce(stream: StreamId, hello: Self::Hello) -> Input;
 
-    fn outbox(&mut self, queue: mpsc::Sender<Self::Outgoing>, open: DropGuard) -> Outbox;
+    fn outbox(&mut self, queue: Queue<Self::Outgoing>, open: DropGuard) -> Outbox;
 
     /// Takes any later message.
     fn receive(&self, stream: StreamId, message: Self::Checked) -> Result<Option<Input>, Status>;
@@ -39,21 +39,21 @@ pub(super) fn converse<P: Protocol, Response: From<P::Outgoing> + Send + 'static
     protocol: P,
     requests: Streaming<P::Request>,
 ) -> BoxStream<'static, Result<Response, Status>> {
-    let (queue, mut outgoing) = mpsc::channel(limits::PEER_BACKLOG);
+    let (queue, mut outgoing) = mpsc::channel::<Box<P::Outgoing>>(limits::PEER_BACKLOG);
     let (end, ended) = oneshot::channel();
     tasks.spawn(async move {
         let _ = end.send(listen(&leader, protocol, requests, queue).await);
     });
     let messages = stream::poll_fn(move |context| outgoing.poll_recv(context));
     let error = stream::once(ended).filter_map(async |end| end.ok()?.err());
-    messages.map(|message| Ok(message.into())).chain(error.map(Err)).boxed()
+    messages.map(|message| Ok((*message).into())).chain(error.map(Err)).boxed()
 }
 
 async fn listen<P: Protocol>(
     leader: &Leader,
     mut protocol: P,
     mut requests: Streaming<P::Request>,
-    queue: mpsc::Sender<P::Outgoing>,
+    queue: Queue<P::Outgoing>,
 ) -> Result<(), Status> {
     let first = timeout(limits::HELLO, requests.message()).await;
     let first = first.map_err(|_| Status::deadline_exceeded("the stream's hello did not come"))?;

@@ -19,7 +19,7 @@ type Reads = HashMap<u64, mpsc::Sender<Content>>;
 
 pub(crate) struct LogRelay {
     /// Weak, so that no reader keeps the agent's stream open.
-    agent: mpsc::WeakSender<ToAgent>,
+    agent: mpsc::WeakSender<Box<ToAgent>>,
     next: AtomicU64,
     /// `None` once the stream has ended.
     reads: Mutex<Option<Reads>>,
@@ -43,7 +43,7 @@ pub(super) enum LogError {
 }
 
 impl LogRelay {
-    pub(super) fn new(agent: mpsc::WeakSender<ToAgent>) -> Self {
+    pub(super) fn new(agent: mpsc::WeakSender<Box<ToAgent>>) -> Self {
         Self { agent, next: AtomicU64::new(1), reads: Mutex::new(Some(Reads::new())) }
     }
 
@@ -103,7 +103,7 @@ impl LogRead {
     fn control(&self, action: Action) -> Result<(), LogError> {
         let agent = self.relay.agent.upgrade().ok_or(LogError::Disconnected)?;
         let control = LogControl { read: self.id, action: Some(action) };
-        agent.try_send(ToAgent::Log(control)).map_err(|_| LogError::Disconnected)
+        agent.try_send(Box::new(ToAgent::Log(control))).map_err(|_| LogError::Disconnected)
     }
 }
 
