@@ -41,7 +41,7 @@ pub(super) fn replace(path: &Path, content: &impl Serialize) -> io::Result<()> {
     file.write_all(&line(content)?)?;
     file.sync_data()?;
     fs::rename(draft, path)?;
-    sync_folder(path.parent().unwrap_or(path))
+    sync(path.parent().unwrap_or(path))
 }
 
 /// The same for a file whose name is durable already, with one wait for the disk and not two.
@@ -52,8 +52,18 @@ pub(super) fn update(path: &Path, content: &impl Serialize) -> io::Result<()> {
     }
 }
 
-pub(super) fn sync_folder(dir: &Path) -> io::Result<()> {
-    File::open(dir)?.sync_all()
+/// Of a file or a folder.
+pub(super) fn sync(path: &Path) -> io::Result<()> {
+    File::open(path)?.sync_all()
+}
+
+/// With any draft that a full disk left.
+pub(super) fn remove(path: &Path) -> io::Result<()> {
+    let _ = fs::remove_file(path.with_extension("draft"));
+    match fs::remove_file(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        removed => removed,
+    }
 }
 
 /// False if the file is too long, or ends in the middle of a line.

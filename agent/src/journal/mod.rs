@@ -6,7 +6,6 @@ mod tests;
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io;
 use std::time::Duration;
 
 use tokio::task::{JoinHandle, spawn_blocking};
@@ -44,11 +43,12 @@ impl Journal {
         };
         let mut records: Vec<Record> = Vec::new();
         let dir = folder.journal();
-        // The last agent may have died between naming a file and making the name durable.
-        file::sync_folder(&dir).map_err(Error::at(&dir))?;
+        // The last agent may have died before what it wrote was durable.
+        file::sync(&dir).map_err(Error::at(&dir))?;
         for entry in fs::read_dir(&dir).map_err(Error::at(&dir))? {
             let path = entry.map_err(Error::at(&dir))?.path();
             if path.extension().is_some_and(|extension| extension == "jsonl") {
+                file::sync(&path).map_err(Error::at(&path))?;
                 records.push(file::read(&path)?);
             }
         }
@@ -137,7 +137,10 @@ fn store(folder: &Folder, write: &Write, afresh: bool) -> Result<(), Error> {
             write(&path, record).map_err(Error::at(&path))
         }
         // Need not be durable: the unit has ended, and the leader would have it forgotten again.
-        Write::Forget(_) => Ok(()),
+        Write::Forget(unit) => {
+            let path = folder.record(unit);
+            file::remove(&path).map_err(Error::at(&path))
+        }
     }
 }
 
@@ -152,11 +155,6 @@ fn tidy(folder: &Folder, stored: &Write) {
                 let _ = fs::remove_dir_all(dir);
             }
         }
-        Write::Forget(unit) => match fs::remove_file(folder.record(unit)) {
-            Err(error) if error.kind() != io::ErrorKind::NotFound => {
-                tracing::warn!("cannot delete {}: {error}", folder.record(unit).display());
-            }
-            _ => drop(fs::remove_dir_all(folder.processes(unit))),
-        },
+        Write::Forget(unit) => drop(fs::remove_dir_all(folder.processes(unit))),
     }
 }
