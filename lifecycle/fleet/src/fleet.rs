@@ -42,7 +42,7 @@ pub struct Fleet {
     pub(crate) silent_nodes: BTreeSet<NodeName>,
     /// No node expires before this, as most were silent a moment ago, or some are still arriving.
     pub(crate) spared_until: Time,
-    /// When all nodes last had to find the leader: as it took over, or when most were silent.
+    /// When all nodes last had to find the leader: it took over or stalled, or most were silent.
     pub(crate) recalled: Time,
     /// One for each router on record.
     pub(crate) contacts: BTreeMap<RouterId, Contact>,
@@ -209,6 +209,7 @@ impl Fleet {
     pub fn flush(&mut self, now: Now) -> Batch {
         self.now = now;
         if self.timers.next().is_some_and(|due| now.time - due > STALL) {
+            self.recalled = now.time;
             self.pulses.values_mut().for_each(|pulse| pulse.heard = now.time);
             self.contacts.values_mut().for_each(|contact| contact.heard = now.time);
         }

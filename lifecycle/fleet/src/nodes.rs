@@ -85,6 +85,9 @@ impl Fleet {
         if changed {
             self.mark_reachability(name);
         }
+        if self.is_mass_silence() {
+            self.recalled = now;
+        }
         // Each `usher exec` is a new node, so killed ones with nothing to lose would pile up.
         let precious = self.db.nodes.get(name).is_some_and(|node| node.guest.is_none())
             || self.units_on(name).any(Unit::is_serving);
@@ -93,7 +96,7 @@ impl Fleet {
         } else if now < heard + ttl {
             heard + ttl
         } else if precious && self.is_mass_silence() {
-            (self.recalled, self.spared_until) = (now, now + ttl);
+            self.spared_until = now + ttl;
             now + ttl / 2
         } else if precious && now < self.spared_until {
             self.spared_until
@@ -148,8 +151,7 @@ impl Fleet {
     pub(crate) fn note_arrival(&mut self, name: &NodeName) {
         const MOST_TTLS: u32 = 6;
         let awaited = |pulse: &Pulse| pulse.link.is_none() && !pulse.dropped;
-        let straggling = self.now.time < self.spared_until && self.silent_nodes.contains(name);
-        if straggling || self.pulses.get(name).is_some_and(awaited) {
+        if self.silent_nodes.contains(name) || self.pulses.get(name).is_some_and(awaited) {
             let ttl = self.settings.node_ttl;
             let until = (self.now.time + ttl / 5).min(self.recalled + ttl * MOST_TTLS);
             self.spared_until = self.spared_until.max(until);

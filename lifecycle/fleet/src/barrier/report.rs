@@ -102,7 +102,7 @@ impl Fleet {
         }
         let late = self.now.wall.since(end).as_secs();
         if late > 0 {
-            message = format!("{message}, {late}s before its agent could say so");
+            message = format!("{message}, reported {late}s later");
         }
         if !report.reason.is_empty() {
             message = format!("{message}: {}", report.reason);

@@ -168,6 +168,6 @@ fn a_stop_that_an_agent_forced_is_dated_by_that_agent_but_never_in_the_future() 
         let event = stage.fleet.events(0).find(|event| event.drain.is_some()).unwrap();
         let drain = event.drain.as_ref().unwrap();
         assert_eq!((drain.outcome, drain.started), (DrainOutcome::Forced, after(expected)));
-        assert_eq!(event.message.contains("42s before its agent could say so"), skew < 0);
+        assert_eq!(event.message.contains("reported 42s later"), skew < 0);
     }
 }

@@ -90,10 +90,10 @@ fn no_node_expires_while_others_are_still_finding_a_new_leader() {
 fn no_node_expires_while_others_are_still_returning_from_a_mass_silence() {
     let nodes = ["a", "b", "c", "d", "e", "f", "g", "h", "i", "j", "k", "l", "m", "n", "o", "gone"];
     let mut stage = Stage::new(&nodes);
+    stage.pass(TTL * 10);
     nodes.iter().for_each(|node| stage.cut(node));
-    stage.pass(TTL);
-    nodes[..8].iter().for_each(|node| stage.connect(node));
     stage.pass(TTL - secs(1));
+    nodes[..8].iter().for_each(|node| stage.connect(node));
     for node in &nodes[8..15] {
         stage.connect(node);
         stage.pass(secs(1));
