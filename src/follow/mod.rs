@@ -3,8 +3,11 @@
 mod board;
 mod story;
 
+use std::time::Duration;
+
+use tokio::time::timeout;
 use usher_client::Client;
-use usher_proto::v1::{Run, WatchRunRequest};
+use usher_proto::v1::{ListRoutersRequest, Run, WatchRunRequest};
 
 pub use self::board::{Board, Row};
 use self::story::Story;
@@ -14,6 +17,8 @@ use crate::operator::Resumable;
 use crate::output;
 use crate::output::words::safe;
 use crate::show::run::{Detail, evidence, purpose, verdict};
+
+const WARNING_PATIENCE: Duration = Duration::from_secs(2);
 
 /// Follows a run, and the rollback that its failure may begin. Fails unless the run succeeds.
 pub async fn run(client: &Client, globals: &Globals, plan: &str, number: u64) -> Result<(), Error> {
@@ -28,7 +33,10 @@ pub async fn outcome(
     globals: &Globals,
     run: &Run,
 ) -> Result<Option<String>, Error> {
-    let Some(mut error) = failure(run) else { return Ok(None) };
+    let Some(mut error) = failure(run) else {
+        warn_of_routers(client, &run.plan).await;
+        return Ok(None);
+    };
     if run.rolled_back_by != 0 {
         let rollback = watch(client, globals, &run.plan, run.rolled_back_by).await?;
         error += &match failure(&rollback) {
@@ -37,6 +45,25 @@ pub async fn outcome(
         };
     }
     Ok(Some(error))
+}
+
+/// A run starts instances without waiting for a router that is silent or faulty.
+async fn warn_of_routers(client: &Client, plan: &str) {
+    // The run has succeeded, whatever becomes of this.
+    let list = async {
+        client.link().await.ok()?.operator().list_routers(ListRoutersRequest {}).await.ok()
+    };
+    let Ok(Some(list)) = timeout(WARNING_PATIENCE, list).await else { return };
+    for router in list.into_inner().routers {
+        let ours = router.service.split_once('/').is_some_and(|(of, _)| of == plan);
+        if ours && !router.transient && matches!(router.state.as_str(), "silent" | "faulty") {
+            let (id, state) = (safe(&router.id), router.state);
+            output::note(format_args!(
+                "warning: router {id} is {state}, and may not route {}; see `usher router list`",
+                safe(&router.service)
+            ));
+        }
+    }
 }
 
 fn failure(run: &Run) -> Option<String> {

@@ -51,6 +51,8 @@ fn a_file_that_cannot_be_written_is_in_status_and_repaired_with_no_coordinator()
         fs::create_dir(nginx.upstream_file())
     });
     fleet.wait_for_text(&["status", "shop"], "cannot write upstream_file");
+    let waited = fleet.ok(&["wait", "shop"]);
+    assert!(waited.stderr.contains("is faulty, and may not route shop/web"), "{waited:?}");
 
     fleet.coordinator(0).kill();
     fs::remove_dir(nginx.upstream_file()).unwrap();
