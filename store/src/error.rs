@@ -29,7 +29,7 @@ pub enum Error {
         "the stored data has format {0}, and this usher reads formats up to {FORMAT}; upgrade usher"
     )]
     NewerFormat(u32),
-    #[error("the store is damaged ({0}); restore a backup")]
+    #[error("the store is damaged ({0}); restore a backup into a new --etcd-prefix or --data-dir")]
     Damaged(String),
     #[error("the store is empty: no coordinator has ever led it")]
     Empty,

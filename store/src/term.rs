@@ -81,6 +81,8 @@ impl Term {
     /// Lets a standby lead at once. Stop all work first. Takes a few seconds at most.
     pub async fn resign(mut self) {
         self.lease.end();
+        // Calls wait for a coordinator that is `Leading`.
+        self.standing.send_replace(Standing::Campaigning);
         self.seat.leave().await;
     }
 }

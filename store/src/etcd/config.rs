@@ -73,6 +73,11 @@ impl EtcdConfig {
         Ok(format!("{scheme}://{}:{port}", authority.host()))
     }
 
+    /// An etcd that wants one may hang up without saying so.
+    pub(super) fn lacks_certificate(&self) -> bool {
+        self.tls_dir.as_ref().is_some_and(|dir| !dir.join("tls.crt").exists())
+    }
+
     /// Reads the certificates afresh, so a new connection uses renewed ones.
     pub(super) fn options(&self) -> Result<ConnectOptions, Error> {
         // etcd closes a connection that is pinged more often than every 5 s.

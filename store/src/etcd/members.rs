@@ -73,7 +73,11 @@ impl Members {
         let problems = self.members.iter().zip(problems).map(|(member, problem)| {
             format!("etcd at {}: {}", member.url, problem.as_deref().unwrap_or("no answer"))
         });
-        Err(Error::Unavailable(problems.collect::<Vec<_>>().join("; ")))
+        let hint = self.config.lacks_certificate().then(|| {
+            "if etcd asks for a client certificate, add tls.crt and tls.key to --etcd-tls-dir"
+                .into()
+        });
+        Err(Error::Unavailable(problems.chain(hint).collect::<Vec<_>>().join("; ")))
     }
 
     async fn attempt<T, F>(
