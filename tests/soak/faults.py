@@ -138,7 +138,6 @@ class FleetFaults(Faults):
     def __init__(self, operator: Operator, random: Random) -> None:
         super().__init__(operator, random)
         self.harms: list[Harm] = []
-        # When each node's agent was told to leave.
 
     def kinds(self) -> list[Fault]:
         return [

@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from random import Random
@@ -69,12 +70,14 @@ class Run:
                 self.storm(max(SHORTEST_STORM, end - time.monotonic()))
                 self.rest.recover()
                 complaints += self.rest.measure()
+                self.events.collect()
             except Broken as error:
                 self.diary.note(self.operator.call("status", "shop").stdout)
                 complaints.append(str(error))
+                # With no leader this fails too, and the complaint above says why.
+                with suppress(Broken):
+                    self.events.collect()
                 break
-            finally:
-                self.events.collect()
             print(
                 f"round {number} of {rounds}: {load.sent} requests, {len(load.failures)} failed",
                 flush=True,
