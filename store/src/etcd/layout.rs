@@ -12,7 +12,7 @@
 //! The parts of an entry make up `BYTES` of [`frame`]s; if they are shorter, as one LZ4 block.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 
 use crate::{Error, Records, Write, frame, meta};
@@ -60,13 +60,7 @@ pub(super) struct Entry {
 
 impl Entry {
     /// With its parts, in the order in which they must be stored.
-    pub(super) fn pack<'a>(
-        kind: Kind,
-        number: u64,
-        writes: impl IntoIterator<Item = frame::Frame<'a>>,
-    ) -> (Self, Vec<Write>) {
-        let mut frames = Vec::new();
-        writes.into_iter().for_each(|(key, value)| frame::push(&mut frames, key, value));
+    pub(super) fn pack(kind: Kind, number: u64, frames: Vec<u8>) -> (Self, Vec<Write>) {
         let bytes = frames.len();
         let block = (bytes >= COMPRESS_FROM).then(|| lz4_flex::compress(&frames));
         let packed = block.filter(|block| block.len() < bytes).unwrap_or(frames);
@@ -135,24 +129,26 @@ pub(super) fn next_number(chain: &[Entry]) -> u64 {
     chain.last().map_or(1, |entry| entry.number + 1)
 }
 
-/// Gives `read` the number of the last batch, and the records in order, without the store's own.
-pub(super) fn replay<T>(
-    stored: &Records,
-    read: impl FnOnce(u64, &mut dyn Iterator<Item = (&str, &[u8])>) -> T,
-) -> Result<T, Error> {
+/// Gives `read` each record but the store's own, in no order. Returns the number of the last batch.
+pub(super) fn replay(stored: &Records, mut read: impl FnMut(&str, &[u8])) -> Result<u64, Error> {
     let chain = chain(stored.keys())?;
-    let garbled = |entry: &Entry| Error::Damaged(format!("data/{} is garbled", entry.key(1)));
-    let unpacked = chain.iter().map(|entry| entry.unpack(stored).ok_or_else(|| garbled(entry)));
-    let unpacked: Vec<_> = unpacked.collect::<Result<_, _>>()?;
-    let mut writes = Vec::new();
-    for (entry, frames) in chain.iter().zip(&unpacked).rev() {
-        writes.extend(frame::parse(frames).ok_or_else(|| garbled(entry))?);
+    let mut written_later = HashSet::new();
+    // One entry at a time: unpacked, a long log is several times as large as its records.
+    for entry in chain.iter().rev() {
+        let garbled = || Error::Damaged(format!("data/{} is garbled", entry.key(1)));
+        let frames = entry.unpack(stored).ok_or_else(garbled)?;
+        for (key, value) in frame::parse(&frames).ok_or_else(garbled)? {
+            if written_later.contains(key) {
+                continue;
+            } else if entry.kind == Kind::Log {
+                written_later.insert(key.to_owned());
+            }
+            if let Some(value) = value {
+                read(key, value);
+            }
+        }
     }
-    // Each entry is sorted already, which makes this a merge. The newest write stays first.
-    writes.sort_by_key(|(key, _)| *key);
-    writes.dedup_by_key(|(key, _)| *key);
-    let mut records = writes.into_iter().filter_map(|(key, value)| Some((key, value?)));
-    Ok(read(next_number(&chain) - 1, &mut records))
+    Ok(next_number(&chain) - 1)
 }
 
 #[cfg(test)]
@@ -160,12 +156,19 @@ mod tests {
     use super::*;
 
     fn stored(entries: &[(Kind, u64, &[u8])]) -> Records {
-        let parts = |&(kind, number, value)| Entry::pack(kind, number, [("key", Some(value))]).1;
+        let parts = |&(kind, number, value)| {
+            let mut frames = Vec::new();
+            frame::push(&mut frames, "key", Some(value));
+            Entry::pack(kind, number, frames).1
+        };
         entries.iter().flat_map(parts).map(|(key, part)| (key, part.unwrap())).collect()
     }
 
     fn value(stored: &Records) -> Result<Vec<u8>, Error> {
-        replay(stored, |_, records| records.next().unwrap().1.to_vec())
+        let mut values = Vec::new();
+        replay(stored, |_, value| values.push(value.to_vec()))?;
+        assert_eq!(values.len(), 1);
+        Ok(values.remove(0))
     }
 
     fn three_parts() -> Vec<u8> {

@@ -177,11 +177,9 @@ impl Backend for Etcd {
     async fn load(&self) -> Result<Records, Error> {
         let mut stored = self.list(GetOptions::new()).await?;
         blocking(move || {
-            let mut records: Records = layout::replay(&stored, |_, records| {
-                records.map(|(key, value)| (key.to_owned(), value.to_vec())).collect()
-            })?;
-            records.extend(stored.remove_entry(meta::KEY));
-            Ok(records)
+            let mut records = Vec::from_iter(stored.remove_entry(meta::KEY));
+            layout::replay(&stored, |key, value| records.push((key.to_owned(), value.to_vec())))?;
+            Ok(Records::from_iter(records))
         })
         .await
     }

@@ -8,7 +8,7 @@ use super::fence::{Aside, Fence};
 use super::layout::{self, Entry, Kind, PARTS_IN_A_TRANSACTION};
 use super::{Etcd, blocking};
 use crate::backend::Batch;
-use crate::{Error, meta};
+use crate::{Error, frame, meta};
 
 /// The log is folded once it has this many entries.
 const MOST_ENTRIES: usize = 1000;
@@ -51,8 +51,9 @@ impl Writer {
         // A term's first batch is its own record alone, and nothing is to slow down its start.
         let meta = batch.remove_entry(meta::KEY);
         let may_fold = !batch.is_empty();
-        let writes = batch.iter().map(|(key, value)| (key.as_str(), value.as_deref()));
-        let (entry, mut parts) = Entry::pack(Kind::Log, self.next, writes);
+        let mut frames = Vec::new();
+        batch.into_iter().for_each(|(key, value)| frame::push(&mut frames, &key, value.as_deref()));
+        let (entry, mut parts) = Entry::pack(Kind::Log, self.next, frames);
         let mut last = parts.split_off(parts.len().saturating_sub(PARTS_IN_A_TRANSACTION));
         last.extend(meta);
         self.littered = !parts.is_empty();
@@ -93,9 +94,11 @@ impl Writer {
 async fn fold(etcd: Etcd, aside: Aside) -> Result<Entry, Error> {
     let stored = etcd.list(GetOptions::new()).await?;
     let (base, parts) = blocking(move || {
-        layout::replay(&stored, |last, records| {
-            Entry::pack(Kind::Base, last, records.map(|(key, value)| (key, Some(value))))
-        })
+        let mut frames = Vec::new();
+        let last =
+            layout::replay(&stored, |key, value| frame::push(&mut frames, key, Some(value)))?;
+        drop(stored);
+        Ok(Entry::pack(Kind::Base, last, frames))
     })
     .await?;
     // One at a time, so that no commit waits behind much.
