@@ -14,7 +14,7 @@ use super::outlets::{Outbox, Outlets, Reply};
 use super::seat::{Seat, redirect};
 
 /// Inputs that may wait for the next commit. Beyond this, streams are no longer read.
-pub(super) const INPUTS: usize = 32_768;
+pub(super) const INPUTS: usize = 16_384;
 const QUERIES: usize = 256;
 
 /// One term's loop. Once that term is over, everything fails with a standby's answer.

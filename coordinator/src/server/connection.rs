@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use hyper::server::conn::http2;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
@@ -107,8 +108,8 @@ impl Server {
                 let _noted = self.expiries.note(&peer.certificate);
                 let account = self.accounts.of(&peer.certificate.identity, from.ip());
                 let access = AccessLayer::new(Caller::Certified(peer.certificate.clone()), account);
-                let over = stop.run_until_cancelled(outlived(credentials, peer));
-                return self.speak(stream, access, async { over.await.unwrap_or(()) }).await;
+                let over = stop.run_until_cancelled(Box::pin(outlived(credentials, peer)));
+                return self.speak(stream, access, Box::pin(over.map(drop))).await;
             }
             // Port checks connect and hang up all day.
             Some(Err(usher_tls::HandshakeError::Broken(_))) | None => return,
@@ -136,7 +137,7 @@ impl Server {
             .max_concurrent_streams(2 * limits::OPEN_CALLS as u32)
             .max_send_buf_size(limits::SEND_BUFFER)
             .serve_connection(TokioIo::new(stream), TowerToHyperService::new(service));
-        let mut connection = std::pin::pin!(connection);
+        let mut connection = Box::pin(connection);
         tokio::select! {
             ended = &mut connection => {
                 if let Err(error) = ended {

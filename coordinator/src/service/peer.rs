@@ -40,7 +40,7 @@ pub(super) fn converse<P: Protocol, Response: From<P::Outgoing> + Send + 'static
     requests: Streaming<P::Request>,
 ) -> BoxStream<'static, Result<Response, Status>> {
     let (queue, mut outgoing) = mpsc::channel::<Box<P::Outgoing>>(limits::PEER_BACKLOG);
-    let (end, ended) = oneshot::channel();
+    let ((end, ended), requests) = (oneshot::channel(), Box::new(requests));
     tasks.spawn(async move {
         let _ = end.send(listen(&leader, protocol, requests, queue).await);
     });
@@ -52,17 +52,21 @@ pub(super) fn converse<P: Protocol, Response: From<P::Outgoing> + Send + 'static
 async fn listen<P: Protocol>(
     leader: &Leader,
     mut protocol: P,
-    mut requests: Streaming<P::Request>,
+    mut requests: Box<Streaming<P::Request>>,
     queue: Queue<P::Outgoing>,
 ) -> Result<(), Status> {
-    let first = timeout(limits::HELLO, requests.message()).await;
-    let first = first.map_err(|_| Status::deadline_exceeded("the stream's hello did not come"))?;
-    let Some(first) = first? else { return Err(Invalid::missing("hello").into()) };
-    let hello = protocol.greet(first.try_into()?)?;
-
+    // Each stage is boxed, or the task would keep room for several copies of each.
     let closed = CancellationToken::new();
-    let outbox = protocol.outbox(queue, closed.clone().drop_guard());
-    let stream = leader.open(outbox, |stream| P::introduce(stream, hello)).await?;
+    let greet = Box::pin(async {
+        let first = timeout(limits::HELLO, requests.message()).await;
+        let first =
+            first.map_err(|_| Status::deadline_exceeded("the stream's hello did not come"))?;
+        let Some(first) = first? else { return Err(Invalid::missing("hello").into()) };
+        let hello = protocol.greet(first.try_into()?)?;
+        let outbox = protocol.outbox(queue, closed.clone().drop_guard());
+        leader.open(outbox, |stream| P::introduce(stream, hello)).await
+    });
+    let stream = greet.await?;
     let read = async move {
         while let Some(request) = requests.message().await? {
             if let Some(input) = protocol.receive(stream, request.try_into()?)? {
@@ -71,9 +75,9 @@ async fn listen<P: Protocol>(
         }
         Ok(())
     };
-    let outcome = closed.run_until_cancelled(read).await.unwrap_or(Ok(()));
+    let outcome = closed.run_until_cancelled(Box::pin(read)).await.unwrap_or(Ok(()));
     // This fails once the term is over, which is then the reason that the stream ends.
-    outcome.and(leader.tell(stream, Input::Closed(stream)).await)
+    outcome.and(Box::pin(leader.tell(stream, Input::Closed(stream))).await)
 }
 
 pub(super) fn misplaced_hello() -> Status {
