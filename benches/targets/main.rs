@@ -16,8 +16,11 @@ mod rollout;
 mod site;
 mod usage;
 
+use std::{process, thread};
+
 use clap::Parser;
 use clap::builder::PossibleValuesParser;
+use usher_testkit::{Signal, pids};
 
 use crate::figures::Targets;
 
@@ -52,6 +55,7 @@ fn main() {
         return drain::child(port);
     }
     usher_process::raise_file_limit();
+    thread::spawn(end_on_ctrl_c);
     let mut targets = Targets::default();
     for (name, title, run) in BENCHMARKS {
         if only.is_empty() || only.iter().any(|wanted| wanted == name) {
@@ -61,4 +65,13 @@ fn main() {
     }
     println!("\n{} targets met, {} missed", targets.met, targets.missed.len());
     targets.missed.iter().for_each(|what| println!("  missed: {what}"));
+}
+
+/// Agents, their services and HAProxy would else outlive it.
+#[tokio::main(flavor = "current_thread")]
+async fn end_on_ctrl_c() {
+    if tokio::signal::ctrl_c().await.is_ok() {
+        pids::kill_descendants();
+        pids::signal(process::id(), Signal::KILL);
+    }
 }

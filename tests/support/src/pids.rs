@@ -37,6 +37,11 @@ pub fn kill_tree(pid: u32) {
     kill_all(|| vec![pid]);
 }
 
+/// Kills all the descendants of this process.
+pub fn kill_descendants() {
+    kill_all(|| children(std::process::id()));
+}
+
 /// Kills every process whose arguments, environment or working folder mention `dir`, with its
 /// descendants. `dir` is a test's own temporary folder, so these are the processes that it caused.
 pub fn kill_users_of(dir: &Path) {
