@@ -53,6 +53,7 @@ lint: tools
 	cargo fmt --check --manifest-path fuzz/Cargo.toml
 	mypy --strict --cache-dir /dev/null examples/guestbook tests/soak
 	buf lint
+	buf breaking --against proto/released.binpb
 	buf format --diff --exit-code
 	cargo clippy --locked --workspace --all-targets -- --deny warnings
 
