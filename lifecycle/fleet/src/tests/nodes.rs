@@ -89,18 +89,21 @@ fn no_node_expires_while_others_are_still_finding_a_new_leader() {
 #[test]
 fn no_node_expires_while_others_are_still_returning_from_a_mass_silence() {
     let nodes = ["a", "b", "c", "d", "e", "f", "g", "h", "i", "j", "k", "l", "m", "n", "o", "gone"];
-    let mut stage = Stage::new(&nodes);
-    stage.pass(TTL * 10);
-    nodes.iter().for_each(|node| stage.cut(node));
-    stage.pass(TTL - secs(1));
-    nodes[..8].iter().for_each(|node| stage.connect(node));
-    for node in &nodes[8..15] {
-        stage.connect(node);
-        stage.pass(secs(1));
+    for (silence, lull) in [(TTL - secs(1), secs(0)), (TTL, TTL - secs(1))] {
+        let mut stage = Stage::new(&nodes);
+        stage.pass(TTL * 10);
+        nodes.iter().for_each(|node| stage.cut(node));
+        stage.pass(silence);
+        nodes[..8].iter().for_each(|node| stage.connect(node));
+        stage.pass(lull);
+        for node in &nodes[8..15] {
+            stage.connect(node);
+            stage.pass(secs(1));
+        }
+        assert_eq!(states(&stage), ["up"; 16]);
+        stage.pass(TTL / 5);
+        assert_eq!(states(&stage).iter().filter(|state| **state == "lost").count(), 1);
     }
-    assert_eq!(states(&stage), ["up"; 16]);
-    stage.pass(TTL / 5);
-    assert_eq!(states(&stage).iter().filter(|state| **state == "lost").count(), 1);
 }
 
 #[test]
