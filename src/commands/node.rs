@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use console::style;
 use usher_client::{Client, Link};
 use usher_model::ids::{NodeName, RouterId};
 use usher_model::text::list;
@@ -130,10 +129,9 @@ fn warn_of_last_routers(routers: &[Router], node: &NodeName) {
                 && (&other.service, &other.port, &other.kind) == (service, port, kind)
         };
         if !staying.iter().any(stands_in) {
-            output::note(format_args!(
-                "{} {} is the only {kind} router of {}, and the drain {effect}; \
+            output::warning(format_args!(
+                "{} is the only {kind} router of {}, and the drain {effect}; \
                  `usher node resume {node}` undoes the drain",
-                style("warning:").for_stderr().yellow().bold(),
                 safe(id),
                 safe(service),
             ));

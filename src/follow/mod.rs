@@ -58,8 +58,8 @@ async fn warn_of_routers(client: &Client, plan: &str) {
         let ours = router.service.split_once('/').is_some_and(|(of, _)| of == plan);
         if ours && !router.transient && matches!(router.state.as_str(), "silent" | "faulty") {
             let (id, state) = (safe(&router.id), router.state);
-            output::note(format_args!(
-                "warning: router {id} is {state}, and may not route {}; see `usher router list`",
+            output::warning(format_args!(
+                "router {id} is {state}, and may not route {}; see `usher router list`",
                 safe(&router.service)
             ));
         }

@@ -52,3 +52,7 @@ pub fn note(text: impl Display) {
     // There is nowhere left to report a failure.
     let _ = writeln!(io::stderr(), "{text}");
 }
+
+pub fn warning(text: impl Display) {
+    note(format_args!("{} {text}", console::style("warning:").for_stderr().yellow().bold()));
+}
