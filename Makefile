@@ -1,25 +1,29 @@
-# `make demo` and `make test` install what they need first: see scripts/install-tools.
+# `make demo` and `make test` install what they need first: see deploy/scripts/install-tools.
 
 export PATH := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/usher/tools/bin:$(PATH)
 
 # Most tests wait for other processes, so more of them than there are cores can run at once.
 export RUST_TEST_THREADS ?= 4
 
-USHER = $(or $(BINARY),$(or $(CARGO_TARGET_DIR),target)/release/usher)
+USHER = $(or $(BINARY),$(or $(CARGO_TARGET_DIR),target)/dist/usher)
 
-.PHONY: build package demo test bench soak fuzz simulate lint tools build-tools
+.PHONY: build optimised package demo test bench soak fuzz simulate lint tools build-tools
 .NOTPARALLEL:
 
 build: build-tools
 	cargo build --locked --release --bin usher
 
+# With link-time optimisation, which is slow to build.
+optimised: build-tools
+	cargo build --locked --profile dist --bin usher
+
 # A .deb and a tarball, in dist/. `make package BINARY=FILE` packs a binary that is built already.
-package: $(if $(BINARY),,build)
-	scripts/package "$(USHER)" dist
+package: $(if $(BINARY),,optimised)
+	deploy/scripts/package "$(USHER)" dist
 
 demo: build-tools
 	cargo build --locked --bin usher --example server --example load
-	scripts/demo
+	deploy/scripts/demo
 
 # Includes the doc tests, and builds the examples that the end-to-end tests run.
 test: lint
@@ -29,19 +33,19 @@ test: lint
 
 # `make bench ONLY="drain chain"` runs some of them.
 bench:
-	scripts/install-tools --bench
-	cargo build --locked --release --example server
-	cargo bench --locked --bench targets -- $(ONLY)
+	deploy/scripts/install-tools --bench
+	cargo build --locked --profile dist --example server
+	cargo bench --locked --profile dist --bench targets -- $(ONLY)
 
 # Half an hour of faults, as root. It takes MINUTES=N, SEED=N and BINARY=FILE.
-soak: $(if $(BINARY),,build)
-	scripts/install-tools --soak
+soak: $(if $(BINARY),,optimised)
+	deploy/scripts/install-tools --soak
 	PYTHONPATH=tests python3 -B -m soak "$(USHER)" $(MINUTES:%=--minutes=%) $(SEED:%=--seed=%)
 
 # `make fuzz MINUTES=1 ONLY=plan` is shorter.
 fuzz:
-	scripts/install-tools --fuzz
-	scripts/fuzz $(or $(MINUTES),10) $(or $(ONLY),plan haproxy)
+	deploy/scripts/install-tools --fuzz
+	deploy/scripts/fuzz $(or $(MINUTES),10) $(or $(ONLY),plan haproxy)
 
 # `make simulate SEEDS=0..100000` runs more, and `SEEDS=7` tells the story of one.
 SEEDS ?= 0..1000
@@ -50,7 +54,7 @@ simulate:
 
 lint: tools
 	cargo fmt --all --check
-	cargo fmt --check --manifest-path fuzz/Cargo.toml
+	cargo fmt --check --manifest-path tests/fuzz/Cargo.toml
 	mypy --strict --cache-dir /dev/null examples/guestbook tests/soak
 	buf lint
 	buf breaking --against proto/released.binpb
@@ -58,7 +62,7 @@ lint: tools
 	cargo clippy --locked --workspace --all-targets -- --deny warnings
 
 tools:
-	scripts/install-tools
+	deploy/scripts/install-tools
 
 build-tools:
-	scripts/install-tools --build-only
+	deploy/scripts/install-tools --build-only

@@ -10,7 +10,7 @@ use crate::harness::{Fleet, Output};
 fn the_demo_loses_no_request_and_leaves_nothing_behind() {
     let fleet = Fleet::empty();
     fleet.write("tmp/.keep", "");
-    let mut demo = fleet.program(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/demo"));
+    let mut demo = fleet.program(concat!(env!("CARGO_MANIFEST_DIR"), "/deploy/scripts/demo"));
     demo.env("DEMO_BUILD_DIR", Path::new(env!("CARGO_BIN_EXE_usher")).parent().unwrap());
     demo.env("DEMO_PORT", usher_testkit::port().to_string()).env("TMPDIR", fleet.path("tmp"));
 

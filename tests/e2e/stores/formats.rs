@@ -1,7 +1,7 @@
 //! Data that an earlier usher stored stays readable.
 //!
 //! `samples/` has a backup, an embedded store's file and etcd's keys for each format. They are never changed.
-//! After raising `usher_store::FORMAT`, add the new format's with `scripts/sample-store`.
+//! After raising `usher_store::FORMAT`, add the new format's with `deploy/scripts/sample-store`.
 
 use std::path::PathBuf;
 

@@ -10,7 +10,7 @@ pub fn tool(name: &str) -> Command {
     Command::new(tool_path(name))
 }
 
-/// Looks where `scripts/install-tools` installs, then on `PATH`, then in the system's `sbin`
+/// Looks where `deploy/scripts/install-tools` installs, then on `PATH`, then in the system's `sbin`
 /// folders. A missing tool fails the test.
 #[track_caller]
 pub fn tool_path(name: &str) -> PathBuf {
@@ -23,7 +23,7 @@ pub fn tool_path(name: &str) -> PathBuf {
         .map(|dir| dir.join(name))
         .find(|file| file.is_file());
     let Some(found) = found else {
-        panic!("this test needs `{name}`, which is not installed: run scripts/install-tools")
+        panic!("this test needs `{name}`, which is not installed: run deploy/scripts/install-tools")
     };
     found
 }

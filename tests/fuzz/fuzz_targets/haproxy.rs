@@ -3,10 +3,10 @@
 #![no_main]
 
 // These are private to their crate, and need only `std`: the rest of it would bring in gRPC and TLS.
-#[path = "../../routers/src/haproxy/backend.rs"]
+#[path = "../../../routers/src/haproxy/backend.rs"]
 #[allow(dead_code)]
 mod backend;
-#[path = "../../routers/src/haproxy/section.rs"]
+#[path = "../../../routers/src/haproxy/section.rs"]
 mod section;
 
 use std::collections::BTreeSet;

@@ -71,7 +71,7 @@ fn keys_of_the_schema() -> BTreeSet<String> {
 
 /// The same, from the first column of each table under "Keys".
 fn keys_of_the_manual() -> BTreeSet<String> {
-    let page = include_str!("../../../docs/plans.md");
+    let page = include_str!("../../../../docs/plans.md");
     let chapter = page.split("\n## ").find(|it| it.starts_with("Keys\n")).unwrap();
     let mut keys = BTreeSet::new();
     for section in chapter.split("\n### ").skip(1) {

@@ -8,7 +8,7 @@ mod figures;
 mod fleet;
 mod handover;
 #[expect(dead_code, unused_imports, reason = "the end-to-end tests use the rest")]
-#[path = "../../tests/e2e/harness/mod.rs"]
+#[path = "../e2e/harness/mod.rs"]
 mod harness;
 mod memory;
 mod proxy;

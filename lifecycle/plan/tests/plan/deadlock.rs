@@ -9,8 +9,8 @@ use usher_plan::{Deadlock, Problem, deadlocks};
 
 use crate::{accepted, assert_refused, check, refused, step};
 
-const NAIVE: &str = include_str!("../../../examples/incidents/webhook-deadlock.yaml");
-const ORDERED: &str = include_str!("../../../examples/incidents/webhook-ordered.yaml");
+const NAIVE: &str = include_str!("../../../../examples/incidents/webhook-deadlock.yaml");
+const ORDERED: &str = include_str!("../../../../examples/incidents/webhook-ordered.yaml");
 
 #[test]
 fn the_bootstrap_deadlock_is_told_against_the_plans_own_lines() {
