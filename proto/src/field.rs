@@ -49,6 +49,13 @@ pub fn parse_optional<T: FromStr<Err: Display>>(
     (!text.is_empty()).then(|| parse(field, text)).transpose()
 }
 
+pub fn parse_each<T: FromStr<Err: Display>>(
+    field: &'static str,
+    texts: &[String],
+) -> Result<Vec<T>, Invalid> {
+    texts.iter().map(|text| parse(field, text)).collect()
+}
+
 /// The inverse of [`parse_optional`].
 pub fn or_empty(value: Option<impl ToString>) -> String {
     value.map(|value| value.to_string()).unwrap_or_default()

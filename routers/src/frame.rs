@@ -29,7 +29,7 @@ impl Opened {
     /// Fails only for what trying again cannot mend, such as a port in use.
     pub async fn new(router: Router, balancer: &spec::Balancer) -> Result<Self, Fault> {
         let balancer: Box<dyn Balancer> = match balancer {
-            spec::Balancer::Http { listen } => {
+            spec::Balancer::Http { listen, .. } => {
                 let workers = Workers::start();
                 let workers =
                     workers.map_err(|why| Fault(format!("cannot start threads: {why}")))?;
@@ -57,7 +57,7 @@ impl Opened {
                 server_options: server_options.as_deref(),
                 server_file: server_file.as_deref(),
             })?),
-            spec::Balancer::Nginx { upstream_file, pid_file } => {
+            spec::Balancer::Nginx { upstream_file, pid_file, .. } => {
                 Box::new(Nginx::new(upstream_file, pid_file))
             }
             spec::Balancer::Exec { add, remove, drained, list } => Box::new(Exec::new(Commands {

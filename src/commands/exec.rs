@@ -7,7 +7,7 @@ use std::time::Duration;
 use usher_agent::Guest;
 use usher_model::agent::Exit;
 use usher_model::ids::StepId;
-use usher_model::spec::{Check, Drain, Probe, Signal, Stop};
+use usher_model::spec::{Check, Drain, Probe, Signal, Statuses, Stop, check_header};
 use usher_model::text::printable;
 use usher_process::exit_code;
 
@@ -33,12 +33,24 @@ pub struct Args {
     /// Where routers reach it [default: the address that reaches the coordinator]
     #[arg(long, env = "USHER_ADDRESS", value_name = "IP", value_parser = parse_address)]
     address: Option<IpAddr>,
-    /// Ready when a GET of this path answers 2xx or 3xx [default: when the port takes connections]
+    /// Ready when a GET of this path answers 2xx [default: when the port takes connections]
     #[arg(long, value_name = "PATH", value_parser = parse_path)]
     ready_http: Option<String>,
+    /// A header for that GET, such as "Host: shop.example.com"; repeat it for more
+    #[arg(long, alias = "ready-headers", value_name = "NAME:VALUE", requires = "ready_http", value_parser = parse_header)]
+    ready_header: Vec<(String, String)>,
+    /// The codes or ranges that pass, joined by commas [default: 200-299]
+    #[arg(long, value_name = "CODES", requires = "ready_http", value_delimiter = ',')]
+    ready_status: Vec<Statuses>,
+    /// Send that GET over HTTPS, without verifying the certificate
+    #[arg(long, requires = "ready_http")]
+    ready_tls: bool,
     /// How long one probe may take
     #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = parse_timeout)]
     ready_timeout: Duration,
+    /// When several instances get SIGTERM together, the last so many serve on until another is ready
+    #[arg(long, value_name = "N", default_value = "1")]
+    min_available: u32,
     /// The longest that SIGTERM is held back
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = usher_plan::duration)]
     drain_deadline: Duration,
@@ -65,11 +77,20 @@ pub struct Args {
 pub async fn run(args: Args, globals: &Globals) -> Result<(), Error> {
     let _metrics = args.metrics.serve(globals).await?;
     let check = args.ready_http.map_or(Check::Tcp, Check::Http);
+    let usual = Probe::new(check);
+    let ready = Probe {
+        timeout: args.ready_timeout,
+        headers: args.ready_header.into_iter().collect(),
+        status: if args.ready_status.is_empty() { usual.status } else { args.ready_status },
+        tls: args.ready_tls,
+        ..usual
+    };
     let guest = Guest {
         service: args.service,
         port: args.port,
         address: args.address,
-        ready: Probe { timeout: args.ready_timeout, ..Probe::new(check) },
+        ready,
+        min_available: args.min_available,
         drain: Drain { deadline: args.drain_deadline, settle: args.drain_settle },
         stop: Stop { signal: args.stop_signal, grace: args.grace, group: args.stop_group },
         command: args.command,
@@ -92,6 +113,12 @@ fn parse_path(text: &str) -> Result<String, &'static str> {
     } else {
         Err("give a path that begins with /, in ASCII with no spaces, as in /healthz")
     }
+}
+
+fn parse_header(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once([':', '=']).ok_or("write it as \"Name: value\"")?;
+    let (name, value) = (name.trim(), value.trim());
+    check_header(name, value).map(|()| (name.to_owned(), value.to_owned()))
 }
 
 fn parse_timeout(text: &str) -> Result<Duration, String> {

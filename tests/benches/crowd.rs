@@ -53,6 +53,7 @@ impl Crowd {
         for number in 0..size {
             let name = format!("node-{number}");
             let hello = Hello {
+                level: usher_model::level::Level::OWN,
                 node: name.parse().unwrap(),
                 journal: Nonce(number as u64 + 1),
                 // Nothing connects to it.

@@ -58,7 +58,9 @@ fn both_packages_are_complete_and_run_their_example_outside_the_checkout() {
     let fleet = Fleet::empty();
     // On a busy machine, compressing a debug binary twice outlasts the bound of other waits.
     let mut pack = fleet.program("timeout");
-    pack.arg("600").arg(checkout("deploy/scripts/package")).args([env!("CARGO_BIN_EXE_usher"), "dist"]);
+    pack.arg("600")
+        .arg(checkout("deploy/scripts/package"))
+        .args([env!("CARGO_BIN_EXE_usher"), "dist"]);
     let packed = pack.env("GZIP_LEVEL", "1").output().unwrap();
     assert!(packed.status.success(), "{packed:?}");
     sh(

@@ -27,6 +27,8 @@ pub struct Guest {
     pub address: Option<IpAddr>,
     pub ready: Probe,
     pub drain: Drain,
+    /// Among instances that are stopped together, the last so many serve on for a while.
+    pub min_available: u32,
     pub stop: Stop,
     /// Run as it is, with this process's environment, input and output.
     pub command: Vec<OsString>,
@@ -49,7 +51,8 @@ impl Guest {
         let nonce = fastrand::u64(..);
         let config = node_config(node_name(&host_name(), nonce), &address, Labels::new())?;
         let assignment = self.assignment(nonce);
-        let (node, start) = Node::guest(clock::now(), config, Nonce(nonce), assignment);
+        let (node, start) =
+            Node::guest(clock::now(), config, Nonce(nonce), assignment, self.min_available);
         let parts = Parts {
             client: &Client::without_pings(self.coordinator)?,
             address_is_guessed: address.guessed,

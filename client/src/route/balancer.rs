@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 
 use async_trait::async_trait;
 use usher_confirm::{Fault, InFlight, Profile, Targets};
+use usher_model::route::Pending;
 
 /// A load balancer, as a router drives it.
 ///
@@ -32,6 +33,14 @@ pub trait Balancer: Send {
     /// was last written, and write nothing where it already matches. Add before removing, and
     /// remove nothing after an add has failed.
     async fn apply(&mut self, targets: &Targets) -> Result<(), Fault>;
+
+    /// The addresses at which the last [`apply`](Self::apply) returned without having had its effect,
+    /// each with the reason: one that serves and gets no requests yet, or one that does not serve and
+    /// may still get some. The leader waits for just those, so that one endpoint never holds up
+    /// another, and the router applies again several times a second until there are none.
+    fn pending(&self) -> Pending {
+        Pending::new()
+    }
 
     /// Says what is under way to these addresses, all draining in the last [`apply`](Self::apply).
     ///

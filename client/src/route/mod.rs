@@ -10,6 +10,7 @@ mod router;
 mod wire;
 
 pub use usher_confirm::{Fault, InFlight, Profile, Targets, Traffic};
+pub use usher_model::route::Pending;
 
 pub use self::backends::{Backend, Backends, Flight};
 pub use self::balancer::Balancer;

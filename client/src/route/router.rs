@@ -77,7 +77,8 @@ async fn perform(balancer: &mut dyn Balancer, call: Option<Call>) -> Input {
     match call {
         Some(Call::Apply(targets)) => {
             let applied = balancer.apply(&targets).await;
-            Input::Applied(applied.inspect(|()| metrics::set_endpoints(targets.serving.len())))
+            let applied = applied.inspect(|()| metrics::set_endpoints(targets.serving.len()));
+            Input::Applied(applied.map(|()| balancer.pending()))
         }
         Some(Call::Inspect(addresses)) => Input::Inspected(balancer.in_flight(&addresses).await),
         Some(Call::Release) => Input::Released(balancer.release().await),

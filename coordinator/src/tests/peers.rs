@@ -61,6 +61,7 @@ impl Agent {
 
 pub fn node(name: &str) -> agent::Hello {
     agent::Hello {
+        level: usher_model::level::Level::OWN,
         node: name.parse().unwrap(),
         journal: Nonce(1),
         address: Ipv4Addr::LOCALHOST.into(),

@@ -29,6 +29,9 @@ pub enum Traffic {
     Idle,
     /// Something is, so ask again.
     Busy,
+    /// Nothing is left, but something in the balancer, which this names, may have ended requests
+    /// before they had ended by themselves. The drain is `forced`.
+    Cut(&'static str),
     /// The balancer cannot tell. The drain can at best be `assumed`.
     Unknown,
 }

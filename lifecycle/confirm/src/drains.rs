@@ -5,7 +5,7 @@ use std::mem;
 use std::net::SocketAddr;
 
 use usher_model::ids::{Incarnation, RouterId, UnitId};
-use usher_model::route::{Confirmation, Endpoint, Withdrawal};
+use usher_model::route::{Confirmation, Endpoint, Pending, Withdrawal};
 use usher_model::time::WallTime;
 use usher_model::trace::Span;
 
@@ -41,8 +41,8 @@ enum Stage {
     Withdrawn(SocketAddr),
     /// The balancer cannot tell whether it has.
     Unseen,
-    /// Nothing is in flight, and the leader is yet to hear so.
-    Idle,
+    /// Nothing is in flight, and the leader is yet to hear so. With what may have cut requests short.
+    Idle(Option<&'static str>),
     Confirmed,
 }
 
@@ -88,9 +88,10 @@ impl Drains {
         any_new
     }
 
-    pub fn applied(&mut self, blind: bool, now: WallTime) {
+    pub fn applied(&mut self, blind: bool, pending: &Pending, now: WallTime) {
         self.advance(now, |stage| match stage {
-            Stage::Withdrawing(None) => Stage::Idle,
+            Stage::Withdrawing(None) => Stage::Idle(None),
+            Stage::Withdrawing(Some(address)) if pending.contains_key(&address) => Stage::Announced,
             Stage::Withdrawing(Some(_)) if blind => Stage::Unseen,
             Stage::Withdrawing(Some(address)) => Stage::Withdrawn(address),
             other => other,
@@ -100,7 +101,8 @@ impl Drains {
     pub fn inspected(&mut self, in_flight: &InFlight, now: WallTime) {
         self.advance(now, |stage| match stage {
             Stage::Withdrawn(address) => match in_flight.get(&address) {
-                Some(Traffic::Idle) => Stage::Idle,
+                Some(Traffic::Idle) => Stage::Idle(None),
+                Some(Traffic::Cut(why)) => Stage::Idle(Some(why)),
                 Some(Traffic::Unknown) => Stage::Unseen,
                 Some(Traffic::Busy) | None => stage,
             },
@@ -137,13 +139,14 @@ impl Drains {
 
     /// A `Drained` for each that has fallen idle since the last call.
     pub fn take_drained(&mut self) -> Vec<Confirmation> {
-        let idle = self.drains.iter_mut().filter(|(_, drain)| drain.stage == Stage::Idle);
         let confirm = |(unit, drain): (&UnitId, &mut Drain)| {
+            let Stage::Idle(cut) = drain.stage else { return None };
             drain.stage = Stage::Confirmed;
             let (incarnation, revision) = (drain.incarnation, drain.withdrawal?.revision);
-            Some(Confirmation::Drained { unit: unit.clone(), incarnation, revision })
+            let cut = cut.map(str::to_owned);
+            Some(Confirmation::Drained { unit: unit.clone(), incarnation, revision, cut })
         };
-        idle.filter_map(confirm).collect()
+        self.drains.iter_mut().filter_map(confirm).collect()
     }
 }
 
@@ -163,7 +166,8 @@ impl Drain {
         let Withdrawal { revision, trace } = self.withdrawal?;
         let parent = trace?;
         let (confirmed, error) = match self.stage {
-            Stage::Idle | Stage::Confirmed => ("drained", None),
+            Stage::Idle(cut) => ("drained", cut),
+            Stage::Confirmed => ("drained", None),
             Stage::Unseen => ("applied", None),
             Stage::Withdrawn(_) => ("applied", Some("the drain ended with requests in flight")),
             Stage::Announced | Stage::Withdrawing(_) => {

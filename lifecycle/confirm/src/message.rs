@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 
 use usher_model::agent::Refusal;
 use usher_model::ids::{ClusterId, Epoch};
-use usher_model::route::{Confirmation, Update};
+use usher_model::route::{Confirmation, Pending, Update};
 use usher_model::trace::Span;
 
 use crate::{Fault, InFlight, Targets};
@@ -18,7 +18,7 @@ pub enum Input {
     /// The stream broke.
     Disconnected,
     /// Answers [`Call::Apply`].
-    Applied(Result<(), Fault>),
+    Applied(Result<Pending, Fault>),
     /// Answers [`Call::Inspect`].
     Inspected(Result<InFlight, Fault>),
     /// Answers [`Call::Release`].

@@ -162,7 +162,7 @@ impl Fleet {
             }
             Report::Status(status) => self.observe(&name, status),
             Report::Leaving => self.node_leaves(&name),
-            Report::PreStop { unit, within, trace } if self.is_on(&unit, &name) => {
+            Report::PreStop { unit, within, trace, .. } if self.is_on(&unit, &name) => {
                 self.pre_stop(&unit, within, trace);
             }
             // No router was told of it, so there is nobody to wait for.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use usher_model::agent::Refusal;
 use usher_model::ids::{Incarnation, NodeName, Nonce, Revision, RouterId, StepId, UnitId};
-use usher_model::route::{Confirmation, Hello, SILENCE, Update};
+use usher_model::route::{Confirmation, Hello, Pending, SILENCE, Update};
 use usher_model::text::head;
 use usher_model::time::Time;
 
@@ -28,6 +28,8 @@ pub(crate) struct RouterLink {
     /// It cannot confirm what it was never sent.
     pub(crate) sent: Option<Revision>,
     pub(crate) applied: Option<Revision>,
+    /// The exceptions to `applied`.
+    pending: Pending,
     pub(crate) blind: bool,
     pub(crate) fault: Option<String>,
     /// For each drain under way that it has confirmed, the revision of the withdrawal.
@@ -40,8 +42,16 @@ impl Contact {
         self.link.as_ref().filter(|link| link.fault.is_none())
     }
 
-    pub(crate) fn has_applied(&self, revision: Revision) -> bool {
-        self.sound().is_some_and(|link| link.applied >= Some(revision))
+    /// Whether the balancer has followed the last change to this unit's endpoint.
+    pub(crate) fn has_applied(&self, router: &Router, unit: &Unit) -> bool {
+        self.sound().is_some_and(|link| link.applied >= Some(unit.revision))
+            && self.exception(router, unit).is_none()
+    }
+
+    /// The router's reason, if it has made an exception of this unit's address.
+    pub(crate) fn exception(&self, router: &Router, unit: &Unit) -> Option<&str> {
+        let address = unit.endpoint.as_ref()?.socket(&router.port)?;
+        self.sound()?.pending.get(&address).map(String::as_str)
     }
 
     /// Whether waiting for it looks hopeless. One that is merely reconnecting is not.
@@ -50,7 +60,7 @@ impl Contact {
     }
 
     pub(crate) fn is_live(&self) -> bool {
-        !self.silent && self.has_applied(Revision::default())
+        !self.silent && self.sound().is_some_and(|link| link.applied.is_some())
     }
 
     pub(crate) fn trouble(&self) -> Option<String> {
@@ -103,11 +113,15 @@ impl Fleet {
         &'a self,
         unit: &'a Unit,
     ) -> impl Iterator<Item = (&'a Router, &'a Contact)> {
-        self.routers_for(unit).filter(|(_, contact)| !contact.has_applied(unit.revision))
+        self.routers_for(unit).filter(|(router, contact)| !contact.has_applied(router, unit))
     }
 
     pub(crate) fn router_wait(&self, router: &RouterId, unit: &UnitId, step: RouterStep) -> Wait {
-        let trouble = self.contacts.get(router).and_then(Contact::trouble);
+        let trouble = self.contacts.get(router).and_then(|contact| {
+            let exception =
+                || contact.exception(self.db.routers.get(router)?, self.db.units.get(unit)?);
+            contact.trouble().or_else(|| exception().map(str::to_owned))
+        });
         Wait::Router { router: router.clone(), unit: unit.clone(), step, trouble }
     }
 
@@ -181,7 +195,8 @@ impl Fleet {
         self.index.routers_of.entry(service).or_default().insert(id.clone());
         self.streams.insert(stream, Peer::Router(id.clone()));
         let (sent, applied, fault, drained) = (None, None, None, BTreeMap::new());
-        let link = RouterLink { stream, process, sent, applied, blind: false, fault, drained };
+        let (pending, blind) = (Pending::new(), false);
+        let link = RouterLink { stream, process, sent, applied, pending, blind, fault, drained };
         self.open_contact(&id, Some(link));
         self.dirty.snapshots.insert(id.clone());
         if self.process_of(&id).is_some_and(|unit| matches!(unit.life, Life::Retiring(_))) {
@@ -215,16 +230,20 @@ impl Fleet {
         let news = was_silent || confirmation != Confirmation::Heartbeat;
         match confirmation {
             Confirmation::Heartbeat => self.tell_router(&id, Update::Alive),
-            Confirmation::Applied { revision, blind } if Some(revision) <= link.sent => {
+            Confirmation::Applied { revision, blind, pending } if Some(revision) <= link.sent => {
+                link.pending = pending;
                 (link.applied, link.blind, link.fault) = (Some(revision), blind, None);
             }
-            Confirmation::Drained { unit, incarnation, revision }
+            Confirmation::Drained { unit, incarnation, revision, cut }
                 if Some(revision) <= link.sent =>
             {
                 let withdrawn = self.db.units.get(&unit).and_then(withdrawal);
                 if withdrawn == Some((incarnation, revision)) {
                     link.drained.retain(|unit, _| self.barriers.contains_key(unit));
-                    link.drained.insert(unit, revision);
+                    link.drained.insert(unit.clone(), revision);
+                    if let Some(why) = cut {
+                        self.note_cut(&unit, format!("router {id}: {}", head(&why, FAULT_LIMIT)));
+                    }
                 }
             }
             Confirmation::Applied { .. } | Confirmation::Drained { .. } => {}

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::ids::{
     ClusterId, Edition, Epoch, Incarnation, NodeName, Nonce, RouterId, Token, UnitId,
 };
+use crate::level::Level;
 use crate::spec::{
     Command, Context, Drain, Hook, Labels, Manifests, Port, Ports, Probe, RemoveWhen, Restart,
     Router, Signal, Stop,
@@ -152,6 +153,7 @@ pub struct Hello {
     /// It got SIGTERM and takes no more work. Its `PreStop`s follow.
     pub leaving: bool,
     pub units: Vec<Status>,
+    pub level: Level,
 }
 
 /// From an agent, after its hello.
@@ -165,7 +167,8 @@ pub enum Report {
     Leaving,
     /// This instance will be stopped `within` this time, whatever happens. The leader answers with
     /// `Stop` by then. `trace` names the drain's span, the root of a new trace, which the leader ends.
-    PreStop { unit: UnitId, within: Duration, trace: Option<Trace> },
+    /// Among instances that are stopped together, the last `min_available` serve on for a while.
+    PreStop { unit: UnitId, within: Duration, min_available: u32, trace: Option<Trace> },
     /// Every unit has ended and been reported; the agent is about to exit.
     Left,
 }

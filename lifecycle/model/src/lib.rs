@@ -5,6 +5,7 @@ pub mod agent;
 pub mod backoff;
 pub mod census;
 pub mod ids;
+pub mod level;
 pub mod order;
 pub mod route;
 pub mod spec;

@@ -3,6 +3,7 @@
 //! A stream delivers in order or breaks. Each new one starts with a hello and a snapshot, and what
 //! was confirmed on an earlier one counts for nothing.
 
+use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
@@ -70,21 +71,29 @@ pub struct Hello {
     pub cluster: Option<ClusterId>,
 }
 
+/// The addresses at which a balancer does not yet do what it was told, each with the reason: one that
+/// serves gets no requests, or one that does not serve may still get some.
+pub type Pending = BTreeMap<SocketAddr, String>;
+
 /// From a router, after its hello.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Confirmation {
     Heartbeat,
-    /// The balancer sends new requests to all that serve in this revision, and to nothing else.
-    /// `blind` says that it cannot see requests in flight, so no `Drained` need follow. Clears a fault.
+    /// The balancer sends new requests to all that serve in this revision, and to nothing else,
+    /// except for `pending`. `blind` says that it cannot see requests in flight, so no `Drained` need
+    /// follow. Clears a fault.
     Applied {
         revision: Revision,
         blind: bool,
+        pending: Pending,
     },
     /// Nothing is in flight or queued to this endpoint, withdrawn by this revision.
     Drained {
         unit: UnitId,
         incarnation: Incarnation,
         revision: Revision,
+        /// What in the balancer may have ended requests before they had ended by themselves.
+        cut: Option<String>,
     },
     /// The balancer cannot be driven or read. The router counts as silent until its next `Applied`.
     Fault(String),

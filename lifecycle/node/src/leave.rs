@@ -146,7 +146,8 @@ impl Node {
         }
         if first || (led && !sent) {
             self.with_unit(id, |unit, turn| unit.give_notice(turn, Notice { sent: led, ..notice }));
-            self.report(Report::PreStop { unit: id.clone(), within: deadline - now, trace });
+            let (within, min_available) = (deadline - now, self.min_available);
+            self.report(Report::PreStop { unit: id.clone(), within, min_available, trace });
         }
     }
 

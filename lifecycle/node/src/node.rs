@@ -9,6 +9,7 @@ use usher_model::agent::{
     Assignment, End, Hello, Instruction, Order, Refusal, Renewal, Report, State, Status,
 };
 use usher_model::ids::{ClusterId, Edition, Epoch, Incarnation, NodeName, Nonce, UnitId};
+use usher_model::level::Level;
 use usher_model::spec::{Drain, Labels, Ports};
 use usher_model::time::{Now, Time};
 
@@ -31,6 +32,8 @@ pub struct Node {
     config: Config,
     identity: Identity,
     pub(crate) guest: Option<Drain>,
+    /// That of `usher exec`. A plan's instances have their budget instead.
+    pub(crate) min_available: u32,
     pub(crate) units: BTreeMap<UnitId, Unit>,
     pub(crate) link: Link,
     /// When it last had a leader; `None` if it has had none since it started.
@@ -65,9 +68,16 @@ impl Node {
     }
 
     /// The node of `usher exec`. It starts its one instance at once, and leaves when that has ended.
-    pub fn guest(now: Now, config: Config, nonce: Nonce, own: Assignment) -> (Self, Effects) {
+    pub fn guest(
+        now: Now,
+        config: Config,
+        nonce: Nonce,
+        own: Assignment,
+        min_available: u32,
+    ) -> (Self, Effects) {
         let mut node = Self::new(now, config, Identity::new(nonce));
         node.guest = Some(instance(&own).map(|instance| instance.drain).unwrap_or_default());
+        node.min_available = min_available;
         let id = own.unit.clone();
         let go = Go { env: BTreeMap::new(), token: None, trace: own.trace };
         node.admit(own);
@@ -81,6 +91,7 @@ impl Node {
             config,
             identity,
             guest: None,
+            min_available: 0,
             units: BTreeMap::new(),
             link: Link::Down,
             led_until: None,
@@ -230,6 +241,7 @@ impl Node {
         self.link = Link::Hailing { since: self.now.time };
         let leaving = self.leaving.as_mut().map(Leaving::announce_in_hello).is_some();
         self.effects.actions.push(Action::Hello(Box::new(Hello {
+            level: Level::OWN,
             node: self.config.name.clone(),
             journal: self.identity.journal,
             address: self.config.address,

@@ -126,6 +126,9 @@ pub(crate) static READY: Section = Section { what: "`ready`", example: "{http: /
     key("tcp", Flag, "Ready when the port takes a connection."),
     key("grpc", Text, "Ready when this gRPC service is healthy; \"\" is the whole server."),
     key("run", Command, "Ready when this command exits 0."),
+    key("headers", Named(&Text), "Sent by an http or grpc check. Host works too."),
+    key("status", Texts, "The codes or ranges that pass an http check. Default: 200-299."),
+    key("tls", Flag, "An http or grpc check speaks TLS, and verifies no certificate."),
     key("port", Text, "A name from ports, or a number. Default: the main port."),
     key("interval", Duration, "Default: 1s, and faster until first ready."),
     key("timeout", Duration, "Of one try. Default: 1s."),
@@ -208,6 +211,7 @@ pub(crate) static ROUTER: Section = Section { what: "a router", example: "{servi
 #[rustfmt::skip]
 pub(crate) static HTTP: Section = Section { what: "an `http` router", example: "{listen: \"0.0.0.0:8080\"}", keys: &[&[
     required("listen", Text, "IP:PORT."),
+    key("trusted_proxies", Texts, "The peers whose X-Forwarded-* and Forwarded are kept. Default: 127.0.0.1 and ::1."),
 ]] };
 
 #[rustfmt::skip]
@@ -223,6 +227,7 @@ pub(crate) static HAPROXY: Section = Section { what: "a `haproxy` router", examp
 pub(crate) static NGINX: Section = Section { what: "an `nginx` router", example: "{upstream_file: web.conf, pid_file: /run/nginx.pid}", keys: &[&[
     required("upstream_file", Path, "The file that usher writes."),
     required("pid_file", Path, "The pid file of nginx's master process."),
+    key("server_options", Text, "Added to each server line. Default: max_fails=0."),
 ]] };
 
 #[rustfmt::skip]

@@ -2,6 +2,7 @@
 
 use usher_model::agent::{Hello, Instruction, Order, Refusal, Renewal, Report};
 use usher_model::ids::{Epoch, Nonce, Token};
+use usher_model::level::Level;
 
 use super::convert;
 use crate::field::{
@@ -56,6 +57,7 @@ convert!(
         Up::PreStop(wire) => Self::Report(Report::PreStop {
             unit: parse("unit", &wire.unit)?,
             within: duration("within", wire.within)?,
+            min_available: wire.min_available,
             trace: parse_optional("traceparent", &wire.traceparent)?,
         }),
         Up::Left(_) => Self::Report(Report::Left),
@@ -73,9 +75,10 @@ fn wire_report(report: Report) -> Up {
         Report::Heartbeat { beat } => Up::Heartbeat(beat),
         Report::Status(status) => Up::Status(status.into()),
         Report::Leaving => Up::Leaving(Empty {}),
-        Report::PreStop { unit, within, trace } => Up::PreStop(v1::PreStop {
+        Report::PreStop { unit, within, min_available, trace } => Up::PreStop(v1::PreStop {
             unit: unit.into(),
             within: wire_duration(within),
+            min_available,
             traceparent: or_empty(trace),
         }),
         Report::Left => Up::Left(Empty {}),
@@ -94,6 +97,7 @@ convert!(
         guest: hello.guest.map(Into::into),
         leaving: hello.leaving,
         units: all(hello.units),
+        level: hello.level.0,
     },
     |wire| Self {
         node: parse("node", &wire.node)?,
@@ -104,6 +108,7 @@ convert!(
         guest: optional(wire.guest)?,
         leaving: wire.leaving,
         units: each(wire.units)?,
+        level: Level(wire.level),
     },
 );
 

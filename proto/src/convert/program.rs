@@ -2,10 +2,10 @@
 
 use usher_model::agent::{Program, Verb};
 use usher_model::ids::RouterId;
-use usher_model::spec::{Balancer, Command, Manifests, Router};
+use usher_model::spec::{Balancer, Command, Manifests, Router, format1};
 
 use super::convert;
-use crate::field::{Invalid, optional, parse, required};
+use crate::field::{Invalid, all, optional, parse, parse_each, required};
 use crate::v1::program::Kind;
 use crate::v1::router_program::Balancer as WireBalancer;
 use crate::v1::{self, KubernetesVerb};
@@ -66,7 +66,10 @@ convert!(
     Balancer,
     WireBalancer,
     |balancer| match balancer {
-        Balancer::Http { listen } => Self::Http(v1::HttpBalancer { listen: listen.to_string() }),
+        Balancer::Http { listen, trusted_proxies } => Self::Http(v1::HttpBalancer {
+            listen: listen.to_string(),
+            trusted_proxies: Some(v1::Networks { networks: all(trusted_proxies) }),
+        }),
         Balancer::Haproxy { socket, backend, master_socket, server_options, server_file } => {
             Self::Haproxy(v1::HaproxyBalancer {
                 socket,
@@ -76,8 +79,8 @@ convert!(
                 server_file,
             })
         }
-        Balancer::Nginx { upstream_file, pid_file } => {
-            Self::Nginx(v1::NginxBalancer { upstream_file, pid_file })
+        Balancer::Nginx { upstream_file, pid_file, server_options } => {
+            Self::Nginx(v1::NginxBalancer { upstream_file, pid_file, server_options })
         }
         Balancer::Exec { add, remove, drained, list } => Self::Exec(v1::ExecBalancer {
             add: Some(add.into()),
@@ -97,7 +100,13 @@ convert!(
         }
     },
     |wire| match wire {
-        WireBalancer::Http(http) => Self::Http { listen: parse("listen", &http.listen)? },
+        WireBalancer::Http(http) => Self::Http {
+            listen: parse("listen", &http.listen)?,
+            trusted_proxies: match http.trusted_proxies {
+                Some(list) => parse_each("trusted_proxies", &list.networks)?,
+                None => format1::trusted_proxies(),
+            },
+        },
         WireBalancer::Haproxy(haproxy) => Self::Haproxy {
             socket: haproxy.socket,
             backend: haproxy.backend,
@@ -105,8 +114,8 @@ convert!(
             server_options: haproxy.server_options,
             server_file: haproxy.server_file,
         },
-        WireBalancer::Nginx(v1::NginxBalancer { upstream_file, pid_file }) => {
-            Self::Nginx { upstream_file, pid_file }
+        WireBalancer::Nginx(v1::NginxBalancer { upstream_file, pid_file, server_options }) => {
+            Self::Nginx { upstream_file, pid_file, server_options }
         }
         WireBalancer::Exec(exec) => Self::Exec {
             add: required("add", exec.add)?,

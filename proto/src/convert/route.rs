@@ -6,7 +6,8 @@ use usher_model::route::{Confirmation, Delta, Endpoint, Hello, Update, Withdrawa
 use super::convert;
 use super::status::remark;
 use crate::field::{
-    Empty, Invalid, all, each, optional, or_empty, parse, parse_optional, ports, wire_ports,
+    Empty, Invalid, all, each, optional, or_empty, parse, parse_each, parse_optional, ports,
+    wire_ports,
 };
 use crate::v1;
 use crate::v1::route_request::Message as Up;
@@ -32,13 +33,16 @@ convert!(
     |wire| Self::Confirmation(match wire.message.ok_or_else(|| Invalid::missing("message"))? {
         Up::Hello(hello) => return Ok(Self::Hello(hello.try_into()?)),
         Up::Heartbeat(_) => Confirmation::Heartbeat,
-        Up::Applied(v1::Applied { revision, blind }) => {
-            Confirmation::Applied { revision: Revision(revision), blind }
+        Up::Applied(v1::Applied { revision, blind, pending }) => {
+            let entry = |(at, why): (String, String)| Ok((parse("pending", &at)?, remark(&why)));
+            let pending = pending.into_iter().map(entry).collect::<Result<_, Invalid>>()?;
+            Confirmation::Applied { revision: Revision(revision), blind, pending }
         }
         Up::Drained(drained) => Confirmation::Drained {
             unit: parse("instance", &drained.instance)?,
             incarnation: Incarnation(drained.incarnation),
             revision: Revision(drained.revision),
+            cut: drained.cut.as_deref().map(remark),
         },
         Up::Fault(why) => Confirmation::Fault(remark(&why)),
         Up::Unregister(_) => Confirmation::Unregister,
@@ -48,13 +52,15 @@ convert!(
 fn wire_confirmation(confirmation: Confirmation) -> Up {
     match confirmation {
         Confirmation::Heartbeat => Up::Heartbeat(Empty {}),
-        Confirmation::Applied { revision, blind } => {
-            Up::Applied(v1::Applied { revision: revision.0, blind })
+        Confirmation::Applied { revision, blind, pending } => {
+            let pending = pending.into_iter().map(|(at, why)| (at.to_string(), why)).collect();
+            Up::Applied(v1::Applied { revision: revision.0, blind, pending })
         }
-        Confirmation::Drained { unit, incarnation, revision } => Up::Drained(v1::Drained {
+        Confirmation::Drained { unit, incarnation, revision, cut } => Up::Drained(v1::Drained {
             instance: unit.into(),
             incarnation: incarnation.0,
             revision: revision.0,
+            cut,
         }),
         Confirmation::Fault(why) => Up::Fault(why),
         Confirmation::Unregister => Up::Unregister(Empty {}),
@@ -157,11 +163,7 @@ convert!(
     |wire| Self {
         revision: Revision(wire.revision),
         changed: each(wire.changed)?,
-        removed: wire
-            .removed
-            .iter()
-            .map(|unit| parse("removed", unit))
-            .collect::<Result<_, _>>()?,
+        removed: parse_each("removed", &wire.removed)?,
     },
 );
 

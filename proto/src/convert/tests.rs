@@ -48,7 +48,8 @@ fn some(text: &str) -> Option<String> {
 
 fn programs() -> Vec<Program> {
     let balancers = [
-        Balancer::Http { listen: id("[::1]:8080") },
+        Balancer::Http { listen: id("[::1]:8080"), trusted_proxies: vec![id("10.0.0.0/8")] },
+        Balancer::Http { listen: id("[::1]:8080"), trusted_proxies: Vec::new() },
         Balancer::Haproxy {
             socket: "socket".into(),
             backend: "backend".into(),
@@ -56,7 +57,11 @@ fn programs() -> Vec<Program> {
             server_options: some(""),
             server_file: some("file"),
         },
-        Balancer::Nginx { upstream_file: "upstream".into(), pid_file: "pid".into() },
+        Balancer::Nginx {
+            upstream_file: "upstream".into(),
+            pid_file: "pid".into(),
+            server_options: "weight=2".into(),
+        },
         Balancer::Exec {
             add: shell("add"),
             remove: shell("remove"),
@@ -96,6 +101,9 @@ fn instance(check: Check, restart: Restart) -> Work {
         prepare: Some(shell("prepare")),
         ports: [(String::new(), Port::Auto), ("admin".into(), Port::Fixed(65535))].into(),
         ready: Probe {
+            headers: [("Host".into(), "shop".into())].into(),
+            status: vec![id("200-204"), id("301")],
+            tls: true,
             check,
             port: "admin".into(),
             interval: millis(1),
@@ -204,6 +212,7 @@ fn every_report_survives_the_wire() {
         status(State::Ended(end), Exit::Code(255)),
     ];
     survives::<v1::AttachRequest, _>(FromAgent::Hello(Hello {
+        level: usher_model::level::Level(7),
         node: id("a"),
         journal: Nonce(u64::MAX),
         address: id("::1"),
@@ -216,7 +225,7 @@ fn every_report_survives_the_wire() {
     let others = [
         Report::Heartbeat { beat: 0 },
         Report::Leaving,
-        Report::PreStop { unit: unit(), within: millis(30), trace: TRACE },
+        Report::PreStop { unit: unit(), within: millis(30), min_available: 2, trace: TRACE },
         Report::Left,
     ];
     let reports = statuses.into_iter().map(Report::Status).chain(others);
@@ -236,8 +245,17 @@ fn both_sides_of_a_route_survive_the_wire() {
     }));
     for confirmation in [
         Confirmation::Heartbeat,
-        Confirmation::Applied { revision: Revision(1), blind: true },
-        Confirmation::Drained { unit: unit(), incarnation: Incarnation(2), revision: Revision(3) },
+        Confirmation::Applied {
+            revision: Revision(1),
+            blind: true,
+            pending: [(id("[::1]:80"), "down".into())].into(),
+        },
+        Confirmation::Drained {
+            unit: unit(),
+            incarnation: Incarnation(2),
+            revision: Revision(3),
+            cut: Some("a timeout".into()),
+        },
         Confirmation::Fault("why".into()),
         Confirmation::Unregister,
     ] {

@@ -5,13 +5,13 @@ use std::fmt;
 use usher_model::agent::{Assignment, Instance, Work};
 use usher_model::ids::Edition;
 use usher_model::spec::{
-    Check, Context, Drain, Hook, Port, Probe, RemoveWhen, Restart, Signal, Stop,
+    Check, Context, Drain, Hook, Port, Probe, RemoveWhen, Restart, Signal, Stop, format1,
 };
 
 use super::convert;
 use crate::field::{
-    Empty, Invalid, all, duration, each, optional, or_empty, parse, parse_optional, port, required,
-    wire_duration,
+    Empty, Invalid, all, duration, each, optional, or_empty, parse, parse_each, parse_optional,
+    port, required, wire_duration,
 };
 use crate::v1::assignment::Work as WireWork;
 use crate::v1::probe::Check as WireCheck;
@@ -142,6 +142,9 @@ convert!(
         timeout: wire_duration(probe.timeout),
         failures: probe.failures,
         stable_for: wire_duration(probe.stable_for),
+        headers: probe.headers,
+        status: all(probe.status),
+        tls: probe.tls,
     },
     |wire| Self {
         check: required("check", wire.check)?,
@@ -150,6 +153,12 @@ convert!(
         timeout: duration("timeout", wire.timeout)?,
         failures: wire.failures,
         stable_for: duration("stable_for", wire.stable_for)?,
+        headers: wire.headers,
+        status: match wire.status.as_slice() {
+            [] => format1::status(),
+            status => parse_each("status", status)?,
+        },
+        tls: wire.tls,
     },
 );
 

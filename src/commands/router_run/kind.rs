@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use usher_model::spec::{Balancer, Command};
+use usher_model::spec::{Balancer, Command, Network};
 
 #[derive(Clone, clap::Subcommand)]
 pub enum Kind {
@@ -11,6 +11,10 @@ pub enum Kind {
         /// Where to take requests
         #[arg(long, value_name = "IP:PORT")]
         listen: SocketAddr,
+        /// The peers whose X-Forwarded-* and Forwarded are kept, as addresses or networks joined by
+        /// commas; with no value, none [default: 127.0.0.1,::1]
+        #[arg(long, alias = "trusted_proxies", value_name = "NETWORKS", value_delimiter = ',', num_args = 0..=1)]
+        trusted_proxies: Option<Vec<Network>>,
     },
 
     /// Keep the servers of an HAProxy backend, through its runtime socket
@@ -40,6 +44,9 @@ pub enum Kind {
         /// The pid file of nginx's master process
         #[arg(long, alias = "pid_file", value_name = "PATH")]
         pid_file: String,
+        /// Added to each server line; max_fails=0 is too, unless this sets it
+        #[arg(long, alias = "server_options", value_name = "TEXT", default_value = "max_fails=0", value_parser = Balancer::nginx_options)]
+        server_options: String,
     },
 
     /// Drive any load balancer with shell commands, which get $USHER_ENDPOINT
@@ -86,11 +93,16 @@ impl Kind {
     /// `None` for a placed router.
     pub fn balancer(self) -> Option<Balancer> {
         Some(match self {
-            Self::Http { listen } => Balancer::Http { listen },
+            Self::Http { listen, trusted_proxies } => Balancer::Http {
+                listen,
+                trusted_proxies: trusted_proxies.unwrap_or_else(Network::localhost),
+            },
             Self::Haproxy { socket, backend, master_socket, server_options, server_file } => {
                 Balancer::Haproxy { socket, backend, master_socket, server_options, server_file }
             }
-            Self::Nginx { upstream_file, pid_file } => Balancer::Nginx { upstream_file, pid_file },
+            Self::Nginx { upstream_file, pid_file, server_options } => {
+                Balancer::Nginx { upstream_file, pid_file, server_options }
+            }
             Self::Exec { add, remove, drained, list } => Balancer::Exec {
                 add: Command::Shell(add),
                 remove: Command::Shell(remove),

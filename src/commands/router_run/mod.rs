@@ -121,7 +121,7 @@ fn default_id(router: &spec::Router, globals: &Globals) -> Result<RouterId, Erro
         }
     }
     let which = match &router.balancer {
-        Balancer::Http { listen } => listen.to_string(),
+        Balancer::Http { listen, .. } => listen.to_string(),
         Balancer::Haproxy { socket, backend, .. } => format!("{socket}:{backend}"),
         Balancer::Nginx { upstream_file, .. } => upstream_file.clone(),
         Balancer::Exec { .. } => String::new(),

@@ -12,7 +12,12 @@ use usher_testkit::{Etcd, Process, TempDir, pids, temp_dir};
 
 use super::{Builder, Output, Store, server};
 
-const USHER: &str = env!("CARGO_BIN_EXE_usher");
+const BUILT: &str = env!("CARGO_BIN_EXE_usher");
+
+/// The binary under test. `$USHER_TEST_BINARY` names another, to see a test fail on an earlier build.
+pub fn usher() -> PathBuf {
+    env::var_os("USHER_TEST_BINARY").map_or(BUILT.into(), PathBuf::from)
+}
 
 pub struct Fleet {
     /// By name, oldest first. Those that have ended stay for their logs.
@@ -57,8 +62,8 @@ impl Fleet {
             dir: temp_dir(),
         };
         fs::create_dir(fleet.path("bin")).unwrap();
-        symlink(USHER, fleet.path("bin/usher")).unwrap();
-        symlink(server::program(Path::new(USHER)), fleet.path("bin/server")).unwrap();
+        symlink(usher(), fleet.path("bin/usher")).unwrap();
+        symlink(server::program(Path::new(BUILT)), fleet.path("bin/server")).unwrap();
         fleet
     }
 
@@ -113,7 +118,7 @@ impl Fleet {
 
     /// `usher ARGS`, to adjust and then give to [`Self::spawn_as`] or [`Output::of`].
     pub fn command(&self, args: &[&str]) -> Command {
-        let mut command = self.program(USHER);
+        let mut command = self.program(usher());
         command.args(args);
         command
     }

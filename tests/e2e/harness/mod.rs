@@ -33,6 +33,6 @@ mod output;
 mod server;
 
 pub use builder::{Builder, Store};
-pub use fleet::Fleet;
+pub use fleet::{Fleet, usher};
 pub use output::Output;
 pub use server::{Held, Instance, shop};

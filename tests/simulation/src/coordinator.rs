@@ -215,11 +215,20 @@ impl World {
         let Update::Delta(delta) = update else { return };
         let drained = delta.changed.iter().filter_map(|endpoint| {
             let (unit, incarnation) = (endpoint.unit.clone(), endpoint.incarnation);
-            Some(Confirmation::Drained { unit, incarnation, revision: endpoint.draining?.revision })
+            Some(Confirmation::Drained {
+                unit,
+                incarnation,
+                revision: endpoint.draining?.revision,
+                cut: None,
+            })
         });
-        for forged in [Confirmation::Applied { revision: delta.revision, blind: false }]
-            .into_iter()
-            .chain(drained)
+        for forged in [Confirmation::Applied {
+            revision: delta.revision,
+            blind: false,
+            pending: Default::default(),
+        }]
+        .into_iter()
+        .chain(drained)
         {
             self.send_up(stream, Input::RouterConfirmation(stream, forged));
         }

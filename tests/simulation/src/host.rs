@@ -72,7 +72,7 @@ impl World {
         let index = self.new_host(format!("exec{}", self.hosts.len()), true);
         let own = crate::plans::guest(UnitId::FIRST_GUEST + index as u64);
         let Host { config, identity, .. } = &self.hosts[index];
-        let started = Node::guest(self.now(), config.clone(), identity.journal, own);
+        let started = Node::guest(self.now(), config.clone(), identity.journal, own, 1);
         self.launch_agent(index, started);
     }
 

@@ -141,7 +141,12 @@ fn step(rng: &mut Rng, name: &str, port: u16) -> Step {
             let mut router = haproxy(pick(rng, &SERVICES[..2]));
             let (add, remove) = (shell("ok"), shell("ok"));
             match rng.u32(..4) {
-                0 => router.balancer = Balancer::Http { listen: ([127, 0, 0, 1], port).into() },
+                0 => {
+                    router.balancer = Balancer::Http {
+                        listen: ([127, 0, 0, 1], port).into(),
+                        trusted_proxies: Vec::new(),
+                    }
+                }
                 1 => router.balancer = Balancer::Exec { add, remove, drained: None, list: None },
                 _ => {}
             }

@@ -208,7 +208,9 @@ impl World {
             Ok(())
         };
         match call {
-            Call::Apply(targets) => Input::Applied(works.map(|()| self.route(index, &targets))),
+            Call::Apply(targets) => Input::Applied(
+                works.map(|()| self.route(index, &targets)).map(|()| Default::default()),
+            ),
             Call::Release => Input::Released(works.map(|()| self.release(index))),
             Call::Inspect(addresses) => {
                 let traffic = |address: SocketAddr| {

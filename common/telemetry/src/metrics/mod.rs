@@ -64,7 +64,7 @@ pub fn balancer_repaired() {
 pub fn set_leading(leading: bool) {
     METRICS.leader.with([]).set(leading.into());
     // Prometheus sees no increase in a series that begins at 1.
-    for outcome in ["clean", "assumed", "forced", "cancelled"] {
+    for outcome in ["clean", "assumed", "forced", "unrouted", "cancelled"] {
         METRICS.drains.with([outcome]);
     }
     for kind in ["full", "deposed", "unavailable", "other"] {

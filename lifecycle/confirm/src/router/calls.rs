@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use usher_model::backoff::Backoff;
 use usher_model::ids::Revision;
+use usher_model::route::Pending;
 use usher_model::spec::Drain;
 use usher_model::text;
 use usher_model::time::{Now, Time};
@@ -19,6 +20,12 @@ const POSTPONEMENTS: u32 = 3;
 
 /// The most of a fault's text that is reported, in bytes.
 const FAULT_LIMIT: usize = 1024;
+
+/// The longest pause between applies while an address is pending.
+const RECHECK: Duration = Duration::from_millis(250);
+
+/// So many pending addresses are reported with their reason, so that the message stays small.
+const REASONS: usize = 20;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Schedule {
@@ -111,15 +118,18 @@ impl Router {
         self.effects.push(Effect::Call(call));
     }
 
-    pub(super) fn on_applied(&mut self, now: Now, result: Result<(), Fault>) {
+    pub(super) fn on_applied(&mut self, now: Now, result: Result<Pending, Fault>) {
         let Some(Underway::Apply(revision)) = self.schedule.underway else { return };
         self.schedule.underway = None;
-        if let Err(fault) = result {
-            return self.fail(now.time, fault);
-        }
+        self.pending = match result {
+            Ok(pending) => bounded(pending),
+            Err(fault) => return self.fail(now.time, fault),
+        };
         self.applied = revision;
-        self.drains.applied(self.profile.blind, now.wall);
-        self.schedule.write_at = self.profile.drift_check.map(|pause| now.time + pause);
+        self.drains.applied(self.profile.blind, &self.pending, now.wall);
+        let recheck = (!self.pending.is_empty()).then_some(RECHECK);
+        let pause = self.profile.drift_check.into_iter().chain(recheck).min();
+        self.schedule.write_at = pause.map(|pause| now.time + pause);
         if self.drains.awaited().is_empty() {
             self.succeed(now.time);
         } else {
@@ -169,7 +179,8 @@ impl Router {
         if self.fault.take().is_some() {
             self.effects.push(Effect::Notice(Notice::Recovered));
         }
-        if self.phase == Phase::Emptying && !self.schedule.outdated && self.drains.all_settled() {
+        let followed = !self.schedule.outdated && self.pending.is_empty();
+        if self.phase == Phase::Emptying && followed && self.drains.all_settled() {
             // Once it is off the record, nothing else will wait for the requests that it cannot see.
             let unseen = self.drains.any_unseen();
             let settle = if unseen { Drain::default().settle } else { Duration::ZERO };
@@ -188,4 +199,11 @@ impl Router {
             self.fault = Some(fault);
         }
     }
+}
+
+fn bounded(mut pending: Pending) -> Pending {
+    for (index, why) in pending.values_mut().enumerate() {
+        why.truncate(if index < REASONS { text::head(why, FAULT_LIMIT).len() } else { 0 });
+    }
+    pending
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use usher_model::agent::Refusal;
 use usher_model::ids::Revision;
-use usher_model::route::{Confirmation, Hello, Update};
+use usher_model::route::{Confirmation, Hello, Pending, Update};
 use usher_model::time::{Now, Time};
 
 use self::calls::Schedule;
@@ -34,6 +34,8 @@ pub struct Router {
     set: Option<Set>,
     /// What the balancer has been seen to hold since the last snapshot.
     applied: Option<Revision>,
+    /// The exceptions to that.
+    pending: Pending,
     /// No endpoint had its port at the last apply.
     portless: bool,
     drains: Drains,
@@ -68,6 +70,7 @@ impl Router {
             taken_since: None,
             set: None,
             applied: None,
+            pending: Pending::new(),
             portless: false,
             fault: None,
             schedule: Schedule::default(),
@@ -174,7 +177,8 @@ impl Router {
             (None, _, Some(revision)) => {
                 // `blind` speaks for every drain, so it waits for those that can be seen.
                 let unseen = self.drains.any_unseen() && self.drains.all_settled();
-                Some(Confirmation::Applied { revision, blind: self.profile.blind || unseen })
+                let (blind, pending) = (self.profile.blind || unseen, self.pending.clone());
+                Some(Confirmation::Applied { revision, blind, pending })
             }
             (None, _, None) => None,
         };

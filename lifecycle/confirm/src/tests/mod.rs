@@ -85,7 +85,7 @@ impl Rig {
     #[track_caller]
     fn apply(&mut self) -> Targets {
         let Some(Call::Apply(targets)) = self.call.take() else { panic!("no apply is under way") };
-        self.input(Input::Applied(Ok(())));
+        self.input(Input::Applied(Ok(Default::default())));
         targets
     }
 
@@ -154,16 +154,20 @@ fn snapshot(cluster: &str, epoch: u64, revision: u64, endpoints: Vec<Endpoint>) 
 }
 
 fn applied(revision: u64) -> Confirmation {
-    Confirmation::Applied { revision: Revision(revision), blind: false }
+    Confirmation::Applied {
+        revision: Revision(revision),
+        blind: false,
+        pending: Default::default(),
+    }
 }
 
 fn applied_blind(revision: u64) -> Confirmation {
-    Confirmation::Applied { revision: Revision(revision), blind: true }
+    Confirmation::Applied { revision: Revision(revision), blind: true, pending: Default::default() }
 }
 
 fn drained(serial: u16, revision: u64) -> Confirmation {
     let Endpoint { unit, incarnation, .. } = serving(serial);
-    Confirmation::Drained { unit, incarnation, revision: Revision(revision) }
+    Confirmation::Drained { unit, incarnation, revision: Revision(revision), cut: None }
 }
 
 fn broken() -> Confirmation {

@@ -19,6 +19,8 @@ use crate::{Fleet, RouterStep, Wait};
 
 mod report;
 
+const UNROUTED: &str = "no router has it, so usher could not wait for its clients";
+
 pub(crate) struct Barrier {
     pub(crate) deadline: Time,
     /// When `drain.settle` will have passed.
@@ -128,8 +130,15 @@ impl Fleet {
         let endpoint = unit.endpoint.clone().map(|endpoint| Endpoint { draining, ..endpoint });
 
         let parent_span = parent.map(|parent| parent.span_id);
-        let draining =
-            Draining { cause, action, started: self.now.wall, doubt: None, trace, parent_span };
+        let draining = Draining {
+            cause,
+            action,
+            started: self.now.wall,
+            doubt: None,
+            cut: None,
+            trace,
+            parent_span,
+        };
         self.db.units.edit(id, |unit| unit.life = Life::Draining(draining));
         self.barriers.insert(id.clone(), Barrier::until(deadline));
         self.index.retained.remove(id);
@@ -137,6 +146,15 @@ impl Fleet {
         self.instruct(&node, Order::Drain { unit: id.clone() });
         self.report_start(id, cause, trace);
         self.mark_unit(id);
+    }
+
+    /// Stored, as the router that knows of it may restart before the other routers have confirmed.
+    pub(crate) fn note_cut(&mut self, id: &UnitId, why: String) {
+        self.db.units.edit(id, |unit| {
+            if let Life::Draining(draining) = &mut unit.life {
+                draining.cut.get_or_insert(why);
+            }
+        });
     }
 
     fn cordon_of(&self, unit: &Unit) -> Option<&Cordon> {
@@ -209,7 +227,7 @@ impl Fleet {
         let force = self.is_forced(unit);
         let mut tally = Tally::default();
         for (router, contact) in self.routers_for(unit) {
-            let applied = contact.has_applied(unit.revision);
+            let applied = contact.has_applied(router, unit);
             if has_drained(contact, unit) {
                 continue;
             } else if applied && contact.sound().is_some_and(|link| link.blind) {
@@ -242,7 +260,9 @@ impl Fleet {
         let outside = draining.cause == Cause::Signal;
         let insisted = outside || self.is_forced(unit);
         let Tally { unconfirmed, busy, blind, overridden } = self.tally(unit, floor);
+        let has_port = unit.endpoint.as_ref().is_some_and(|endpoint| !endpoint.ports.is_empty());
         let Some(barrier) = self.barriers.get_mut(id) else { return Verdict::Wait(Vec::new()) };
+        let unrouted = has_port && barrier.times.is_empty();
         let overdue = now >= barrier.deadline;
         let forced = |reason| Verdict::Go(DrainOutcome::Forced, reason);
 
@@ -272,7 +292,9 @@ impl Fleet {
             _ if !overridden.is_empty() => {
                 forced(format!("--force passed over router {}, which is silent", list(&overridden)))
             }
+            _ if let Some(cut) = &draining.cut => forced(cut.clone()),
             Some(doubt) => Verdict::Go(DrainOutcome::Assumed, doubt),
+            None if unrouted => Verdict::Go(DrainOutcome::Unrouted, UNROUTED.to_owned()),
             None => Verdict::Go(DrainOutcome::Clean, String::new()),
         }
     }

@@ -34,7 +34,7 @@ impl Fleet {
                 applied: None,
                 drained: None,
             });
-            times.applied = times.applied.or(contact.has_applied(unit.revision).then_some(elapsed));
+            times.applied = times.applied.or(contact.has_applied(router, unit).then_some(elapsed));
             times.drained = times.drained.or(has_drained(contact, unit).then_some(elapsed));
         }
         self.barriers.insert(id.clone(), barrier);
@@ -51,6 +51,7 @@ impl Fleet {
                 action: None,
                 started: at,
                 doubt: None,
+                cut: None,
                 trace: None,
                 parent_span: None,
             },

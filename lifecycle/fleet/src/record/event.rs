@@ -113,6 +113,8 @@ pub enum DrainOutcome {
     Clean,
     Assumed,
     Forced,
+    /// It has a port, and no router that could vouch for its clients.
+    Unrouted,
     Cancelled,
 }
 
@@ -122,6 +124,7 @@ impl DrainOutcome {
             Self::Clean => "clean",
             Self::Assumed => "assumed",
             Self::Forced => "forced",
+            Self::Unrouted => "unrouted",
             Self::Cancelled => "cancelled",
         }
     }

@@ -85,6 +85,9 @@ pub struct Draining {
     pub started: WallTime,
     /// Why it can no longer be clean: a router went off the record without confirming.
     pub doubt: Option<String>,
+    /// Why it is forced, whatever else happens: a balancer may have ended requests itself.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cut: Option<String>,
     pub trace: Option<Trace>,
     pub parent_span: Option<u64>,
 }

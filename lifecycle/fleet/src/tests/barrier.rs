@@ -85,7 +85,8 @@ fn a_late_confirmation_does_not_count_for_a_later_drain_or_another_incarnation()
     stage.run(Intent::Apply(shop(0, |_| ())));
     stage.apply(router, false);
     let Confirmation::Drained { unit, revision, .. } = stage.drained() else { unreachable!() };
-    let successor = Confirmation::Drained { unit, incarnation: Incarnation(2), revision };
+    let successor =
+        Confirmation::Drained { unit, incarnation: Incarnation(2), revision, cut: None };
     for confirmation in [late, successor] {
         stage.send(Input::RouterConfirmation(router, confirmation));
     }
@@ -124,7 +125,7 @@ fn the_budget_is_checked_again_before_the_go() {
 fn sigterm_from_outside_is_answered_in_time_whatever_the_routers_do() {
     let (mut stage, _) = draining(false, false);
     let unit = stage.fleet.endpoints(&web()).1[0].unit.clone();
-    let pre_stop = Report::PreStop { unit, within: secs(5), trace: None };
+    let pre_stop = Report::PreStop { unit, within: secs(5), min_available: 0, trace: None };
     stage.send(Input::AgentReport(*stage.agents.keys().next().unwrap(), pre_stop));
     stage.ask(Request::Cancel(web().plan)).unwrap();
     stage.pass(secs(5));

@@ -149,6 +149,7 @@ impl Stage {
 
     fn hello(&mut self, node: &str) -> Hello {
         Hello {
+            level: usher_model::level::Level::OWN,
             node: node.parse().unwrap(),
             journal: Nonce(1),
             address: [127, 0, 0, 1].into(),
@@ -238,7 +239,10 @@ impl Stage {
 
     fn apply(&mut self, router: StreamId, blind: bool) {
         let revision = self.fleet.endpoints(&web()).0;
-        self.send(Input::RouterConfirmation(router, Confirmation::Applied { revision, blind }));
+        self.send(Input::RouterConfirmation(
+            router,
+            Confirmation::Applied { revision, blind, pending: Default::default() },
+        ));
     }
 
     fn serving(&self) -> Vec<Endpoint> {
@@ -250,7 +254,7 @@ impl Stage {
         let (_, endpoints) = self.fleet.endpoints(&web());
         let Endpoint { unit, incarnation, draining, .. } =
             endpoints.into_iter().find(|endpoint| endpoint.draining.is_some()).expect("a drain");
-        Confirmation::Drained { unit, incarnation, revision: draining.unwrap().revision }
+        Confirmation::Drained { unit, incarnation, revision: draining.unwrap().revision, cut: None }
     }
 
     fn stops(&self) -> usize {

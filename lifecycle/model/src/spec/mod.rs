@@ -1,5 +1,7 @@
 //! A plan that has been checked, with its variables and defaults filled in. This is what is stored.
 
+pub mod format1;
+mod http;
 mod process;
 mod router;
 mod service;
@@ -10,6 +12,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::http::{Network, Statuses, check_header};
 pub use self::process::{Check, Command, Context, Hook, Port, Ports, Probe, Signal, Stop};
 pub use self::router::{Balancer, Router};
 pub use self::service::{Amount, Drain, OnNodeLoss, RemoveWhen, Restart, Rollout, Service};

@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::{Statuses, format1};
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Command {
@@ -56,6 +58,15 @@ pub struct Probe {
     pub timeout: Duration,
     pub failures: u32,
     pub stable_for: Duration,
+    /// Sent by an `http` or `grpc` check.
+    #[serde(default)]
+    pub headers: BTreeMap<String, String>,
+    /// What passes an `http` check. A redirect that is not among them is followed, if it stays here.
+    #[serde(default = "format1::status")]
+    pub status: Vec<Statuses>,
+    /// An `http` or `grpc` check speaks TLS, and verifies no certificate.
+    #[serde(default)]
+    pub tls: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -73,6 +84,9 @@ impl Probe {
     pub fn new(check: Check) -> Self {
         let second = Duration::from_secs(1);
         let stable_for = if check == Check::Up { second } else { Duration::ZERO };
+        // Other checks ignore it, and must compare equal to those of format 1.
+        let http = matches!(check, Check::Http(_));
+        let status = if http { vec![Statuses::SUCCESS] } else { format1::status() };
         Self {
             check,
             port: String::new(),
@@ -80,6 +94,9 @@ impl Probe {
             timeout: second,
             failures: 3,
             stable_for,
+            headers: BTreeMap::new(),
+            status,
+            tls: false,
         }
     }
 }

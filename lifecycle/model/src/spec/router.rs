@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::Command;
+use super::{Command, Network, format1};
 use crate::ids::StepId;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,6 +21,9 @@ pub struct Router {
 pub enum Balancer {
     Http {
         listen: SocketAddr,
+        /// The peers whose `X-Forwarded-*` and `Forwarded` are kept.
+        #[serde(default = "format1::trusted_proxies")]
+        trusted_proxies: Vec<Network>,
     },
     Haproxy {
         socket: String,
@@ -32,6 +35,9 @@ pub enum Balancer {
     Nginx {
         upstream_file: String,
         pid_file: String,
+        /// Added to each `server` line.
+        #[serde(default = "format1::nginx_options")]
+        server_options: String,
     },
     Exec {
         add: Command,
@@ -50,6 +56,22 @@ pub enum Balancer {
 }
 
 impl Balancer {
+    /// The `server_options` of an nginx router, from what the user wrote. By nginx's own default, one
+    /// failed request takes a server out for ten seconds, whatever its probe says.
+    pub fn nginx_options(written: &str) -> Result<String, &'static str> {
+        if written.contains(|c: char| c.is_control() || ";{}#\"'\\$".contains(c)) {
+            return Err("write plain words, such as `weight=2 max_conns=100`, with no `;`");
+        }
+        let mut words: Vec<&str> = written.split_whitespace().collect();
+        if words.iter().any(|word| matches!(*word, "down" | "backup")) {
+            return Err("with `down` or `backup` no instance would get requests; remove it");
+        }
+        if !words.iter().any(|word| word.starts_with("max_fails=")) {
+            words.push("max_fails=0");
+        }
+        Ok(words.join(" "))
+    }
+
     pub fn kind(&self) -> &'static str {
         match self {
             Self::Http { .. } => "http",
@@ -76,6 +98,7 @@ impl Balancer {
             (Self::Nginx { upstream_file, .. }, Self::Nginx { upstream_file: f, .. }) => {
                 upstream_file == f
             }
+            (Self::Http { listen, .. }, Self::Http { listen: l, .. }) => listen == l,
             (Self::Exec { .. }, Self::Exec { .. }) => true,
             (
                 Self::Kubernetes { namespace, name, context, .. },

@@ -29,7 +29,7 @@ fn guest() -> (Rig, ProcessId) {
         it.restart = Restart::Never;
         it.ports = [(String::new(), Port::Fixed(80))].into();
     });
-    let mut rig = Rig::of(|now| Node::guest(now, config("first"), Nonce(2), own));
+    let mut rig = Rig::of(|now| Node::guest(now, config("first"), Nonce(2), own, 1));
     let process = rig.start().process;
     rig.answer_probes(Ok(()));
     (rig, process)

@@ -62,7 +62,10 @@ pub fn router() -> Program {
     let router = Router {
         service: id("web/1").step,
         port: String::new(),
-        balancer: Balancer::Http { listen: "127.0.0.1:80".parse().unwrap() },
+        balancer: Balancer::Http {
+            listen: "127.0.0.1:80".parse().unwrap(),
+            trusted_proxies: Vec::new(),
+        },
     };
     Program::Router { id: "shop/front@a".parse().unwrap(), router }
 }

@@ -14,8 +14,12 @@ use usher_model::spec::{
 /// By dotted path, such as `stop.grace`.
 pub(super) type Keys = BTreeMap<String, String>;
 
-/// What the keys start with whose values must not be shown.
-pub(super) const ENV: &str = "env.";
+const HEADERS: &str = "ready.headers.";
+
+/// Whether a key's value may be a secret, and so must not be shown.
+pub(super) fn is_secret(key: &str) -> bool {
+    key.starts_with("env.") || key.starts_with(HEADERS)
+}
 
 #[derive(Default)]
 struct Writer(Keys);
@@ -146,14 +150,21 @@ impl Writer {
         }
     }
 
-    fn probe(&mut self, Probe { check, port, interval, timeout, failures, stable_for }: &Probe) {
+    fn probe(&mut self, probe: &Probe) {
+        let Probe { check, port, interval, timeout, failures, stable_for, headers, status, tls } =
+            probe;
         match check {
             Check::Up => {}
             Check::Tcp => self.put("ready.tcp", true),
-            Check::Http(path) => self.put("ready.http", path),
+            Check::Http(path) => {
+                self.put("ready.http", path);
+                self.put("ready.status", status);
+            }
             Check::Grpc(service) => self.put("ready.grpc", service),
             Check::Run(command) => self.put("ready.run", command),
         }
+        headers.iter().for_each(|(name, value)| self.put(&format!("{HEADERS}{name}"), value));
+        self.put("ready.tls", tls.then_some(true));
         self.put("ready.port", Some(port).filter(|port| !port.is_empty()));
         self.time("ready.interval", *interval);
         self.time("ready.timeout", *timeout);

@@ -116,7 +116,7 @@ pub fn diff(installed: Option<&Plan>, new: &Plan) -> Diff {
 fn changes(old: &Keys, new: &Keys) -> Vec<Field> {
     let field = |key: &String| {
         let show = |value: &String| {
-            if key.starts_with(keys::ENV) { "(hidden)".to_owned() } else { value.clone() }
+            if keys::is_secret(key) { "(hidden)".to_owned() } else { value.clone() }
         };
         Field { key: key.clone(), old: old.get(key).map(show), new: new.get(key).map(show) }
     };

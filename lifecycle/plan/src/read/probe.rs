@@ -1,12 +1,14 @@
 //! `ready`, of services and resources.
 
-use usher_model::spec::{Check, Port, Ports, Probe};
+use std::collections::BTreeMap;
+
+use usher_model::spec::{Check, Port, Ports, Probe, Statuses, check_header};
 
 use super::fields::Fields;
 use super::value::Value;
 use crate::diagnostic::Problem;
 use crate::language;
-use crate::report::{either, quote};
+use crate::report::{Finding, either, quote};
 
 const CHECKS: [&str; 4] = ["http", "tcp", "grpc", "run"];
 
@@ -66,7 +68,20 @@ fn check(value: Value<'_>) -> Option<Check> {
 
 fn probe(fields: Fields<'_>, check: Check, ports: &Ports<Port>) -> Option<Probe> {
     let usual = Probe::new(check);
+    let http = matches!(usual.check, Check::Http(_));
+    let speaks_http = http || matches!(usual.check, Check::Grpc(_));
+    let if_used = |key, used: bool, by: &str| {
+        let value = fields.get(key)?;
+        if !used {
+            value.has_no_effect(&format!("only {by} uses it"), "add that check, or remove it");
+        }
+        used.then_some(value)
+    };
+    let either_check = "an `http` or `grpc` check";
     Some(Probe {
+        headers: if_used("headers", speaks_http, either_check).map(headers).unwrap_or_default(),
+        tls: if_used("tls", speaks_http, either_check).and_then(Value::flag).unwrap_or(usual.tls),
+        status: if_used("status", http, "an `http` check").and_then(status).unwrap_or(usual.status),
         interval: fields.read("interval", Value::positive_duration).unwrap_or(usual.interval),
         timeout: fields.read("timeout", Value::positive_duration).unwrap_or(usual.timeout),
         failures: fields
@@ -76,6 +91,28 @@ fn probe(fields: Fields<'_>, check: Check, ports: &Ports<Port>) -> Option<Probe>
         port: port(fields, &usual.check, ports)?,
         check: usual.check,
     })
+}
+
+fn headers(mapping: Value<'_>) -> BTreeMap<String, String> {
+    let header = |value: Value<'_>| {
+        let text = value.text()?.trim().to_owned();
+        let Err(help) = check_header(value.key, &text) else {
+            return Some((value.key.to_owned(), text));
+        };
+        // The value may be a secret, so only the name is shown.
+        let message = format!("the header {} cannot be sent", quote(value.key));
+        let finding = Finding::error(Problem::BadValue, message).at(value.key_span).help(help);
+        value.reader.report.refuse(finding)
+    };
+    mapping.named("{Host: shop.example.com}").into_iter().filter_map(header).collect()
+}
+
+fn status(list: Value<'_>) -> Option<Vec<Statuses>> {
+    let status: Vec<Statuses> = list.each(|item| item.parsed("a status code or a range"))?;
+    if status.is_empty() {
+        return list.must_be("at least one status code", "list one, or leave it out for 200-299");
+    }
+    Some(status)
 }
 
 fn port(fields: Fields<'_>, check: &Check, ports: &Ports<Port>) -> Option<String> {

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use usher_model::ids::StepId;
-use usher_model::spec::{Balancer, Kind, Plan, Port, Router};
+use usher_model::spec::{Balancer, Kind, Network, Plan, Port, Router};
 
 use super::fields::Fields;
 use super::service::port_name;
@@ -46,7 +46,17 @@ fn service(value: Value<'_>, outline: &Outline<'_>) -> Option<StepId> {
 
 fn balancer(value: Value<'_>) -> Option<Balancer> {
     Some(match value.key {
-        "http" => Balancer::Http { listen: value.fields(&language::HTTP)?.read("listen", listen)? },
+        "http" => {
+            let fields = value.fields(&language::HTTP)?;
+            let networks =
+                |list: Value<'_>| list.each(|item| item.parsed("an address or a network"));
+            Balancer::Http {
+                trusted_proxies: fields
+                    .read("trusted_proxies", networks)
+                    .unwrap_or_else(Network::localhost),
+                listen: fields.read("listen", listen)?,
+            }
+        }
         "haproxy" => {
             let fields = value.fields(&language::HAPROXY)?;
             Balancer::Haproxy {
@@ -59,7 +69,12 @@ fn balancer(value: Value<'_>) -> Option<Balancer> {
         }
         "nginx" => {
             let fields = value.fields(&language::NGINX)?;
+            let written = fields.read("server_options", Value::line).unwrap_or_default();
             Balancer::Nginx {
+                server_options: Balancer::nginx_options(&written).map_or_else(
+                    |help| fields.get("server_options")?.must_be("options of one server", help),
+                    Some,
+                )?,
                 upstream_file: fields.read("upstream_file", Value::path)?,
                 pid_file: fields.read("pid_file", Value::path)?,
             }

@@ -145,6 +145,11 @@ impl<'a> Value<'a> {
         Some(path)
     }
 
+    /// `what` completes "must be", and the parser's error is the help.
+    pub fn parsed<T: FromStr<Err = &'static str>>(self, what: &str) -> Option<T> {
+        self.text()?.parse().map_or_else(|help| self.must_be(what, help), Some)
+    }
+
     pub fn name<T: FromStr<Err = BadName>>(self) -> Option<T> {
         self.parse_name(self.text()?.trim(), self.span())
     }

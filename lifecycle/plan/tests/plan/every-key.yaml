@@ -37,6 +37,9 @@ services:
     restart: on_failure
     ready:
       http: /healthz
+      headers: {Host: shop.example.com}
+      status: [2xx, 301]
+      tls: true
       port: admin
       interval: 2s
       timeout: 500ms
@@ -103,6 +106,7 @@ routers:
     port: admin
     http:
       listen: 127.0.0.1:8080
+      trusted_proxies: [10.0.0.0/8]
   edge:
     stage: app
     service: other/web
@@ -118,6 +122,7 @@ routers:
     nginx:
       upstream_file: web.conf
       pid_file: nginx.pid
+      server_options: max_conns=100
   cloud:
     stage: app
     service: web

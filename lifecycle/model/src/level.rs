@@ -1,0 +1,54 @@
+//! What an agent can do. An older one would drop a key that it does not know, so it gets no work that
+//! has one.
+
+use serde::{Deserialize, Serialize};
+
+use crate::spec::{Balancer, Check, Command, Kind, Probe, Step, format1};
+
+/// Rises with each release that adds to what an assignment can ask for. The first release sends none,
+/// which reads as 0.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Level(pub u32);
+
+impl Level {
+    /// That of this build.
+    pub const OWN: Self = Self(1);
+
+    /// The key of this step that an agent of this level would not follow, if there is one.
+    pub fn lacks(self, step: &Step) -> Option<&'static str> {
+        if self >= Self(1) {
+            return None;
+        }
+        match &step.kind {
+            Kind::Service(service) => match service.run {
+                Command::Shell(_) if !service.stop.group => Some("stop.group"),
+                Command::Shell(_) | Command::Exec(_) => probe_key(&service.ready),
+            },
+            Kind::Job(_) => None,
+            Kind::Resource(resource) => resource.ready.as_ref().and_then(probe_key),
+            Kind::Router(router) => match &router.balancer {
+                Balancer::Http { trusted_proxies, .. } => (*trusted_proxies
+                    != format1::trusted_proxies())
+                .then_some("http.trusted_proxies"),
+                Balancer::Nginx { server_options, .. } => {
+                    (*server_options != format1::nginx_options()).then_some("nginx.server_options")
+                }
+                Balancer::Haproxy { .. } | Balancer::Exec { .. } | Balancer::Kubernetes { .. } => {
+                    None
+                }
+            },
+        }
+    }
+}
+
+fn probe_key(probe: &Probe) -> Option<&'static str> {
+    let keys = [
+        (!probe.headers.is_empty(), "ready.headers"),
+        (probe.tls, "ready.tls"),
+        (
+            matches!(probe.check, Check::Http(_)) && probe.status != format1::status(),
+            "ready.status",
+        ),
+    ];
+    keys.into_iter().find_map(|(set, key)| set.then_some(key))
+}
