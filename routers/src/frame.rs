@@ -29,13 +29,13 @@ impl Opened {
     /// Fails only for what trying again cannot mend, such as a port in use.
     pub async fn new(router: Router, balancer: &spec::Balancer) -> Result<Self, Fault> {
         let balancer: Box<dyn Balancer> = match balancer {
-            spec::Balancer::Http { listen, .. } => {
+            spec::Balancer::Http { listen, trusted_proxies } => {
                 let workers = Workers::start();
                 let workers =
                     workers.map_err(|why| Fault(format!("cannot start threads: {why}")))?;
                 let (proxy, balancer) = {
                     let _there = workers.handle.enter();
-                    Proxy::bind(*listen)?
+                    Proxy::bind(*listen, trusted_proxies.clone())?
                 };
                 tracing::info!("listening on {}", proxy.address().unwrap_or(*listen));
                 return Ok(Self {

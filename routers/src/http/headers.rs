@@ -9,6 +9,7 @@ use http::header::{
 use http::uri::{PathAndQuery, Scheme};
 use http::{HeaderMap, HeaderName, HeaderValue, Request, Uri, Version};
 use http_body::Body;
+use usher_model::spec::Network;
 
 const X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const X_FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
@@ -31,12 +32,15 @@ static HOP_BY_HOP: [HeaderName; 8] = [
 pub(super) struct Peer {
     ip: IpAddr,
     text: Option<HeaderValue>,
+    /// Whether it is a proxy whose word on the real client is believed.
+    trusted: bool,
 }
 
 impl Peer {
-    pub fn new(ip: IpAddr) -> Self {
+    pub fn new(ip: IpAddr, trusted_proxies: &[Network]) -> Self {
         let ip = ip.to_canonical();
-        Self { ip, text: HeaderValue::try_from(ip.to_string()).ok() }
+        let trusted = trusted_proxies.iter().any(|network| network.contains(ip));
+        Self { ip, text: HeaderValue::try_from(ip.to_string()).ok(), trusted }
     }
 }
 
@@ -54,6 +58,9 @@ pub(super) fn from_client<B>(request: &mut Request<B>, peer: &Peer) -> bool {
         && !has_token(headers, &UPGRADE, "h2c");
     let upgrade = upgrades.then(|| headers.get(UPGRADE).cloned()).flatten();
     remove_hop_by_hop(headers);
+    if !peer.trusted {
+        remove_claims(headers);
+    }
     if trailers {
         headers.insert(TE, HeaderValue::from_static("trailers"));
     }
@@ -128,6 +135,15 @@ pub(super) fn is_grpc(headers: &HeaderMap) -> bool {
 
 fn path_of(uri: &Uri) -> PathAndQuery {
     uri.path_and_query().cloned().unwrap_or_else(|| PathAndQuery::from_static("/"))
+}
+
+/// Removes what a client says about where its request came from.
+fn remove_claims(headers: &mut HeaderMap) {
+    let is_claim =
+        |name: &&HeaderName| *name == FORWARDED || name.as_str().starts_with("x-forwarded-");
+    for name in headers.keys().filter(is_claim).cloned().collect::<Vec<_>>() {
+        headers.remove(name);
+    }
 }
 
 fn remove_hop_by_hop(headers: &mut HeaderMap) {

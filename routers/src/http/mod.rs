@@ -7,6 +7,7 @@ mod headers;
 mod http1;
 mod http2;
 mod server;
+mod session;
 mod tasks;
 #[cfg(test)]
 mod tests;

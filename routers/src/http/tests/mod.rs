@@ -11,6 +11,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use usher_client::route::{Balancer, Traffic};
+use usher_model::spec::Network;
 use usher_testkit::wait::within;
 
 use super::Proxy;
@@ -35,7 +36,8 @@ impl Rig {
     }
 
     async fn unloaded() -> Self {
-        let (proxy, balancer) = Proxy::bind(usher_testkit::address()).unwrap();
+        let (proxy, balancer) =
+            Proxy::bind(usher_testkit::address(), Network::localhost()).unwrap();
         let (front, stop) = (proxy.address().unwrap(), CancellationToken::new());
         let served = AbortOnDropHandle::new(tokio::spawn(proxy.serve(stop.clone())));
         let endpoint = TcpListener::bind(usher_testkit::address()).await.unwrap();
