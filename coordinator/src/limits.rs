@@ -10,6 +10,8 @@ use crate::access::Rate;
 pub(crate) const OPERATOR_MESSAGE: usize = 8 << 20;
 /// The largest message from an agent, whose hello lists all that it runs.
 pub(crate) const AGENT_MESSAGE: usize = 64 << 20;
+/// The largest message from a router, which may name every instance of a service as pending.
+pub(crate) const ROUTER_MESSAGE: usize = 1 << 20;
 /// The largest message to any other service.
 pub(crate) const SMALL_MESSAGE: usize = 64 << 10;
 

@@ -28,7 +28,7 @@ use crate::Error;
 use crate::access::Caller;
 use crate::expiry::Expiries;
 use crate::leader::{Leader, Seat};
-use crate::limits::{self, AGENT_MESSAGE, OPERATOR_MESSAGE, SMALL_MESSAGE};
+use crate::limits::{self, AGENT_MESSAGE, OPERATOR_MESSAGE, ROUTER_MESSAGE, SMALL_MESSAGE};
 
 /// Implements all four services.
 #[derive(Clone)]
@@ -63,7 +63,7 @@ impl Api {
             )
             .add_service(AgentServiceServer::new(api()).max_decoding_message_size(AGENT_MESSAGE))
             .add_service(
-                DiscoveryServiceServer::new(api()).max_decoding_message_size(SMALL_MESSAGE),
+                DiscoveryServiceServer::new(api()).max_decoding_message_size(ROUTER_MESSAGE),
             )
             .add_service(LeaseServiceServer::new(api()).max_decoding_message_size(SMALL_MESSAGE))
             .add_service(reflection().build_v1()?)

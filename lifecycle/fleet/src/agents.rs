@@ -86,6 +86,7 @@ impl Fleet {
             address: hello.address,
             labels: hello.labels.clone(),
             guest: hello.guest,
+            level: hello.level,
             presence: if hello.leaving { Presence::Leaving } else { Presence::Up },
             cordon: known.as_ref().and_then(|known| known.cordon.clone()),
         };
@@ -162,8 +163,8 @@ impl Fleet {
             }
             Report::Status(status) => self.observe(&name, status),
             Report::Leaving => self.node_leaves(&name),
-            Report::PreStop { unit, within, trace, .. } if self.is_on(&unit, &name) => {
-                self.pre_stop(&unit, within, trace);
+            Report::PreStop { unit, within, min_available, trace } if self.is_on(&unit, &name) => {
+                self.pre_stop(&unit, within, min_available, trace);
             }
             // No router was told of it, so there is nobody to wait for.
             Report::PreStop { unit, trace, .. } => {

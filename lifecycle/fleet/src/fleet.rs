@@ -49,6 +49,8 @@ pub struct Fleet {
     /// One for each unit that is draining or retiring.
     pub(crate) barriers: BTreeMap<UnitId, Barrier>,
     pub(crate) evictions: BTreeMap<UnitId, Eviction>,
+    /// When instances under `usher exec` last ended.
+    pub(crate) departures: BTreeMap<StepId, Vec<Now>>,
     /// One for each run under way.
     pub(crate) schedules: BTreeMap<PlanName, Schedule>,
     pub(crate) waiters: BTreeMap<LeaseName, VecDeque<Waiter>>,
@@ -125,6 +127,7 @@ impl Fleet {
             contacts: BTreeMap::new(),
             barriers: BTreeMap::new(),
             evictions: BTreeMap::new(),
+            departures: BTreeMap::new(),
             schedules: BTreeMap::new(),
             waiters: BTreeMap::new(),
             waits: BTreeMap::new(),

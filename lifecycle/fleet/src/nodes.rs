@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use usher_model::agent::Status;
 use usher_model::ids::{NodeName, UnitId};
+use usher_model::spec::Step;
 use usher_model::time::Time;
 
 use crate::record::{Cause, Event, EventKind, Node, Presence, Unit};
@@ -197,6 +198,15 @@ impl Fleet {
             Some(node) if node.takes_work() => None,
             node => Some(Wait::Node(name.clone(), node.map_or("forgotten", Node::state))),
         }
+    }
+
+    /// The wait for a node whose agent would drop one of this step's keys; `None` if it knows them all.
+    pub(crate) fn upgrade(&self, name: &NodeName, spec: &Step) -> Option<Wait> {
+        Some(Wait::Upgrade(name.clone(), self.db.nodes.get(name)?.level.lacks(spec)?))
+    }
+
+    pub(crate) fn upgrade_for(&self, unit: &Unit) -> Option<Wait> {
+        self.upgrade(&unit.node, self.spec_of(unit).filter(|_| unit.is_replica())?)
     }
 
     pub(crate) fn known_node(&self, name: &NodeName) -> Result<&Node, Rejection> {

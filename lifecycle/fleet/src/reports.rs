@@ -1,6 +1,6 @@
 //! What agents say of their units.
 
-use usher_model::agent::{End, OUTPUT_LIMIT, Order, State, Status};
+use usher_model::agent::{End, Exit, OUTPUT_LIMIT, Order, State, Status};
 use usher_model::ids::{NodeName, UnitId};
 use usher_model::spec::Drain;
 use usher_model::text::{head, tail};
@@ -35,9 +35,13 @@ impl Fleet {
             return;
         }
         let event = news(unit, &status);
+        let crash = crash(unit, &status);
         let end = if let State::Ended(end) = &status.state { Some(end.clone()) } else { None };
         self.db.units.edit(&id, |unit| unit.status = Some(status));
         self.mark_unit(&id);
+        if let Some(why) = crash {
+            self.observe_crash(&id, why);
+        }
         if let Some(end) = end {
             return self.observe_end(&id, &end);
         }
@@ -45,6 +49,18 @@ impl Fleet {
             self.record(event);
         }
         self.publish(&id);
+    }
+
+    /// Routers see no request in flight to a dead process, and so call its drain done.
+    fn observe_crash(&mut self, id: &UnitId, why: String) {
+        let unit = &self.db.units[id];
+        let drained = unit.endpoint.as_ref().is_some_and(|endpoint| endpoint.draining.is_some());
+        match unit.life {
+            Life::Draining(_) => self.note_cut(id, why),
+            Life::Stopping(_) if drained => self.record_forced(id, &why, self.now.wall),
+            Life::Pending | Life::Started | Life::Retiring(_) | Life::Stopping(_) | Life::Ended => {
+            }
+        }
     }
 
     fn observe_end(&mut self, id: &UnitId, end: &End) {
@@ -117,6 +133,21 @@ impl Fleet {
         }
         self.mark_node(node);
     }
+}
+
+/// What to say of its drain, if this status shows that the process which the routers had has ended.
+fn crash(unit: &Unit, status: &Status) -> Option<String> {
+    let (routed, before) = (unit.endpoint.as_ref()?.incarnation, unit.status.as_ref()?);
+    let runs = |status: &Status| {
+        status.incarnation == routed
+            && match status.state {
+                State::Running | State::Ready | State::Stopping | State::Ended(_) => true,
+                State::Preparing | State::Prepared | State::Watching(_) => false,
+                State::Restarting | State::Exited => false,
+            }
+    };
+    let exit = status.last_exit.as_ref().map_or(&Exit::Unknown, |ending| &ending.exit);
+    (runs(before) && !runs(status)).then(|| format!("before its drain had ended, it {exit}"))
 }
 
 /// What an instance's next status is worth telling.

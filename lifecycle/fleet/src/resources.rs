@@ -40,6 +40,8 @@ impl Fleet {
                 waits.push(self.end_of(task));
             } else if self.timers.due(&Timer::Recreate(id.clone(), node.clone())).is_some() {
                 waits.push(Wait::Node(node, "due for another try at the create command"));
+            } else if let Some(wait) = self.upgrade(&node, &template.spec) {
+                waits.push(wait);
             } else if let Some(wait) = self.unmet_needs(id, &template, &node) {
                 self.index.blocked.insert(id.clone());
                 waits.push(wait);

@@ -44,8 +44,12 @@ impl Contact {
 
     /// Whether the balancer has followed the last change to this unit's endpoint.
     pub(crate) fn has_applied(&self, router: &Router, unit: &Unit) -> bool {
+        self.has_seen(unit) && self.exception(router, unit).is_none()
+    }
+
+    /// Whether it has applied that change, or made an exception of it.
+    pub(crate) fn has_seen(&self, unit: &Unit) -> bool {
         self.sound().is_some_and(|link| link.applied >= Some(unit.revision))
-            && self.exception(router, unit).is_none()
     }
 
     /// The router's reason, if it has made an exception of this unit's address.

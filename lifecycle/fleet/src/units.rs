@@ -82,9 +82,12 @@ impl Fleet {
         id
     }
 
+    /// An agent that is too old for it gets it when it says hello after its upgrade.
     pub(crate) fn assign(&mut self, id: &UnitId) {
         let unit = &self.db.units[id];
-        if let Some(assignment) = self.assignment(unit) {
+        if self.upgrade_for(unit).is_none()
+            && let Some(assignment) = self.assignment(unit)
+        {
             self.instruct(&unit.node.clone(), Order::Assign(Box::new(assignment)));
         }
     }
@@ -185,6 +188,7 @@ impl Fleet {
         }
         self.db.units.edit(id, |unit| unit.life = Life::Ended);
         self.clear_deadlines(id);
+        self.note_departure(id);
         self.index.ended.insert(id.clone());
         self.mark_unit(id);
         self.publish(id);

@@ -23,6 +23,8 @@ pub enum Wait {
     },
     /// One node in particular, which is in this state.
     Node(NodeName, &'static str),
+    /// The node's agent is older than this key of the step.
+    Upgrade(NodeName, &'static str),
     /// The first answer of `remove_when`; with the reason, if it gave an unclear one.
     Verdict(String),
     Prepare {
@@ -49,6 +51,11 @@ pub enum Wait {
     Budget {
         available: usize,
         floor: usize,
+    },
+    /// `usher exec --min-available`: this instance serves on until so many others do.
+    Relief {
+        unit: UnitId,
+        others: usize,
     },
     /// After a failed first install, nothing replaces an instance.
     Install,
@@ -89,6 +96,7 @@ impl Wait {
             Self::Uses(_) => "uses",
             Self::NoNode { .. } => "no_node",
             Self::Node(..) => "node",
+            Self::Upgrade(..) => "upgrade",
             Self::Verdict(_) => "remove_when",
             Self::Prepare { .. } => "prepare",
             Self::Ready { .. } => "ready",
@@ -96,6 +104,7 @@ impl Wait {
             Self::Retry { .. } => "retry",
             Self::Lease(..) => "lease",
             Self::Budget { .. } => "budget",
+            Self::Relief { .. } => "min_available",
             Self::Install => "install",
             Self::Router { .. } => "router",
             Self::Settle(_) => "settle",
@@ -111,6 +120,7 @@ impl Wait {
             Self::Prepare { .. }
             | Self::Ready { .. }
             | Self::Router { .. }
+            | Self::Relief { .. }
             | Self::Settle(_)
             | Self::Stop { .. } => self,
             wait => Self::Of(step.clone(), Box::new(wait)),
@@ -162,6 +172,9 @@ impl fmt::Display for Wait {
             }
             Self::Node(node, "left") => write!(f, "node {node}, whose agent has stopped"),
             Self::Node(node, state) => write!(f, "node {node}, which is {state}"),
+            Self::Upgrade(node, key) => {
+                write!(f, "usher to be upgraded on node {node}, whose agent cannot follow `{key}`")
+            }
             Self::Verdict(note) => write!(f, "remove_when to answer{}", Aside(note)),
             Self::Prepare { unit, node, note } => {
                 write!(f, "{unit} on {node} to be prepared{}", Aside(note))
@@ -176,6 +189,12 @@ impl fmt::Display for Wait {
             Self::Lease(name, holder) => write!(f, "lease {name}, which {holder} holds"),
             Self::Budget { available, floor } => {
                 write!(f, "room in the budget ({available} available, and {floor} must stay)")
+            }
+            Self::Relief { unit, others: 1 } => {
+                write!(f, "another instance to be ready before {unit} drains")
+            }
+            Self::Relief { unit, others } => {
+                write!(f, "{others} other instances to be ready before {unit} drains")
             }
             Self::Install => f.write_str(
                 "an apply that succeeds, as nothing is replaced after a failed first install",

@@ -2,7 +2,7 @@ use usher_model::time::WallTime;
 use usher_model::trace::Trace;
 
 use super::*;
-use crate::Traffic::{Busy, Idle, Unknown};
+use crate::Traffic::{Busy, Cut, Idle, Unknown};
 
 #[test]
 fn a_drain_is_applied_once_the_balancer_has_followed_and_drained_once_it_is_idle() {
@@ -175,4 +175,33 @@ fn a_drains_wait_is_one_span_of_its_trace() {
     let [Effect::Span(span)] = rig.other.as_slice() else { panic!("{:?}", rig.other) };
     assert_eq!((span.context.trace_id, span.parent, &span.error), (5, Some(6), &None));
     assert_eq!((span.start, span.end), (WallTime(10), WallTime(30)));
+}
+
+#[test]
+fn a_pending_address_holds_up_only_its_own_drain_and_is_tried_again() {
+    let mut rig = Rig::routing(Profile { drift_check: None, ..POLLED });
+    rig.change(2, draining(1, 2));
+    rig.change(3, draining(2, 3));
+    let pending = usher_model::route::Pending::from([(at(1), "its command hangs".to_owned())]);
+    for _ in 0..2 {
+        rig.call.take();
+        rig.input(Input::Applied(Ok(pending.clone())));
+    }
+    rig.inspect(&[(1, Idle), (2, Idle)]);
+    let excepted = Confirmation::Applied { revision: Revision(3), blind: false, pending };
+    assert_eq!(rig.said()[1..], [excepted, drained(2, 3)]);
+    rig.wait_for_call();
+    rig.apply();
+    rig.inspect(&[(1, Idle)]);
+    assert_eq!(rig.said(), [applied(3), drained(1, 2)]);
+}
+
+#[test]
+fn what_cut_requests_short_is_passed_on() {
+    let mut rig = Rig::routing(POLLED);
+    rig.change(2, draining(1, 2));
+    rig.apply();
+    rig.inspect(&[(1, Cut("a timeout"))]);
+    let said = rig.said();
+    assert!(matches!(&said[1], Confirmation::Drained { cut: Some(why), .. } if why == "a timeout"));
 }

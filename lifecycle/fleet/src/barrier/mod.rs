@@ -18,6 +18,7 @@ use crate::timers::Timer;
 use crate::{Fleet, RouterStep, Wait};
 
 mod report;
+mod together;
 
 const UNROUTED: &str = "no router has it, so usher could not wait for its clients";
 
@@ -40,6 +41,8 @@ pub(crate) struct Eviction {
     /// Its drain waits for a replacement no longer than this.
     pub(crate) latest: Time,
     deadline: Time,
+    /// How many others should serve before a `usher exec` drains.
+    relief: usize,
     trace: Option<Trace>,
 }
 
@@ -77,10 +80,16 @@ impl Fleet {
         template.and_then(|template| template.spec.service()).map(|s| s.drain).unwrap_or_default()
     }
 
-    pub(crate) fn pre_stop(&mut self, id: &UnitId, within: Duration, trace: Option<Trace>) {
+    pub(crate) fn pre_stop(
+        &mut self,
+        id: &UnitId,
+        within: Duration,
+        min_available: u32,
+        trace: Option<Trace>,
+    ) {
         // The go should reach the agent before it gives up on it.
         let deadline = self.now.time + (within - (within / 10).min(Duration::from_millis(100)));
-        let eviction = Eviction { latest: self.now.time + within / 2, deadline, trace };
+        let eviction = Eviction { latest: self.now.time + within / 2, deadline, relief: 0, trace };
         let unit = &self.db.units[id];
         match (&unit.life, &unit.role) {
             (Life::Stopping(_) | Life::Ended, _) => {}
@@ -98,7 +107,14 @@ impl Fleet {
                 let latest = self.evictions.entry(id.clone()).or_insert(eviction).latest;
                 self.timers.set(Timer::Unit(id.clone()), latest);
             }
-            (_, Role::Instance | Role::Guest(_)) => {
+            (_, Role::Guest(_)) => {
+                // The last tenth is left for the drain itself.
+                let latest = self.now.time + (within - within / 10);
+                let relief = self.relief_for(unit, min_available);
+                let eviction = Eviction { latest, relief, ..eviction };
+                self.evictions.entry(id.clone()).or_insert(eviction);
+            }
+            (_, Role::Instance) => {
                 self.evictions.insert(id.clone(), eviction);
                 self.begin_drain(id, Cause::Signal);
             }
@@ -148,7 +164,7 @@ impl Fleet {
         self.mark_unit(id);
     }
 
-    /// Stored, as the router that knows of it may restart before the other routers have confirmed.
+    /// Makes the drain under way `forced`. Stored, as nobody may say it again to the next leader.
     pub(crate) fn note_cut(&mut self, id: &UnitId, why: String) {
         self.db.units.edit(id, |unit| {
             if let Life::Draining(draining) = &mut unit.life {
@@ -169,7 +185,7 @@ impl Fleet {
 
     /// `floor` is the fewest instances that the service's budget lets be available.
     pub(crate) fn tend_barriers(&mut self, step: &StepId, floor: usize) -> Vec<Wait> {
-        let mut waits = Vec::new();
+        let mut waits = self.evict_guests(step);
         for id in self.barriers.range(unit_ids(step)).map(|(id, _)| id.clone()).collect::<Vec<_>>()
         {
             match self.db.units[&id].life.clone() {
@@ -245,7 +261,7 @@ impl Fleet {
         if floor > 0 && tally.unconfirmed.is_empty() {
             let lagging: Vec<Wait> = self
                 .serving(&unit.id.step)
-                .filter_map(|other| self.addition(other, force))
+                .filter_map(|other| self.addition_for_budget(other, force))
                 .collect();
             if self.serving(&unit.id.step).count() - lagging.len() < floor {
                 tally.unconfirmed = lagging;

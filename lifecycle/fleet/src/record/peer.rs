@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use usher_model::ids::{LeaseName, NodeName, Nonce, RouterId, StepId, Token, UnitId};
+use usher_model::level::Level;
 use usher_model::spec::{Drain, Labels};
 use usher_model::time::WallTime;
 use usher_model::trace::Trace;
@@ -17,6 +18,9 @@ pub struct Node {
     pub labels: Labels,
     /// Set for a `usher exec`.
     pub guest: Option<Drain>,
+    /// What its agent can do. Format 1 has none, as its agents have none.
+    #[serde(default)]
+    pub level: Level,
     pub presence: Presence,
     /// From `usher node drain` until `usher node resume`.
     pub cordon: Option<Cordon>,

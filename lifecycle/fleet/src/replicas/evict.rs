@@ -24,8 +24,10 @@ impl Fleet {
         let mut available = self.db.own_units(&survey.id).filter(|u| self.is_available(u)).count();
 
         let mut victims = survey.victims.clone();
-        victims
-            .sort_by_key(|(id, _)| (self.would_count(&self.db.units[id]), !blocking.contains(id)));
+        victims.sort_by_cached_key(|(id, _)| {
+            let unit = &self.db.units[id];
+            (self.would_count(unit), self.held_down(unit).is_none(), !blocking.contains(id))
+        });
         let mut waits = Vec::new();
         for (id, cause) in victims {
             let unit = &self.db.units[&id];

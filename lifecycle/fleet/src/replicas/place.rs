@@ -60,6 +60,7 @@ impl Fleet {
                         || other
                             && self.spec_of(unit).is_some_and(|other| share_a_port(spec, other))
                 });
+            let unfit = (clash, self.upgrade(name, spec).is_some());
             let load = self.index.units_on.get(name).map_or(0, BTreeSet::len);
             // A router stays by its balancer. An instance does better on a spare node.
             let (doubtful, crowded) = match router {
@@ -67,16 +68,16 @@ impl Fleet {
                 false => (self.is_suspect(name), old),
             };
             if !exclusive || here == 0 {
-                queue.push(Reverse((clash, doubtful, here, crowded, load, index)));
+                queue.push(Reverse((unfit, doubtful, here, crowded, load, index)));
             }
         }
         let (mut queue, mut chosen) = (BinaryHeap::from(queue), Vec::new());
         while chosen.len() < count
-            && let Some(Reverse((clash, doubtful, here, crowded, load, index))) = queue.pop()
+            && let Some(Reverse((unfit, doubtful, here, crowded, load, index))) = queue.pop()
         {
             chosen.push(nodes[index].name.clone());
             if !exclusive {
-                queue.push(Reverse((clash, doubtful, here + 1, crowded, load + 1, index)));
+                queue.push(Reverse((unfit, doubtful, here + 1, crowded, load + 1, index)));
             }
         }
         chosen

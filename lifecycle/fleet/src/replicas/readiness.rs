@@ -1,7 +1,7 @@
 //! The degrees of "ready": by its agent, in the set, and added by the routers.
 
 use usher_model::agent::State;
-use usher_model::ids::StepId;
+use usher_model::ids::{RouterId, StepId};
 
 use super::survey::is_singleton;
 use crate::record::{Life, Presence, Role, Unit};
@@ -45,6 +45,18 @@ impl Fleet {
             && if unit.role == Role::Router { routing() } else { unit.is_serving() }
     }
 
+    /// The wait for a router whose balancer has this serving instance, and sends it no requests.
+    pub(crate) fn held_down(&self, unit: &Unit) -> Option<Wait> {
+        let mut routers = self.routers_for(unit).filter(|_| unit.is_serving());
+        let (router, _) = routers.find(|(router, it)| it.exception(router, unit).is_some())?;
+        Some(self.router_wait(&router.id, &unit.id, RouterStep::Add))
+    }
+
+    /// Whether it works, and no balancer keeps requests from it.
+    pub(crate) fn gets_requests(&self, unit: &Unit) -> bool {
+        self.works(unit) && self.held_down(unit).is_none()
+    }
+
     /// Whether it would add to the budget if it were in service.
     pub(crate) fn would_count(&self, unit: &Unit) -> bool {
         let up = self.db.nodes.get(&unit.node).is_some_and(|node| node.presence == Presence::Up);
@@ -67,12 +79,32 @@ impl Fleet {
         Some(self.router_wait(&router.id, &unit.id, RouterStep::Add))
     }
 
+    /// [`Self::addition`], as the budget sees it. A run may be the cure for instances that a balancer
+    /// holds down, so those from before it count all the same. They are the first to be drained.
+    pub(crate) fn addition_for_budget(&self, unit: &Unit, ignore_silent: bool) -> Option<Wait> {
+        let rolling = self.db.steps.get(&unit.id.step).and_then(|installed| installed.rolling);
+        let old = rolling.is_some_and(|rolling| unit.id.serial <= rolling.since);
+        let (router, _) = self.routers_behind(unit).find(|(_, contact)| {
+            let excused = (ignore_silent && contact.is_out()) || (old && contact.has_seen(unit));
+            !excused
+        })?;
+        Some(self.router_wait(&router.id, &unit.id, RouterStep::Add))
+    }
+
     /// Enough to let another's drain begin. A silent router is passed over here, so that the drain
     /// names it at its deadline; before the go, none is.
     pub(super) fn is_available(&self, unit: &Unit) -> bool {
         self.would_count(unit)
             && (unit.role == Role::Router
-                || (unit.is_serving() && self.addition(unit, true).is_none()))
+                || (unit.is_serving() && self.addition_for_budget(unit, true).is_none()))
+    }
+
+    /// The wait for a serving instance to which this router's balancer sends no requests.
+    fn first_held_down(&self, id: &RouterId) -> Option<Wait> {
+        let (router, contact) = (self.db.routers.get(id)?, self.contacts.get(id)?);
+        let held = |unit: &&Unit| unit.is_serving() && contact.exception(router, unit).is_some();
+        let unit = self.db.units_of(&router.service).find(held)?;
+        Some(self.router_wait(id, &unit.id, RouterStep::Add))
     }
 
     /// `None` once a wanted replica is all that it should be.
@@ -84,10 +116,14 @@ impl Fleet {
                 .leases
                 .contains_key(&usher_model::ids::LeaseName::of_singleton(&unit.id.step));
         let current = unit.status.as_ref().is_some_and(|status| status.edition == unit.edition);
-        let wait = if !unit.is_prepared() {
+        let wait = if let Some(wait) = self.upgrade_for(unit) {
+            wait
+        } else if !unit.is_prepared() {
             Wait::Prepare { unit: unit.id.clone(), node: unit.node.clone(), note: unit.complaint() }
-        } else if standby || (current && self.is_live_router(unit)) {
+        } else if standby {
             return None;
+        } else if current && self.is_live_router(unit) {
+            return self.first_held_down(&unit.router_id());
         } else if unit.role == Role::Router
             && current
             && self.contacts.contains_key(&unit.router_id())

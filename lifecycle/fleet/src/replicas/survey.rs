@@ -162,7 +162,7 @@ impl Fleet {
             if *seats > 0 {
                 *seats -= 1;
                 survey.keepers.push(unit.id.clone());
-            } else if !(survey.halted && (self.works(unit) || diagnosing)) {
+            } else if !(survey.halted && (self.gets_requests(unit) || diagnosing)) {
                 survey.victims.push((unit.id.clone(), Cause::ScaleDown));
             }
         }
@@ -176,8 +176,9 @@ impl Fleet {
 
     /// The best first. Among equals, the first on each node come before the second on any.
     fn by_merit<'a>(&self, candidates: Vec<&'a Unit>) -> Vec<&'a Unit> {
-        let merit =
-            |unit: &Unit| (!self.works(unit), !unit.may_run(), self.closure(&unit.node).is_some());
+        let merit = |unit: &Unit| {
+            (!self.gets_requests(unit), !unit.may_run(), self.closure(&unit.node).is_some())
+        };
         let mut ranked: Vec<_> =
             candidates.into_iter().map(|unit| (merit(unit), 0, unit)).collect();
         ranked.sort_by_key(|(merit, ..)| *merit);

@@ -193,7 +193,8 @@ impl Fleet {
         }
         let unreachable =
             || (!self.is_reachable(node)).then(|| Wait::Node(node.clone(), "not connected"));
-        if let Some(wait) = closed.or(self.absence(node)).or_else(unreachable).or(earlier) {
+        let old = self.upgrade(node, &spec).filter(|_| chore == Chore::Create);
+        if let Some(wait) = closed.or(self.absence(node)).or_else(unreachable).or(old).or(earlier) {
             return Some(wait);
         }
         let unit = self.spawn_task(&id, node, chore, spec, edition);

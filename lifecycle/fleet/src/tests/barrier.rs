@@ -7,7 +7,7 @@ use crate::record::RunOutcome;
 const DEADLINE: Duration = secs(30);
 
 /// A restart of one replica, at the point where the old instance has begun to drain.
-fn draining(transient: bool, force: bool) -> (Stage, StreamId) {
+pub(super) fn draining(transient: bool, force: bool) -> (Stage, StreamId) {
     let mut stage = Stage::new(&["a"]);
     stage.run(Intent::Apply(shop(1, |_| ())));
     let router = stage.router("lb", transient);

@@ -1,9 +1,12 @@
 //! Stories of one situation each. The simulation covers their combinations.
 
 mod barrier;
+mod evidence;
 mod leases;
 mod nodes;
 mod storage;
+mod together;
+mod upgrades;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,6 +14,7 @@ use std::time::Duration;
 
 use usher_model::agent::{End, Hello, Order, Report, State, Status};
 use usher_model::ids::{Edition, Epoch, Incarnation, Nonce, StepId, UnitId};
+use usher_model::level::Level;
 use usher_model::route::{self, Confirmation, Endpoint};
 use usher_model::spec::{Command, Kind, Plan, Port, Replicas, Service, Step};
 use usher_model::time::{Now, WallTime};
@@ -149,7 +153,7 @@ impl Stage {
 
     fn hello(&mut self, node: &str) -> Hello {
         Hello {
-            level: usher_model::level::Level::OWN,
+            level: Level::OWN,
             node: node.parse().unwrap(),
             journal: Nonce(1),
             address: [127, 0, 0, 1].into(),

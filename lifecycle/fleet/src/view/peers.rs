@@ -47,7 +47,7 @@ impl Fleet {
             (Life::Pending, _) => "prepared",
             (_, Some(State::Restarting)) => "restarting",
             (_, Some(State::Exited)) => "exited",
-            _ if self.works(unit) => "ready",
+            _ if self.gets_requests(unit) => "ready",
             _ if unit.proven => "unready",
             _ => "starting",
         };
@@ -56,7 +56,10 @@ impl Fleet {
             state,
             address: self.db.nodes.get(&unit.node).map(|node| node.address),
             version: service.and_then(|service| service.version.as_deref()),
-            message: unit.complaint(),
+            message: match self.held_down(unit) {
+                Some(wait) => format!("waiting for {wait}"),
+                None => unit.complaint(),
+            },
         })
     }
 

@@ -85,7 +85,7 @@ impl Fleet {
             state: "absent",
             message: String::new(),
             version: None,
-            ready: self.db.units_of(&id).filter(|unit| self.works(unit)).count(),
+            ready: self.db.units_of(&id).filter(|unit| self.gets_requests(unit)).count(),
             desired: 0,
             conditions: Vec::new(),
             waits: self.step_waits(&id),
