@@ -1,9 +1,8 @@
-//! A command's variables: `env_file` and `${VAR}`. No error here quotes a value.
+//! `${VAR}` in a list command. No error here quotes a value.
 
-use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 
-pub(crate) type Environment = BTreeMap<OsString, OsString>;
+pub(crate) use crate::dotenv::Environment;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum BadReference {
@@ -33,38 +32,6 @@ pub(crate) fn expand(word: &str, env: &Environment) -> Result<OsString, BadRefer
     Ok(expanded)
 }
 
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum BadLine {
-    #[error("line {0} is not NAME=VALUE")]
-    NoAssignment(usize),
-    #[error("line {0} opens a quote and does not end by closing it")]
-    OpenQuote(usize),
-}
-
-/// `NAME=VALUE` lines, with an optional `export` and one optional pair of quotes. Values are literal.
-pub(crate) fn parse_env_file(text: &str) -> Result<Vec<(&str, &str)>, BadLine> {
-    let lines = (1..).zip(text.trim_start_matches('\u{feff}').lines().map(str::trim));
-    lines
-        .filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))
-        .map(|(number, line)| {
-            let line = line.strip_prefix("export ").unwrap_or(line);
-            let (name, value) = line
-                .split_once('=')
-                .map(|(name, value)| (name.trim(), value.trim()))
-                .filter(|(name, _)| !name.is_empty() && !name.contains(char::is_whitespace))
-                .ok_or(BadLine::NoAssignment(number))?;
-            Ok((name, unquote(value).ok_or(BadLine::OpenQuote(number))?))
-        })
-        .collect()
-}
-
-fn unquote(value: &str) -> Option<&str> {
-    match value.chars().next() {
-        Some(quote @ ('"' | '\'')) => value[1..].strip_suffix(quote),
-        _ => Some(value),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -83,19 +50,5 @@ mod tests {
     fn an_unknown_or_unclosed_reference_is_an_error() {
         assert_eq!(expanded("${B}"), Err(BadReference::Unknown("B".into())));
         assert_eq!(expanded("${A"), Err(BadReference::Unclosed));
-    }
-
-    #[test]
-    fn values_in_an_env_file_are_literal() {
-        let text = "# note\r\n\r\nA=1=2 # $HOME\r\nexport B = ' x '\nC=\"it's\\n\"\nD=\n";
-        let expected = [("A", "1=2 # $HOME"), ("B", " x "), ("C", "it's\\n"), ("D", "")];
-        assert_eq!(parse_env_file(text).unwrap(), expected);
-    }
-
-    #[test]
-    fn a_bad_line_in_an_env_file_is_named_by_its_number() {
-        assert_eq!(parse_env_file("A=1\nsecret"), Err(BadLine::NoAssignment(2)));
-        assert_eq!(parse_env_file("=secret"), Err(BadLine::NoAssignment(1)));
-        assert_eq!(parse_env_file("\nA=\""), Err(BadLine::OpenQuote(2)));
     }
 }

@@ -11,6 +11,7 @@
 //! [`Process`]. The binary's `main` must begin with [`shim::intercept`].
 
 mod attached;
+pub mod dotenv;
 mod environment;
 mod error;
 pub mod init;

@@ -14,7 +14,8 @@ use nix::unistd::{Gid, Uid, User, getgrouplist, setgid, setgroups, setuid};
 use rustix::process::{Signal, getpid, getppid, set_parent_process_death_signal};
 use usher_model::spec::Command;
 
-use crate::environment::{BadLine, BadReference, Environment, expand, parse_env_file};
+use crate::dotenv::{self, BadLine};
+use crate::environment::{BadReference, Environment, expand};
 use crate::launch::{Launch, Program};
 use crate::ports;
 use crate::procfs::{Identity, MARK};
@@ -148,23 +149,24 @@ fn environment(launch: &Launch, user: Option<&User>) -> Result<Environment, NotS
         env.insert("USER".into(), user.name.clone().into());
     }
     let dir = Path::new(launch.context.dir.as_deref().unwrap_or_default());
+    let set = launch.context.env.iter().map(|(name, value)| (name.into(), value.into())).collect();
     for file in &launch.context.env_files {
-        let text =
+        let bytes =
             read_env_file(&dir.join(file)).map_err(|e| NotStarted::EnvFile(file.clone(), e))?;
-        let vars = parse_env_file(&text).map_err(|e| NotStarted::EnvLine(file.clone(), e))?;
-        env.extend(vars.into_iter().map(|(name, value)| (name.into(), value.into())));
+        let vars = dotenv::parse(&bytes, &env, &set);
+        env.extend(vars.map_err(|e| NotStarted::EnvLine(file.clone(), e))?);
     }
-    env.extend(launch.context.env.iter().map(|(name, value)| (name.into(), value.into())));
+    env.extend(set);
     env.insert(MARK.into(), Identity::of(std::process::id())?.mark().into());
     Ok(env)
 }
 
-fn read_env_file(path: &Path) -> io::Result<String> {
+fn read_env_file(path: &Path) -> io::Result<Vec<u8>> {
     let metadata = path.metadata()?;
     if !metadata.is_file() || metadata.len() > ENV_FILE_LIMIT {
         return Err(io::Error::other("it is not a regular file of at most 1 MiB"));
     }
-    std::fs::read_to_string(path)
+    std::fs::read(path)
 }
 
 /// By name, or else by number.
