@@ -147,6 +147,13 @@ fn environment(launch: &Launch, user: Option<&User>) -> Result<Environment, NotS
     if let Some(user) = user {
         env.insert("HOME".into(), user.dir.clone().into());
         env.insert("USER".into(), user.name.clone().into());
+    } else if !launch.inherit_env
+        && ["HOME", "USER"].iter().any(|name| std::env::var_os(name).is_none())
+        // systemd sets neither for a unit with no `User=`. A container's uid may have no entry.
+        && let Ok(Some(own)) = User::from_uid(Uid::effective())
+    {
+        env.entry("HOME".into()).or_insert(own.dir.into());
+        env.entry("USER".into()).or_insert(own.name.into());
     }
     let dir = Path::new(launch.context.dir.as_deref().unwrap_or_default());
     let set = launch.context.env.iter().map(|(name, value)| (name.into(), value.into())).collect();
