@@ -22,3 +22,4 @@ mod processes;
 mod routing;
 mod runs;
 mod stores;
+mod systemd;

@@ -23,6 +23,7 @@ pub mod pids;
 mod ports;
 mod process;
 mod relay;
+mod systemd;
 mod tools;
 pub mod wait;
 
@@ -36,6 +37,7 @@ pub use ports::{address, port};
 pub use process::Process;
 pub use relay::Relay;
 pub use rustix::process::Signal;
+pub use systemd::Systemd;
 pub use tempfile::TempDir;
 pub use tools::{tool, tool_path};
 

@@ -1,0 +1,4 @@
+//! The units and the drop-in in `deploy/systemd`, as they are shipped, under a real systemd.
+
+mod agent;
+pub mod host;
