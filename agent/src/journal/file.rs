@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::Error;
 use crate::folder::write_private;
 
-const FORMAT: u32 = 1;
+pub(super) const FORMAT: u32 = 2;
 /// A file this long is replaced by its next line.
 const LONGEST: u64 = 64 << 10;
 

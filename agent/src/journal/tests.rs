@@ -12,39 +12,47 @@ fn folder(dir: &TempDir, node: &str) -> Folder {
     Folder::create(dir.path(), &node.parse().unwrap()).unwrap()
 }
 
-fn samples() -> std::path::PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("samples/format-1")
+fn samples(format: u32) -> std::path::PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("samples/format-{format}"))
 }
 
-/// A copy of the checked-in journal.
 fn sample() -> (TempDir, Folder) {
+    sample_of(file::FORMAT)
+}
+
+/// A copy of a checked-in journal.
+fn sample_of(format: u32) -> (TempDir, Folder) {
     let dir = tempfile::tempdir().unwrap();
     let folder = folder(&dir, "a");
-    fs::copy(samples().join("identity.json"), folder.identity()).unwrap();
-    for path in entries(&samples().join("journal")) {
+    fs::copy(samples(format).join("identity.json"), folder.identity()).unwrap();
+    for path in entries(&samples(format).join("journal")) {
         fs::copy(&path, folder.journal().join(path.file_name().unwrap())).unwrap();
     }
     (dir, folder)
 }
 
 fn web() -> Write {
-    Write::Unit(file::read(&samples().join("journal/shop.web.12.jsonl")).unwrap())
+    Write::Unit(file::read(&samples(file::FORMAT).join("journal/shop.web.12.jsonl")).unwrap())
 }
 
 fn json(path: &Path) -> serde_json::Value {
     serde_json::from_str(fs::read_to_string(path).unwrap().lines().last().unwrap()).unwrap()
 }
 
+/// Each format's sample holds the same work, so the latest shows what an earlier one migrates to.
 #[tokio::test]
-async fn the_sample_of_format_1_opens_and_is_written_back_the_same() {
-    let (_dir, folder) = sample();
-    let (mut journal, identity, records) = Journal::open(folder.clone()).await.unwrap();
-    assert_eq!((identity.epoch, records.len()), (Epoch(5), 4));
-    entries(&folder.journal()).for_each(|path| fs::remove_file(path).unwrap());
-    journal.commit(records.into_iter().map(Box::new).map(Write::Unit).collect()).await;
-    for path in entries(&folder.journal()) {
-        assert_eq!(json(&path), json(&samples().join("journal").join(path.file_name().unwrap())));
-        assert_eq!(path.metadata().unwrap().permissions().mode() & 0o077, 0);
+async fn the_sample_of_each_format_opens_and_is_written_back_as_the_latest() {
+    for format in 1..=file::FORMAT {
+        let (_dir, folder) = sample_of(format);
+        let (mut journal, identity, records) = Journal::open(folder.clone()).await.unwrap();
+        assert_eq!((identity.epoch, records.len()), (Epoch(5), 4));
+        entries(&folder.journal()).for_each(|path| fs::remove_file(path).unwrap());
+        journal.commit(records.into_iter().map(Box::new).map(Write::Unit).collect()).await;
+        for path in entries(&folder.journal()) {
+            let latest = samples(file::FORMAT).join("journal").join(path.file_name().unwrap());
+            assert_eq!(json(&path), json(&latest));
+            assert_eq!(path.metadata().unwrap().permissions().mode() & 0o077, 0);
+        }
     }
 }
 
@@ -54,10 +62,10 @@ async fn a_newer_or_damaged_file_is_refused_and_a_half_written_draft_is_not() {
     let path = folder.record(&WEB.parse().unwrap());
     fs::write(path.with_extension("draft"), "{\"form").unwrap();
     assert!(Journal::open(folder.clone()).await.is_ok());
-    fs::write(&path, r#"{"format": 2, "other": true}"#).unwrap();
+    fs::write(&path, r#"{"format": 99, "other": true}"#).unwrap();
     assert!(matches!(
         Journal::open(folder.clone()).await,
-        Err(Error::NewerFormat { found: 2, .. })
+        Err(Error::NewerFormat { found: 99, .. })
     ));
     fs::write(&path, "{\"form").unwrap();
     assert!(matches!(Journal::open(folder).await, Err(Error::Damaged { .. })));

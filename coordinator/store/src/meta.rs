@@ -8,7 +8,7 @@ use crate::{Error, Records, Write};
 
 /// The version of everything in a store, the fleet's records included. Raise it with any change
 /// that an older usher would misread, and add samples of the new format to the tests.
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;
 
 pub(crate) const KEY: &str = "meta";
 const RECORDS: &str = "fleet/";

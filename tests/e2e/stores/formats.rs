@@ -60,3 +60,21 @@ fn the_etcd_keys_of_each_format_are_read_and_led() {
         lead_and_read(&fleet);
     }
 }
+
+#[test]
+fn a_plan_of_format_1_keeps_its_meaning_until_it_is_applied_again() {
+    let fleet = Fleet::builder().store(Store::Etcd).prepare();
+    let mut restore = fleet.command(&["restore", "--etcd", &fleet.etcd().urls()[0]]);
+    Output::of(restore.arg(sample("format-1.backup"))).expect_code(0);
+    lead_and_read(&fleet);
+
+    let changes = |ready: &str, stop: &str| {
+        let web = format!("web: {{run: [server], port: auto, ready: {{http: /healthz{ready}}}}}");
+        let cron = format!("cron: {{run: sleep 600{stop}}}");
+        fleet.write("shop.yaml", &format!("name: shop\nservices:\n  {web}\n  {cron}\n"));
+        let diff = fleet.run(&["plan", "diff", "shop.yaml"]).expect_text("web").stdout;
+        ["ready.status", "stop.group"].map(|key| diff.contains(key))
+    };
+    assert_eq!(changes("", ""), [true, true]);
+    assert_eq!(changes(", status: 200-399", ", stop: {group: true}"), [false, false]);
+}
