@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use async_trait::async_trait;
 use tokio::sync::{Notify, watch};
@@ -31,11 +31,32 @@ pub struct Flight(Arc<Landing>);
 
 /// Tells the router when the last [`Flight`] to an endpoint is dropped.
 #[derive(Debug)]
-struct Landing(Arc<Notify>);
+struct Landing {
+    landed: Arc<Notify>,
+    cut: Cut,
+}
+
+/// Why the balancer last ended one of an endpoint's requests. It outlives the flights.
+#[derive(Clone, Debug, Default)]
+struct Cut(Arc<Mutex<Option<&'static str>>>);
+
+impl Cut {
+    fn why(&self) -> MutexGuard<'_, Option<&'static str>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Flight {
+    /// Says that the balancer has ended a request before it had ended by itself. If the endpoint is
+    /// draining, its drain is then `forced`, with this reason.
+    pub fn cut(&self, why: &'static str) {
+        *self.0.cut.why() = Some(why);
+    }
+}
 
 impl Drop for Landing {
     fn drop(&mut self) {
-        self.0.notify_one();
+        self.landed.notify_one();
     }
 }
 
@@ -81,7 +102,7 @@ struct Keeper<T, F> {
     published: watch::Sender<Option<Vec<Backend<T>>>>,
     held: BTreeMap<Key, Backend<T>>,
     /// An address is here more than once if its drain was cancelled and begun again.
-    withdrawn: Vec<(SocketAddr, Weak<Landing>)>,
+    withdrawn: Vec<(SocketAddr, Weak<Landing>, Cut)>,
     landed: Arc<Notify>,
 }
 
@@ -100,22 +121,34 @@ where
         for (&address, endpoint) in &targets.serving {
             let key = (address, endpoint.unit.clone(), endpoint.incarnation);
             let backend = gone.remove(&key).unwrap_or_else(|| {
-                let flight = Flight(Arc::new(Landing(Arc::clone(&self.landed))));
+                let landed = Arc::clone(&self.landed);
+                let flight = Flight(Arc::new(Landing { landed, cut: Cut::default() }));
                 Backend { address, upstream: (self.open)(address, &flight), flight }
             });
             self.held.insert(key, backend);
         }
         self.published.send_replace(Some(self.held.values().cloned().collect()));
-        self.withdrawn.retain(|(_, landing)| landing.strong_count() > 0);
-        let gone = gone.into_values();
-        self.withdrawn.extend(gone.map(|old| (old.address, Arc::downgrade(&old.flight.0))));
+        self.withdrawn.retain(|(address, landing, cut)| {
+            landing.strong_count() > 0
+                || (targets.draining.contains_key(address) && cut.why().is_some())
+        });
+        for Backend { address, flight: Flight(landing), .. } in gone.into_values() {
+            // What was cut while it served is no part of its drain.
+            *landing.cut.why() = None;
+            self.withdrawn.push((address, Arc::downgrade(&landing), landing.cut.clone()));
+        }
         Ok(())
     }
 
     async fn in_flight(&mut self, addresses: &BTreeSet<SocketAddr>) -> Result<InFlight, Fault> {
         let mut answers: InFlight = addresses.iter().map(|&at| (at, Traffic::Idle)).collect();
-        for (address, _) in self.withdrawn.iter().filter(|(_, left)| left.strong_count() > 0) {
-            answers.entry(*address).and_modify(|traffic| *traffic = Traffic::Busy);
+        for (address, landing, cut) in &self.withdrawn {
+            let Some(traffic) = answers.get_mut(address) else { continue };
+            if landing.strong_count() > 0 {
+                *traffic = Traffic::Busy;
+            } else if let (Traffic::Idle, Some(why)) = (*traffic, *cut.why()) {
+                *traffic = Traffic::Cut(why);
+            }
         }
         Ok(answers)
     }

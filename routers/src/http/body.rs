@@ -8,8 +8,8 @@ use http_body_util::{Either, Full};
 use hyper::body::{Bytes, Incoming};
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
-use usher_client::route::Flight;
 
+use super::link::Ticket;
 use super::{http1, http2};
 
 /// An endpoint's, or the proxy's own.
@@ -21,7 +21,7 @@ pub(super) struct Relay {
     ended: bool,
     carrier: Option<Carrier>,
     /// Last, so that the connection is closed before the drain is confirmed.
-    flight: Flight,
+    ticket: Ticket,
 }
 
 pub(super) enum Carrier {
@@ -33,8 +33,8 @@ pub(super) enum Carrier {
 }
 
 impl Relay {
-    pub fn new(body: Incoming, carrier: Carrier, flight: Flight) -> Self {
-        Self { body, ended: false, carrier: Some(carrier), flight }
+    pub fn new(body: Incoming, carrier: Carrier, ticket: Ticket) -> Self {
+        Self { body, ended: false, carrier: Some(carrier), ticket }
     }
 
     /// Joins the two sides of an upgraded connection, until both have closed.
@@ -64,7 +64,15 @@ impl http_body::Body for Relay {
             connection.drive(cx);
             frame = Pin::new(&mut this.body).poll_frame(cx);
         }
-        this.ended = matches!(frame, Poll::Ready(None));
+        match &frame {
+            Poll::Ready(Some(Ok(frame))) => this.ended = frame.is_trailers(),
+            Poll::Ready(Some(Err(error))) => {
+                let Ticket { address, link, .. } = &this.ticket;
+                link.complaints.log(format_args!("the answer from {address} broke off"), error);
+            }
+            Poll::Ready(None) => this.ended = true,
+            Poll::Pending => {}
+        }
         frame
     }
 
@@ -82,7 +90,7 @@ impl Drop for Relay {
     fn drop(&mut self) {
         let ended = self.ended || self.body.is_end_stream();
         if let Some(Carrier::Http1(connection)) = self.carrier.take().filter(|_| ended) {
-            connection.recycle(&self.flight);
+            connection.recycle(&self.ticket.flight);
         }
     }
 }

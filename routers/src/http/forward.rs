@@ -1,18 +1,21 @@
 //! One request: choosing its endpoint, and answering when none can be had.
 
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::header::{CONTENT_TYPE, HeaderValue};
+use http::header::{CONNECTION, CONTENT_TYPE, HeaderValue};
 use http::{Method, Request, Response, StatusCode, Version};
 use http_body_util::{Either, Full};
 use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
-use usher_client::route::Backends;
+use usher_client::route::{Backend, Backends};
 
 use super::body::Body;
 use super::headers::{self, Peer};
+use super::link::{Link, Ticket};
 use super::tasks::Tasks;
+use super::upload::{Progress, Source, Upload};
 use super::upstream::{self, Failure, Outbound, Upstream};
 
 /// How long a request waits for the first set of endpoints, just after the proxy has started.
@@ -37,38 +40,72 @@ const NO_ANSWER: Refusal =
     Refusal(StatusCode::BAD_GATEWAY, "usher: the instance gave no valid answer\n");
 const NO_CONNECT: Refusal =
     Refusal(StatusCode::NOT_IMPLEMENTED, "usher: CONNECT is not supported\n");
+const NO_HOST: Refusal =
+    Refusal(StatusCode::BAD_REQUEST, "usher: a request needs one valid Host\n");
+const BROKEN: Refusal = Refusal(StatusCode::BAD_REQUEST, "usher: the request's body is broken\n");
+const STALLED: Refusal =
+    Refusal(StatusCode::REQUEST_TIMEOUT, "usher: the request's body has stalled\n");
 
 impl Forwarder {
-    pub async fn forward(&self, request: Request<Incoming>, peer: &Peer) -> Response<Body> {
-        self.try_forward(request, peer).await.unwrap_or_else(|Refusal(status, text)| {
+    pub async fn forward(
+        &self,
+        request: Request<Incoming>,
+        peer: &Peer,
+        link: &Arc<Link>,
+    ) -> Response<Body> {
+        let request = Upload::wrap(request, link);
+        let (version, source) = (request.version(), request.body().source().clone());
+        let response = self.try_forward(request, &source, peer, link).await;
+        let mut response = response.unwrap_or_else(|Refusal(status, text)| {
             let mut response = Response::new(Either::Right(Full::from(text)));
             *response.status_mut() = status;
             response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain"));
             response
-        })
+        });
+        // The rest of the body may never be read, and no request could then follow it.
+        if !source.answered() && version != Version::HTTP_2 {
+            response.headers_mut().entry(CONNECTION).or_insert(HeaderValue::from_static("close"));
+        }
+        response
     }
 
     async fn try_forward(
         &self,
-        mut request: Request<Incoming>,
+        mut request: Outbound,
+        source: &Source,
         peer: &Peer,
+        link: &Arc<Link>,
     ) -> Result<Response<Body>, Refusal> {
         if request.method() == Method::CONNECT {
             return Err(NO_CONNECT);
         }
+        if !headers::has_valid_host(&request) {
+            return Err(NO_HOST);
+        }
         let upgrades = headers::from_client(&mut request, peer);
         let client = upgrades.then(|| hyper::upgrade::on(&mut request));
-        let mut response = self.send(request.map(Either::Left)).await?;
+        let mut response = self.send(request, source, link).await?;
         // An endpoint that speaks HTTP/1.0 must not end the client's keep-alive.
         *response.version_mut() = Version::HTTP_11;
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-            return Ok(self.upgrade(response, client.ok_or(NO_ANSWER)?));
+            let Some(client) = client else {
+                let error = io::Error::other("it switched protocols unasked");
+                link.complaints.log(format_args!("502: no valid answer from an instance"), &error);
+                return Err(NO_ANSWER);
+            };
+            return Ok(self.upgrade(response, client));
         }
         headers::from_endpoint(response.headers_mut());
         Ok(response)
     }
 
-    async fn send(&self, mut request: Outbound) -> Result<Response<Body>, Refusal> {
+    async fn send(
+        &self,
+        mut request: Outbound,
+        source: &Source,
+        link: &Arc<Link>,
+    ) -> Result<Response<Body>, Refusal> {
+        let interim = request.version() == Version::HTTP_11;
         let mut tried = Vec::new();
         let mut backend = match self.backends.pick(&tried) {
             Some(backend) => backend,
@@ -79,21 +116,37 @@ impl Forwarder {
             }
         };
         loop {
-            let address = backend.address;
-            match upstream::send(backend, request).await {
+            let Backend { address, upstream, flight } = backend;
+            let ticket = Ticket { address, flight, link: Arc::clone(link), interim };
+            let error = match upstream::send(upstream, ticket, request).await {
                 Ok(response) => return Ok(response),
                 Err(Failure::Lost(error)) => {
-                    tracing::debug!("a request to {address} failed: {error}");
-                    return Err(NO_ANSWER);
+                    return Err(match source.progress() {
+                        Progress::Stalled => STALLED,
+                        Progress::Broken => BROKEN,
+                        _ => {
+                            link.complaints
+                                .log(format_args!("502: no valid answer from {address}"), &error);
+                            NO_ANSWER
+                        }
+                    });
                 }
                 Err(Failure::Unsent(unsent, error)) => {
-                    tracing::debug!("cannot reach {address}: {error}");
                     request = *unsent;
+                    error
                 }
-            }
+            };
             tried.push(address);
-            let next = self.backends.pick(&tried).filter(|_| tried.len() < ATTEMPTS);
-            backend = next.ok_or(UNREACHABLE)?;
+            let Some(next) = self.backends.pick(&tried).filter(|_| tried.len() < ATTEMPTS) else {
+                let count = tried.len();
+                link.complaints.log(
+                    format_args!("502: cannot reach {address}, the last of {count} tried"),
+                    &error,
+                );
+                return Err(UNREACHABLE);
+            };
+            tracing::debug!("cannot reach {address}: {error}");
+            backend = next;
         }
     }
 

@@ -11,6 +11,12 @@ use http::{HeaderMap, HeaderName, HeaderValue, Request, Uri, Version};
 use http_body::Body;
 use usher_model::spec::Network;
 
+/// The most fields in an HTTP/1 head, whose size hyper limits to 408 KiB.
+pub(super) const COUNT_LIMIT: usize = 1000;
+
+/// The size of an HTTP/2 head, as that protocol counts it.
+pub(super) const SIZE_LIMIT: u32 = 408 * 1024;
+
 const X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const X_FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
 const X_FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
@@ -41,6 +47,18 @@ impl Peer {
         let ip = ip.to_canonical();
         let trusted = trusted_proxies.iter().any(|network| network.contains(ip));
         Self { ip, text: HeaderValue::try_from(ip.to_string()).ok(), trusted }
+    }
+}
+
+/// Whether it is beyond doubt which host the request is for (RFC 9112, section 3.2).
+pub(super) fn has_valid_host<B>(request: &Request<B>) -> bool {
+    let mut hosts = request.headers().get_all(HOST).iter();
+    let fits = |byte: &u8| byte.is_ascii_alphanumeric() || b"-._~!$&'()*+,;=%:[]".contains(byte);
+    match (hosts.next(), hosts.next(), request.version()) {
+        (Some(host), None, _) => host.as_bytes().iter().all(|byte| fits(byte) || !byte.is_ascii()),
+        (None, _, Version::HTTP_10) => true,
+        (None, _, Version::HTTP_2) => request.uri().authority().is_some(),
+        _ => false,
     }
 }
 
@@ -92,6 +110,11 @@ pub(super) fn from_client<B>(request: &mut Request<B>, peer: &Peer) -> bool {
 
 pub(super) fn from_endpoint(headers: &mut HeaderMap) {
     remove_hop_by_hop(headers);
+    // hyper drops the connection rather than answer a HEAD with the same length twice.
+    let mut lengths = headers.get_all(CONTENT_LENGTH).iter();
+    if let (Some(length), Some(_)) = (lengths.next(), lengths.next()) {
+        headers.insert(CONTENT_LENGTH, length.clone());
+    }
     if headers.get(TRANSFER_ENCODING).is_some_and(|coding| coding == "chunked") {
         headers.remove(TRANSFER_ENCODING);
     }
@@ -105,7 +128,11 @@ pub(super) fn for_http1<B: Body>(request: &mut Request<B>, endpoint: SocketAddr)
         }
     }
     *request.version_mut() = Version::HTTP_11;
-    if request.uri().authority().is_some() {
+    if let Some(host) = request.uri().authority() {
+        // An HTTP/2 endpoint that could not be reached has left the host only in the target.
+        if let Ok(host) = HeaderValue::from_str(host.as_str()) {
+            request.headers_mut().entry(HOST).or_insert(host);
+        }
         *request.uri_mut() = path_of(request.uri()).into();
     }
     if !request.headers().contains_key(HOST)
@@ -137,10 +164,14 @@ fn path_of(uri: &Uri) -> PathAndQuery {
     uri.path_and_query().cloned().unwrap_or_else(|| PathAndQuery::from_static("/"))
 }
 
-/// Removes what a client says about where its request came from.
+/// Removes what a client says about where its request came from. To CGI and its heirs, `_` is `-`.
 fn remove_claims(headers: &mut HeaderMap) {
-    let is_claim =
-        |name: &&HeaderName| *name == FORWARDED || name.as_str().starts_with("x-forwarded-");
+    let is_claim = |name: &&HeaderName| match name.as_str().as_bytes() {
+        [b'x', b'-' | b'_', rest @ ..] => {
+            matches!(rest.strip_prefix(b"forwarded"), Some([b'-' | b'_', ..]))
+        }
+        name => name == b"forwarded",
+    };
     for name in headers.keys().filter(is_claim).cloned().collect::<Vec<_>>() {
         headers.remove(name);
     }

@@ -12,17 +12,21 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::task::{Context, Waker};
 use std::time::{Duration, Instant};
 
-use http::{Request, Response};
-use http_body::Body as _;
-use http_body_util::{Either, Empty};
+use http::{Response, Version};
 use hyper::body::Incoming;
 use hyper::client::conn::http1::{Builder, SendRequest};
 use hyper_util::rt::TokioIo;
-use rustix::net::{RecvFlags, recv};
+use rustix::net::{RecvFlags, Shutdown, recv, shutdown};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
 use usher_client::route::Flight;
 
+use super::endpoint_socket::EndpointSocket;
+use super::link::Ticket;
 use super::tasks::Tasks;
-use super::upstream::{Failure, Outbound, OutboundBody, connect};
+use super::upload::Upload;
+use super::upstream::{Failure, Outbound, connect, head_of, is_harmless};
+use super::{headers, patience};
 
 /// Below the shortest keep-alive that servers commonly have (2 s), so that none closes a
 /// connection just as a request is written to it.
@@ -30,6 +34,8 @@ pub(super) const IDLE_LIMIT: Duration = Duration::from_secs(1);
 
 /// The most idle connections to one endpoint.
 const POOL_LIMIT: usize = 1024;
+
+const ABANDONED: &str = "the proxy gave up on a request that its client had cancelled";
 
 pub(super) struct Pool {
     address: SocketAddr,
@@ -39,7 +45,7 @@ pub(super) struct Pool {
 }
 
 pub(super) struct Connection {
-    sender: SendRequest<OutboundBody>,
+    sender: SendRequest<Upload>,
     /// `None` once it has closed, or been upgraded.
     driver: Option<Pin<Box<dyn Future<Output = hyper::Result<()>> + Send>>>,
     /// The socket that `driver` owns, by which to ask the kernel whether it is still open.
@@ -57,6 +63,7 @@ impl Pool {
     pub async fn send(
         self: Arc<Self>,
         request: Outbound,
+        ticket: &Ticket,
     ) -> Result<(Response<Incoming>, Connection), Failure> {
         let (address, pool, pooled) = (self.address, Arc::downgrade(&self), self.take());
         let (request, tasks) = match pooled {
@@ -65,19 +72,26 @@ impl Pool {
                 drop(self);
                 (request, tasks)
             }
-            Some(mut connection) => {
+            Some(connection) => {
                 drop(self);
-                let spare = spare_copy(&request);
-                match (connection.send(request).await, spare) {
-                    (Ok(response), _) => return Ok((response, connection)),
-                    (Err(Failure::Unsent(request, _)), _) => (*request, connection.tasks),
-                    (Err(Failure::Lost(_)), Some(spare)) => (spare, connection.tasks),
-                    (Err(lost), None) => return Err(lost),
+                // The endpoint may close the connection just as the request arrives.
+                let spare = is_harmless(&request).then(|| head_of(&request));
+                let mut asking = Asking { connection: Some(connection), ticket };
+                match (asking.ask(request).await, spare) {
+                    (Ok(answer), _) => return Ok(answer),
+                    (Err((Failure::Unsent(request, _), tasks)), _) => (*request, tasks),
+                    (Err((Failure::Lost(error), tasks)), Some(spare)) if !error.is_parse() => {
+                        (spare.map(|()| Upload::default()), tasks)
+                    }
+                    (Err((lost, _)), _) => return Err(lost),
                 }
             }
         };
         match Box::pin(Connection::open(address, pool, tasks)).await {
-            Ok(mut connection) => Ok((connection.send(request).await?, connection)),
+            Ok(connection) => {
+                let mut asking = Asking { connection: Some(connection), ticket };
+                asking.ask(request).await.map_err(|(failure, _)| failure)
+            }
             Err(error) => Err(Failure::Unsent(Box::new(request), error)),
         }
     }
@@ -101,22 +115,71 @@ impl Pool {
     }
 }
 
-/// A copy of a request that is harmless to repeat, in case the endpoint closes the connection as it arrives.
-fn spare_copy(request: &Outbound) -> Option<Outbound> {
-    (request.method().is_safe() && request.body().is_end_stream()).then(|| {
-        let mut copy = Request::new(Either::Right(Empty::new()));
-        *copy.method_mut() = request.method().clone();
-        *copy.uri_mut() = request.uri().clone();
-        *copy.headers_mut() = request.headers().clone();
-        copy
-    })
+/// A connection that waits for the head of its answer.
+struct Asking<'a> {
+    connection: Option<Connection>,
+    ticket: &'a Ticket,
+}
+
+impl Asking<'_> {
+    async fn ask(
+        &mut self,
+        mut request: Outbound,
+    ) -> Result<(Response<Incoming>, Connection), (Failure, Tasks)> {
+        const ONCE: &str = "a connection is asked once";
+        if self.ticket.interim {
+            let link = Arc::clone(&self.ticket.link);
+            hyper::ext::on_informational(&mut request, move |it| {
+                link.inform(it.status(), it.headers())
+            });
+        }
+        let connection = self.connection.as_mut().expect(ONCE);
+        let response = connection.sender.try_send_request(request);
+        let response = connection.driving(response).await;
+        let mut connection = self.connection.take().expect(ONCE);
+        match response {
+            Ok(response) => {
+                // hyper would send the next request as HTTP/1.0 too, and leave out a chunked body.
+                if response.version() == Version::HTTP_10 {
+                    connection.pool = Weak::new();
+                }
+                Ok((response, connection))
+            }
+            Err(error) => Err((error.into(), connection.tasks)),
+        }
+    }
+}
+
+impl Drop for Asking<'_> {
+    /// The client has cancelled. The endpoint is told, but many work on regardless, so the request
+    /// is in flight until the endpoint answers or closes.
+    fn drop(&mut self) {
+        let Some(Connection { socket, tasks, .. }) = self.connection.take() else { return };
+        if self.ticket.link.given_up.get().is_some() || shutdown(&socket, Shutdown::Write).is_err()
+        {
+            return;
+        }
+        let flight = self.ticket.flight.clone();
+        tasks.spawn_helper(async move {
+            let Ok(socket) = TcpStream::from_std(socket.into()) else {
+                return flight.cut(ABANDONED);
+            };
+            if timeout(patience::limit(), socket.readable()).await.is_err() {
+                flight.cut(ABANDONED);
+            }
+        });
+    }
 }
 
 impl Connection {
     async fn open(address: SocketAddr, pool: Weak<Pool>, tasks: Tasks) -> io::Result<Self> {
         let stream = connect(address).await?;
         let socket = stream.as_fd().try_clone_to_owned()?;
-        let handshake = Builder::new().title_case_headers(true).handshake(TokioIo::new(stream));
+        let mut builder = Builder::new();
+        builder.title_case_headers(true).max_headers(headers::COUNT_LIMIT);
+        builder.allow_obsolete_multiline_headers_in_responses(true);
+        builder.allow_spaces_after_header_name_in_responses(true);
+        let handshake = builder.handshake(TokioIo::new(EndpointSocket(stream)));
         let (sender, driver) = handshake.await.map_err(io::Error::other)?;
         Ok(Self { sender, driver: Some(Box::pin(driver.with_upgrades())), socket, pool, tasks })
     }
@@ -125,11 +188,6 @@ impl Connection {
     fn is_quiet(&self) -> bool {
         let peeked = recv(&self.socket, &mut [0_u8; 1], RecvFlags::PEEK | RecvFlags::DONTWAIT);
         peeked.err() == Some(rustix::io::Errno::AGAIN)
-    }
-
-    async fn send(&mut self, request: Outbound) -> Result<Response<Incoming>, Failure> {
-        let response = self.sender.try_send_request(request);
-        Ok(self.driving(response).await?)
     }
 
     pub async fn driving<T>(&mut self, future: impl Future<Output = T>) -> T {

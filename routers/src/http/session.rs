@@ -16,10 +16,13 @@ use tokio_util::sync::CancellationToken;
 use usher_client::route::Backends;
 use usher_model::spec::Network;
 
+use super::client_socket::ClientSocket;
+use super::complaints::Complaints;
 use super::eager::eagerly;
 use super::forward::Forwarder;
-use super::headers::Peer;
+use super::headers::{COUNT_LIMIT, Peer, SIZE_LIMIT};
 use super::http2::{CONNECTION_WINDOW, STREAM_WINDOW};
+use super::link::Link;
 use super::tasks::Tasks;
 use super::upstream::Upstream;
 
@@ -32,12 +35,14 @@ pub(super) struct Shared {
     pub forwarder: Forwarder,
     protocols: auto::Builder<Tasks>,
     trusted_proxies: Vec<Network>,
+    complaints: Complaints,
 }
 
 /// What a connection's requests share.
 pub(super) struct Session {
     shared: Arc<Shared>,
     peer: Peer,
+    link: Arc<Link>,
     used: AtomicBool,
 }
 
@@ -50,26 +55,33 @@ impl Shared {
         let mut protocols = auto::Builder::new(tasks.clone());
         let mut http1 = protocols.http1();
         http1.timer(TokioTimer::new()).header_read_timeout(CLIENT_IDLE_LIMIT);
-        http1.title_case_headers(true);
+        http1.title_case_headers(true).half_close(true).max_headers(COUNT_LIMIT);
         let mut http2 = protocols.http2();
-        http2.initial_stream_window_size(STREAM_WINDOW);
+        http2.max_header_list_size(SIZE_LIMIT).initial_stream_window_size(STREAM_WINDOW);
         http2.initial_connection_window_size(CONNECTION_WINDOW);
-        Self { forwarder: Forwarder { backends, tasks }, protocols, trusted_proxies }
+        let complaints = Complaints::new(tasks.clone());
+        Self { forwarder: Forwarder { backends, tasks }, protocols, trusted_proxies, complaints }
     }
 }
 
 impl Session {
     pub fn new(shared: &Arc<Shared>, from: SocketAddr) -> Arc<Self> {
         let peer = Peer::new(from.ip(), &shared.trusted_proxies);
-        Arc::new(Self { shared: Arc::clone(shared), peer, used: AtomicBool::new(false) })
+        let link = Link::new(shared.complaints.clone());
+        Arc::new(Self { shared: Arc::clone(shared), peer, link, used: AtomicBool::new(false) })
     }
 
     pub async fn serve(self: Arc<Self>, stream: TcpStream, stop: CancellationToken) {
         let service = service_fn(|request| {
             self.used.store(true, Ordering::Relaxed);
             let this = Arc::clone(&self);
-            async move { Ok::<_, Infallible>(this.shared.forwarder.forward(request, &this.peer).await) }
+            async move {
+                Ok::<_, Infallible>(
+                    this.shared.forwarder.forward(request, &this.peer, &this.link).await,
+                )
+            }
         });
+        let stream = ClientSocket::new(stream, Arc::clone(&self.link));
         let protocols = &self.shared.protocols;
         let mut connection =
             pin!(protocols.serve_connection_with_upgrades(TokioIo::new(stream), service));

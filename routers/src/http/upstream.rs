@@ -6,22 +6,29 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::{Request, Response, Version};
-use http_body_util::{Either, Empty};
-use hyper::body::{Bytes, Incoming};
+use http_body::Body as _;
+use http_body_util::Either;
 use hyper::client::conn::TrySendError;
+use rustix::net::sockopt;
 use tokio::net::{TcpSocket, TcpStream};
-use usher_client::route::{Backend, Flight};
+use usher_client::route::Flight;
 
 use super::body::{Body, Carrier, Relay};
+use super::link::Ticket;
 use super::tasks::Tasks;
+use super::upload::Upload;
 use super::{headers, http1, http2};
 
 /// Long enough for two lost SYNs.
 pub(super) const CONNECT_LIMIT: Duration = Duration::from_secs(4);
 
+/// A peer that has vanished is noticed after two minutes: this silence, and then six probes.
+const KEEPALIVE_IDLE: Duration = Duration::from_secs(60);
+const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(10);
+const KEEPALIVE_PROBES: u32 = 6;
+
 /// A request on its way to an endpoint.
-pub(super) type Outbound = Request<OutboundBody>;
-pub(super) type OutboundBody = Either<Incoming, Empty<Bytes>>;
+pub(super) type Outbound = Request<Upload>;
 
 /// Dropped when the endpoint is withdrawn, which closes its idle connections. So a request holds it
 /// only until it has a connection.
@@ -60,10 +67,12 @@ impl Upstream {
 
 /// Sends in the protocol that the client used, or in HTTP/1.1 if the endpoint has no HTTP/2.
 pub(super) async fn send(
-    backend: Backend<Arc<Upstream>>,
+    upstream: Arc<Upstream>,
+    ticket: Ticket,
     mut request: Outbound,
 ) -> Result<Response<Body>, Failure> {
-    let Backend { address, upstream, flight } = backend;
+    let address = ticket.address;
+    request.body().source().goes_to(&ticket.flight);
     let mut http2 = request.version() == Version::HTTP_2;
     if http2 && !headers::is_grpc(request.headers()) {
         match Box::pin(upstream.http2.is_spoken()).await {
@@ -79,12 +88,28 @@ pub(super) async fn send(
         (response, Carrier::Http2 { _connection })
     } else {
         headers::for_http1(&mut request, address);
+        request.body().source().keep_nothing();
         let pool = Arc::clone(&upstream.http1);
         drop(upstream);
-        let (response, connection) = pool.send(request).await?;
+        let (response, connection) = pool.send(request, &ticket).await?;
         (response, Carrier::Http1(connection))
     };
-    Ok(response.map(|body| Either::Left(Relay::new(body, carrier, flight))))
+    Ok(response.map(|body| Either::Left(Relay::new(body, carrier, ticket))))
+}
+
+/// All of a request but its body, for sending it again.
+pub(super) fn head_of(request: &Outbound) -> Request<()> {
+    let mut copy = Request::new(());
+    *copy.method_mut() = request.method().clone();
+    *copy.uri_mut() = request.uri().clone();
+    *copy.version_mut() = request.version();
+    *copy.headers_mut() = request.headers().clone();
+    copy
+}
+
+/// Whether it may be sent again although the endpoint may have acted on it.
+pub(super) fn is_harmless(request: &Outbound) -> bool {
+    request.method().is_safe() && request.body().is_end_stream()
 }
 
 /// A listener passes these options on to the connections that it accepts.
@@ -92,6 +117,9 @@ pub(super) fn socket_for(address: SocketAddr) -> io::Result<TcpSocket> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     socket.set_nodelay(true)?;
     socket.set_keepalive(true)?;
+    sockopt::set_tcp_keepidle(&socket, KEEPALIVE_IDLE)?;
+    sockopt::set_tcp_keepintvl(&socket, KEEPALIVE_INTERVAL)?;
+    sockopt::set_tcp_keepcnt(&socket, KEEPALIVE_PROBES)?;
     Ok(socket)
 }
 

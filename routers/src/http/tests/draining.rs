@@ -52,9 +52,22 @@ async fn a_request_from_before_a_cancelled_drain_holds_the_next_one() {
         rig.route(routes).await;
     }
     assert!(rig.is_busy().await);
-    drop(client);
+    server.write(OK).await;
     rig.drained().await;
-    server.closed().await;
+    drop(client);
+}
+
+#[tokio::test]
+async fn a_request_whose_client_has_left_is_in_flight_until_the_endpoint_answers() {
+    let mut rig = Rig::start().await;
+    let (client, mut server, _) = rig.begin(POST, "order").await;
+    rig.route(&[]).await;
+    client.hang_up().await;
+    rig.catch_up().await;
+    assert!(rig.is_busy().await);
+    server.write(OK).await;
+    rig.drained().await;
+    assert_eq!(rig.traffic().await, Traffic::Idle);
 }
 
 #[tokio::test]

@@ -98,6 +98,49 @@ async fn forwarded_headers_are_added_and_those_of_one_hop_are_taken_out() {
 }
 
 #[tokio::test]
+async fn a_chunked_body_reaches_an_endpoint_that_last_answered_in_http_1_0() {
+    let rig = Rig::start().await;
+    let (mut client, mut old, _) = rig.begin(POST, "order").await;
+    old.write("HTTP/1.0 200 OK\r\nConnection: keep-alive\r\nContent-Length: 4\r\n\r\ndone").await;
+    client.read_to("done").await;
+    let chunked = "POST / HTTP/1.1\r\nHost: shop\r\nTransfer-Encoding: chunked\r\n\r\n5\r\norder\r\n0\r\n\r\n";
+    client.write(chunked).await;
+    assert_eq!(old.closed().await, "");
+    rig.accept().await.read_to("order").await;
+}
+
+#[tokio::test]
+async fn an_interim_response_is_passed_on_before_the_final_one_exists() {
+    let rig = Rig::start().await;
+    let (mut client, mut server, _) = rig.begin(GET, "\r\n\r\n").await;
+    server.write("HTTP/1.1 103 Early Hints\r\nLink: </a.css>\r\n\r\n").await;
+    assert_eq!(
+        client.read_to("\r\n\r\n").await,
+        "http/1.1 103 early hints\r\nlink: </a.css>\r\n\r\n"
+    );
+    server.write(OK).await;
+    assert!(client.read_to("done").await.starts_with("http/1.1 200"));
+}
+
+#[tokio::test]
+async fn what_an_untrusted_client_says_of_its_origin_is_replaced() {
+    let mut rig = Rig::trusting(vec!["10.0.0.0/8".parse().unwrap()]).await;
+    rig.route(&[rig.back()]).await;
+    let request = "GET / HTTP/1.1\r\nHost: shop\r\nX-Forwarded-For: 10.0.0.1\r\nForwarded: proto=https\r\n\
+        X-Forwarded-Proto: https\r\nX-Forwarded-Host: bank\r\nX-Forwarded-Port: 443\r\nX_Forwarded_Ssl: on\r\n\r\n";
+    let (_client, _server, seen) = rig.begin(request, "\r\n\r\n").await;
+    let mut lines: Vec<_> = seen.trim().lines().skip(1).collect();
+    lines.sort_unstable();
+    let expected = [
+        "host: shop",
+        "x-forwarded-for: 127.0.0.1",
+        "x-forwarded-host: shop",
+        "x-forwarded-proto: http",
+    ];
+    assert_eq!(lines, expected);
+}
+
+#[tokio::test]
 async fn a_chunked_body_is_streamed_with_one_framing_whatever_the_method() {
     let rig = Rig::start().await;
     let request = "GET / HTTP/1.1\r\nHost: shop\r\nContent-Length: 2\r\nTransfer-Encoding: chunked\r\n\

@@ -13,7 +13,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use super::*;
 use crate::http::http2::STREAMS;
 
-async fn post(front: SocketAddr, kind: &'static str) -> Response<Incoming> {
+pub(super) async fn post(front: SocketAddr, kind: &'static str) -> Response<Incoming> {
     let stream = TokioIo::new(TcpStream::connect(front).await.unwrap());
     let (mut sender, connection) = http2::handshake(TokioExecutor::new(), stream).await.unwrap();
     tokio::spawn(connection);
@@ -74,6 +74,33 @@ async fn an_endpoint_with_no_http2_gets_the_request_in_http1() {
     server.write(OK).await;
     let body = within("the body ends", response.await.unwrap().into_body().collect()).await;
     assert_eq!(body.unwrap().to_bytes(), "done");
+}
+
+#[tokio::test]
+async fn a_cancelled_request_is_in_flight_until_its_http1_endpoint_has_noticed() {
+    let mut rig = Rig::start().await;
+    let response = tokio::spawn(post(rig.front, "text/plain"));
+    rig.accept().await.write("HTTP/1.1 400 Bad Request\r\n\r\n").await;
+    let mut server = rig.accept().await;
+    server.read_to("order").await;
+    rig.route(&[]).await;
+    response.abort();
+    server.closed().await;
+    assert!(rig.is_busy().await);
+    server.hang_up().await;
+    rig.drained().await;
+    assert_eq!(rig.traffic().await, Traffic::Idle);
+}
+
+#[tokio::test]
+async fn an_endpoint_that_is_too_busy_to_say_what_it_speaks_gets_the_request_in_http1() {
+    let rig = Rig::start().await;
+    let response = tokio::spawn(post(rig.front, "text/plain"));
+    let _unanswered = rig.accept().await;
+    let mut server = rig.accept().await;
+    server.read_to("order").await;
+    server.write(OK).await;
+    assert_eq!(response.await.unwrap().status(), 200);
 }
 
 /// Accepts a connection, and answers each request on it with a body that never ends. Once `retire`

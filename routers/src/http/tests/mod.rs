@@ -3,6 +3,8 @@
 mod draining;
 mod forwarding;
 mod h2c;
+mod refusals;
+mod stalls;
 
 use std::net::SocketAddr;
 
@@ -36,8 +38,11 @@ impl Rig {
     }
 
     async fn unloaded() -> Self {
-        let (proxy, balancer) =
-            Proxy::bind(usher_testkit::address(), Network::localhost()).unwrap();
+        Self::trusting(Network::localhost()).await
+    }
+
+    async fn trusting(proxies: Vec<Network>) -> Self {
+        let (proxy, balancer) = Proxy::bind(usher_testkit::address(), proxies).unwrap();
         let (front, stop) = (proxy.address().unwrap(), CancellationToken::new());
         let served = AbortOnDropHandle::new(tokio::spawn(proxy.serve(stop.clone())));
         let endpoint = TcpListener::bind(usher_testkit::address()).await.unwrap();
@@ -52,9 +57,13 @@ impl Rig {
         self.balancer.apply(&crate::fixtures::targets(addresses, &[])).await.unwrap();
     }
 
-    async fn is_busy(&mut self) -> bool {
+    async fn traffic(&mut self) -> Traffic {
         let back = self.back();
-        self.balancer.in_flight(&[back].into()).await.unwrap()[&back] == Traffic::Busy
+        self.balancer.in_flight(&[back].into()).await.unwrap()[&back]
+    }
+
+    async fn is_busy(&mut self) -> bool {
+        self.traffic().await == Traffic::Busy
     }
 
     /// Waits to be told, as the router does.
