@@ -33,9 +33,11 @@ impl Fleet {
         if moving || departed > 0 { (min_available as usize).min(others + departed) } else { 0 }
     }
 
-    /// Remembers for a moment that a `usher exec` has ended.
+    /// Remembers for a moment that a `usher exec` has ended. One that was killed is found gone only
+    /// later, perhaps when its own successor takes its address, and so does not count.
     pub(crate) fn note_departure(&mut self, id: &UnitId) {
-        if self.db.units[id].is_exec() {
+        let unit = &self.db.units[id];
+        if unit.is_exec() && self.is_reachable(&unit.node) {
             let now = self.now;
             self.departures.retain(|_, all| {
                 all.retain(|at| now.time < at.time + TOGETHER);
