@@ -1,5 +1,6 @@
 //! The `usher` command: coordinator, agent, routers and the operator's tools in one binary.
 
+mod agent_signals;
 mod commands;
 mod error;
 mod follow;
@@ -48,6 +49,9 @@ fn main() -> ExitCode {
 #[inline(never)]
 fn run(matches: &ArgMatches) -> Result<(), Error> {
     let Cli { command, globals } = Cli::from_arg_matches(matches).map_err(Error::input)?;
+    if matches!(command, Command::Agent(_)) {
+        agent_signals::block().map_err(Error::failed)?;
+    }
     let (telemetry, span) = observe::start(matches, globals.log_format)?;
     let mut builder = if command.is_parallel() {
         runtime::Builder::new_multi_thread()

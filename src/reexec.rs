@@ -6,7 +6,6 @@ use std::process::Command;
 use std::time::Duration;
 use std::{env, fmt, io};
 
-use nix::sys::signal::{SigSet, Signal};
 use usher_model::agent::Exit;
 use usher_process::Launch;
 
@@ -36,12 +35,11 @@ impl Binary {
         if output.succeeded() { Ok(output.stdout.trim().to_owned()) } else { Err(output.exit) }
     }
 
-    /// Returns only if it fails. Signals wait until the new program calls [`accept_signals`].
+    /// Returns only if it fails.
     pub fn execute(&self) -> io::Error {
-        let _ = held_signals().thread_block();
-        let error = Command::new(&self.0).args(env::args_os().skip(1)).exec();
-        accept_signals();
-        error
+        // The new program takes the limit that it finds for the one that commands should get.
+        usher_process::restore_file_limit();
+        Command::new(&self.0).args(env::args_os().skip(1)).exec()
     }
 }
 
@@ -49,13 +47,4 @@ impl fmt::Display for Binary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.display().fmt(f)
     }
-}
-
-/// Call it once they have handlers.
-pub fn accept_signals() {
-    let _ = held_signals().thread_unblock();
-}
-
-fn held_signals() -> SigSet {
-    Signal::SIGHUP | Signal::SIGINT | Signal::SIGTERM
 }

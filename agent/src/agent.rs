@@ -59,6 +59,8 @@ impl Agent {
     /// Locks the node's folder, and finds the processes that its journal names.
     pub async fn open(config: Config) -> Result<Self, Error> {
         let Config { node: name, labels, address, data_dir, dir, coordinator } = config;
+        // It holds a few descriptors for each instance.
+        usher_process::raise_file_limit();
         let address = OwnAddress::find(address, &coordinator.coordinators).await;
         let commands = Commands { dir, connection: coordinator.env() };
         let client = Client::without_pings(coordinator)?;

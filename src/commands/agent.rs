@@ -2,21 +2,25 @@
 
 use std::net::IpAddr;
 
-use tokio::signal::unix::{Signal, SignalKind, signal};
+use futures_util::FutureExt;
+use futures_util::future::Fuse;
+use tokio_util::sync::CancellationToken;
 use usher_agent::{Agent, Config, Controls, Outcome};
 use usher_model::ids::NodeName;
 use usher_model::spec::Labels;
 use usher_telemetry::notify;
 
+use crate::agent_signals::{Request, Requests};
 use crate::error::Error;
 use crate::globals::Globals;
 use crate::observe::MetricsFlags;
-use crate::reexec::{self, Binary};
+use crate::reexec::Binary;
 
 /// Run this node's share of every plan
 ///
 /// SIGTERM or Ctrl-C drains and stops the node's instances, dependents first; a second one stops them
-/// at once. SIGHUP executes the binary again and leaves them running, as does a crash.
+/// at once. SIGHUP executes the binary again, and SIGUSR2 exits. Both leave them running, as does a
+/// crash.
 #[derive(clap::Args)]
 pub struct Args {
     /// This node's name, which no other live agent may have [default: the host name]
@@ -34,25 +38,33 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, globals: &Globals) -> Result<(), Error> {
-    let mut signals = Signals::listen().map_err(Error::failed)?;
-    reexec::accept_signals();
+    let requests = Requests::open().map_err(Error::failed)?;
     let binary = Binary::running().map_err(Error::failed)?;
     let _metrics = args.metrics.serve(globals).await?;
     let config = args.config(globals)?;
+    let mut controls = Controls::default();
     loop {
         let agent = Agent::open(config.clone()).await?;
-        // With or without a coordinator: a boot must not wait for one.
-        notify::ready();
-        let controls = Controls::default();
+        if !controls.leave.is_cancelled() {
+            // With or without a coordinator: a boot must not wait for one.
+            notify::ready();
+        }
+        let mut exit = false;
         let outcome = tokio::select! {
             outcome = agent.run(controls.clone()) => outcome?,
-            never = signals.steer(&controls, &binary) => match never {},
+            error = steer(&requests, &controls, &binary, &mut exit) => return Err(Error::failed(error)),
         };
-        if outcome == Outcome::Left {
-            return Ok(());
+        match outcome {
+            Outcome::Left => return Ok(()),
+            // Told to stop while it let go of its processes, it takes them up again to drain them.
+            Outcome::Detached if controls.leave.is_cancelled() => {}
+            Outcome::Detached if exit => return Ok(()),
+            Outcome::Detached => {
+                let error = binary.execute();
+                tracing::error!("cannot execute {binary}: {error}; carrying on as before");
+            }
         }
-        let error = binary.execute();
-        tracing::error!("cannot execute {binary}: {error}; carrying on as before");
+        controls.detach = CancellationToken::new();
     }
 }
 
@@ -75,31 +87,43 @@ impl Args {
     }
 }
 
-struct Signals {
-    terminate: Signal,
-    interrupt: Signal,
-    hangup: Signal,
-}
-
-impl Signals {
-    fn listen() -> std::io::Result<Self> {
-        Ok(Self {
-            terminate: signal(SignalKind::terminate())?,
-            interrupt: signal(SignalKind::interrupt())?,
-            hangup: signal(SignalKind::hangup())?,
-        })
-    }
-
-    async fn steer(&mut self, controls: &Controls, binary: &Binary) -> std::convert::Infallible {
-        loop {
-            tokio::select! {
-                biased;
-                _ = self.terminate.recv() => stop(controls),
-                _ = self.interrupt.recv() => stop(controls),
-                _ = upgrade(&mut self.hangup, binary), if !controls.leave.is_cancelled() => {
+/// Turns signals into `controls`, for as long as they can be read. Sets `exit` if the agent is to
+/// detach for good, and not for a reload.
+async fn steer(
+    requests: &Requests,
+    controls: &Controls,
+    binary: &Binary,
+    exit: &mut bool,
+) -> std::io::Error {
+    let mut trial = std::pin::pin!(Fuse::terminated());
+    loop {
+        let leaving = controls.leave.is_cancelled();
+        tokio::select! {
+            biased;
+            request = requests.next() => match request {
+                Err(error) => return error,
+                Ok(Request::Stop) => stop(controls),
+                Ok(Request::Reload | Request::Detach) if leaving => {}
+                Ok(Request::Reload) => {
+                    notify::reloading();
+                    trial.set(binary.version().fuse());
+                }
+                Ok(Request::Detach) => {
+                    tracing::info!("exiting, and leaving every process to the next agent");
+                    *exit = true;
                     controls.detach.cancel();
                 }
-            }
+            },
+            version = &mut trial, if !leaving => match version {
+                Ok(version) => {
+                    tracing::info!("executing {binary}, which is {version}");
+                    controls.detach.cancel();
+                }
+                Err(exit) => {
+                    tracing::error!("{binary} {exit}; carrying on as before");
+                    notify::ready();
+                }
+            },
         }
     }
 }
@@ -112,19 +136,6 @@ fn stop(controls: &Controls) {
         tracing::info!("draining this node's instances; a second signal stops them at once");
         notify::stopping();
         controls.leave.cancel();
-    }
-}
-
-/// Waits for a SIGHUP at which the binary works.
-async fn upgrade(hangup: &mut Signal, binary: &Binary) {
-    loop {
-        hangup.recv().await;
-        notify::reloading();
-        match binary.version().await {
-            Ok(version) => return tracing::info!("executing {binary}, which is {version}"),
-            Err(exit) => tracing::error!("{binary} {exit}; carrying on as before"),
-        }
-        notify::ready();
     }
 }
 

@@ -20,8 +20,8 @@ use crate::output;
 /// Run a server as an instance of a service, and drain it before it is stopped
 ///
 /// For a systemd unit (with KillMode=mixed) or a container. Starts the command even with no
-/// coordinator, registers it once it is ready, holds SIGTERM back until every router has let go of it,
-/// forwards other signals, and exits with the command's status.
+/// coordinator, registers it once it is ready, holds SIGTERM and SIGINT back until every router has
+/// let go of it, forwards other signals, and exits with the command's status.
 #[derive(clap::Args)]
 pub struct Args {
     /// The service that it is an instance of

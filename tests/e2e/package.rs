@@ -39,6 +39,7 @@ fn systemd_accepts_the_units_and_the_drop_in() {
     for unit in ["usher-coordinator.service", "usher-agent.service", "usher-router@.service"] {
         copy(unit, unit);
     }
+    copy("usher-routers.target", "usher-routers.target");
     fleet.write("units/web.service", "[Service]\nExecStart=/no/such/server\n");
     copy("usher-exec.conf", "web.service.d/usher.conf");
     let units = [
@@ -73,6 +74,7 @@ fn both_packages_are_complete_and_run_their_example_outside_the_checkout() {
     for prefix in ["deb/usr", "local"] {
         for file in [
             "lib/systemd/system/usher-agent.service",
+            "lib/systemd/system/usher-routers.target",
             "share/bash-completion/completions/usher",
             "share/doc/usher/docs/install.md",
             "share/doc/usher/monitoring/alerts.yaml",

@@ -19,6 +19,8 @@ pub struct Launch {
     pub(crate) must_be_free: Vec<SocketAddr>,
     pub(crate) timeout: Option<Duration>,
     pub(crate) lease: Option<Time>,
+    /// The soft limit on open files, where the starter has raised its own.
+    pub(crate) file_limit: Option<u64>,
     #[serde(skip)]
     pub(crate) shim: Option<PathBuf>,
 }
@@ -56,6 +58,7 @@ impl Launch {
             must_be_free: Vec::new(),
             timeout: None,
             lease: None,
+            file_limit: crate::limit::original(),
             shim: None,
         }
     }

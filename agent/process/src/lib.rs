@@ -26,12 +26,13 @@ mod process;
 pub mod procfs;
 mod records;
 pub mod shim;
+mod shortage;
 mod signals;
 mod wire;
 
 pub use self::error::Error;
 pub use self::launch::Launch;
-pub use self::limit::raise_file_limit;
+pub use self::limit::{raise_file_limit, restore_file_limit};
 pub use self::oneshot::Output;
 pub use self::process::Process;
 pub use self::procfs::boot_id;

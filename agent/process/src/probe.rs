@@ -17,7 +17,7 @@ use tonic_health::pb::health_client::HealthClient;
 use usher_model::agent::Ending;
 use usher_model::spec::{Check, Context, Ports, Probe};
 
-use crate::Launch;
+use crate::{Launch, shortage};
 
 /// Why a probe did not pass. The text is stored and shown to viewers, so it holds none of the
 /// service's output, and stays the same while the cause does.
@@ -43,6 +43,9 @@ pub enum Failure {
     NotServing(ServingStatus),
     #[error("the probe {}", .0.exit)]
     Command(Ending),
+    /// It says nothing about the service.
+    #[error("its agent cannot probe it: {0}")]
+    Shortage(std::io::Error),
 }
 
 /// Probes once, within the probe's timeout. `env` is added to that of a `run` probe, as are the ports.
@@ -66,6 +69,9 @@ pub async fn check(
         Check::Run(command) => {
             let output =
                 Launch::new(command, context).envs(env).ports(ports).run(probe.timeout).await;
+            if let Some(lack) = shortage::behind_exit(&output.exit) {
+                return Err(Failure::Shortage(lack));
+            }
             if output.succeeded() { Ok(()) } else { Err(Failure::Command(output.into_ending())) }
         }
     }
@@ -82,7 +88,9 @@ async fn within<T>(
 
 async fn connect(target: SocketAddr) -> Result<TcpStream, Failure> {
     let refused = |kind| Failure::Connect(target, kind);
-    let stream = TcpStream::connect(target).await.map_err(|error| refused(error.kind()))?;
+    let stream = TcpStream::connect(target).await.map_err(|error| {
+        shortage::behind(&error).map_or(refused(error.kind()), Failure::Shortage)
+    })?;
     // With nobody listening on an ephemeral port, Linux can connect a socket to itself.
     if stream.local_addr().is_ok_and(|local| local == target) {
         return Err(refused(std::io::ErrorKind::ConnectionRefused));
@@ -115,7 +123,9 @@ async fn http(target: SocketAddr, path: &str) -> Result<(), Failure> {
 }
 
 async fn grpc(target: SocketAddr, service: &str) -> Result<(), Failure> {
-    let unreachable = |_| Failure::GrpcConnect(target);
+    let unreachable = |error: tonic::transport::Error| {
+        shortage::behind(&error).map_or(Failure::GrpcConnect(target), Failure::Shortage)
+    };
     let endpoint = Endpoint::from_shared(format!("http://{target}")).map_err(unreachable)?;
     let mut client = HealthClient::new(endpoint.connect().await.map_err(unreachable)?);
     let answer = client.check(HealthCheckRequest { service: service.to_owned() }).await;

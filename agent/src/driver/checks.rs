@@ -24,6 +24,8 @@ pub(super) struct Checks {
     handles: BTreeMap<CheckId, AbortHandle>,
     /// The reason last logged, empty once the command has worked again, and when.
     logged: BTreeMap<UnitId, (String, Instant)>,
+    /// When a probe that could not be made was last logged. Such trouble hits every unit at once.
+    shortage_logged: Option<Instant>,
 }
 
 impl Checks {
@@ -38,6 +40,9 @@ impl Checks {
         self.start(check.clone(), async move {
             let result = probe::check(&probe, at, &scope.ports, &context, &scope.variables).await;
             let failed = match &result {
+                Err(lack @ probe::Failure::Shortage(_)) => {
+                    return (Event::NotProbed { check, why: lack.to_string() }, None);
+                }
                 Err(probe::Failure::Command(ending)) => Some(ending.clone()),
                 _ => None,
             };
@@ -92,6 +97,14 @@ impl Checks {
     pub async fn next(&mut self) -> Event {
         while let Some(joined) = self.tasks.join_next().await {
             match joined {
+                Ok((Event::NotProbed { check, why }, _)) => {
+                    self.handles.remove(&check);
+                    if self.shortage_logged.is_none_or(|at| at.elapsed() >= LINE_PAUSE) {
+                        self.shortage_logged = Some(Instant::now());
+                        tracing::warn!("{}: {why}; its readiness stays as it was", check.unit);
+                    }
+                    return Event::NotProbed { check, why };
+                }
                 Ok((event, failed)) => {
                     if let Event::Probed { check, .. } | Event::Answered { check, .. } = &event {
                         self.handles.remove(check);

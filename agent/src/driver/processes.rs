@@ -1,7 +1,6 @@
 //! The node's processes: starting them, passing orders on, and hearing of their ends.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -31,7 +30,11 @@ pub(crate) enum Home {
     /// Under shims that outlive the agent.
     Shims(Folder),
     /// This one command line, on the terminal or pipes of `usher exec`.
-    Foreground(Vec<OsString>),
+    Foreground {
+        launch: Box<usher_process::Launch>,
+        /// Whether its port is listened on already, by a socket that it inherits.
+        inherits_port: bool,
+    },
 }
 
 pub(super) enum Order {
@@ -55,6 +58,8 @@ struct Spawned {
 
 pub(crate) struct Processes {
     home: Home,
+    /// A signal that was held back for the drain, to be forwarded in place of the stop signal.
+    pub held_back: Option<Signal>,
     slots: BTreeMap<ProcessId, Slot>,
     starting: FuturesUnordered<BoxFuture<'static, Spawned>>,
     /// Each ends with its process's exit.
@@ -64,7 +69,7 @@ pub(crate) struct Processes {
 impl Processes {
     pub fn new(home: Home) -> Self {
         let (starting, watched) = Default::default();
-        Self { home, slots: BTreeMap::new(), starting, watched }
+        Self { home, held_back: None, slots: BTreeMap::new(), starting, watched }
     }
 
     pub fn folder(&self) -> Option<&Folder> {
@@ -98,9 +103,11 @@ impl Processes {
         let Launch { process: id, role, program, scope, until } = wanted;
         let mut launch = match &self.home {
             Home::Shims(_) => commands.program(&program, &scope),
-            Home::Foreground(words) => in_scope(usher_process::Launch::argv(words), &scope),
+            Home::Foreground { launch, .. } => in_scope(*launch.clone(), &scope),
         };
-        if let Role::Main(_) = role {
+        if let Role::Main(_) = role
+            && !matches!(self.home, Home::Foreground { inherits_port: true, .. })
+        {
             launch = launch.needing_free(address, &scope.ports);
         }
         if let Some(until) = until {
@@ -136,7 +143,10 @@ impl Processes {
             (Some(Slot::Started(process)), Order::Kill) => process.kill(),
             (Some(Slot::Started(process)), Order::Extend(until)) => process.extend_lease(until),
             (Some(Slot::Started(process)), Order::Signal { signal, group }) => {
-                process.signal(signal, group);
+                match self.held_back {
+                    Some(held_back) => process.forward(held_back),
+                    None => process.signal(signal, group),
+                }
             }
             (Some(Slot::Started(process)), Order::Forward(signal)) => process.forward(signal),
             (None, _) => {}

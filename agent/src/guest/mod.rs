@@ -1,23 +1,34 @@
 //! `usher exec`: a node with one instance, which it starts itself.
 
+mod relay;
+mod signals;
 mod systemd;
 
 use std::ffi::OsString;
+use std::io::IsTerminal;
 use std::net::IpAddr;
 
+use futures_util::FutureExt;
+use futures_util::future::OptionFuture;
+use tokio::signal::unix::{SignalKind, signal};
 use usher_client::Client;
 use usher_model::agent::{Assignment, Exit, Instance, Program, State, Work};
 use usher_model::ids::{Edition, NodeName, Nonce, StepId, UnitId};
 use usher_model::spec::{Command, Context, Drain, Labels, Port, Probe, Restart, Signal, Stop};
 use usher_model::text;
-use usher_node::{Event, Node};
+use usher_node::{Effects, Event, Node};
 use usher_process::Signals;
 use usher_telemetry::{clock, notify, trace};
 
+use self::relay::Relay;
+use self::signals::{ABORT, Meaning, Situation};
 use crate::address::OwnAddress;
 use crate::agent::node_config;
-use crate::driver::{Commands, Driver, Home, Parts, Processes};
+use crate::driver::{Commands, Driver, Parts, Processes};
 use crate::{Error, host_name};
+
+/// How many notifications are still passed on after the command has ended.
+const LAST_WORDS: usize = 64;
 
 #[derive(Clone, Debug)]
 pub struct Guest {
@@ -38,15 +49,74 @@ pub struct Guest {
 impl Guest {
     /// Runs the command to its end, and takes over this process's signals for it.
     pub async fn run(self) -> Result<Exit, Error> {
-        let signals = Signals::listen().map_err(|error| Error::System("catch signals", error))?;
-        let mut supervising = std::pin::pin!(self.supervise(signals));
-        tokio::select! {
-            exit = &mut supervising => exit,
-            () = systemd::check_kill_mode() => supervising.await,
+        let uncaught = |error| Error::System("catch signals", error);
+        let mut signals = Signals::listen().map_err(uncaught)?;
+        // What systemd's watchdog sends, for a core dump of the process that hangs.
+        let mut aborts = signal(SignalKind::from_raw(ABORT.0)).map_err(uncaught)?;
+        let relay = std::env::var_os(relay::VARIABLE).map(|systemd| Relay::open(&systemd));
+        let relay = relay.transpose().map_err(|it| Error::System("relay notifications", it))?;
+        let stop_signal = self.stop.signal;
+        let (mut driver, start) = self.open(relay.as_ref()).await?;
+
+        let mut kill_mode = std::pin::pin!(systemd::check_kill_mode().fuse());
+        let (mut exit, mut announced) = (Exit::Unknown, false);
+        let (mut exposed, mut registered, mut stopping) = (false, false, false);
+        let mut outcome = driver.carry_out(start).await;
+        while outcome.is_none() {
+            let event = tokio::select! {
+                // A signal that also ended the command is its cause, and so comes first.
+                biased;
+                signal = signals.next() => {
+                    let situation = Situation { stop_signal, registered, stopping };
+                    match situation.meaning_of(signal, std::io::stdin().is_terminal()) {
+                        Meaning::Forward => {
+                            driver.processes.forward(signal);
+                            continue;
+                        }
+                        Meaning::Repeat => continue,
+                        Meaning::Hurry => Event::Force,
+                        Meaning::Stop => {
+                            stopping = true;
+                            driver.processes.held_back = (signal != Signal::TERM && signal != stop_signal).then_some(signal);
+                            // A server with another stop signal may well ignore SIGTERM.
+                            let lethal = signal == Signal::TERM && stop_signal == Signal::TERM;
+                            let bypassed = exposed && lethal && systemd::has_signalled_all().await;
+                            notify::stopping();
+                            match bypassed {
+                                true => Event::Bypassed(systemd::BYPASSED.to_owned()),
+                                false => Event::Leave { seed: Some(trace::root()) },
+                            }
+                        }
+                    }
+                }
+                _ = aborts.recv() => {
+                    driver.processes.forward(ABORT);
+                    continue;
+                }
+                answer = &mut kill_mode => {
+                    exposed = answer;
+                    continue;
+                }
+                event = driver.next() => event,
+                Some(()) = OptionFuture::from(relay.as_ref().map(Relay::pass_on)) => continue,
+            };
+            outcome = driver.handle(event).await;
+            registered |= driver.node.is_led();
+            if let Some(status) = driver.node.statuses().next() {
+                if status.state == State::Ready && !std::mem::replace(&mut announced, true) {
+                    notify::ready();
+                }
+                exit = status.last_exit.map_or(exit, |ending| ending.exit);
+            }
         }
+        if let Some(relay) = relay {
+            // A server that fails often says why as its last act.
+            let _ = (0..LAST_WORDS).try_for_each(|_| relay.pass_on().now_or_never());
+        }
+        Ok(exit)
     }
 
-    async fn supervise(self, mut signals: Signals) -> Result<Exit, Error> {
+    async fn open(self, relay: Option<&Relay>) -> Result<(Driver, Effects), Error> {
         let address = OwnAddress::find(self.address, &self.coordinator.coordinators).await;
         let nonce = fastrand::u64(..);
         let config = node_config(node_name(&host_name(), nonce), &address, Labels::new())?;
@@ -56,36 +126,11 @@ impl Guest {
         let parts = Parts {
             client: &Client::without_pings(self.coordinator)?,
             address_is_guessed: address.guessed,
-            processes: Processes::new(Home::Foreground(self.command)),
+            processes: Processes::new(systemd::home(self.command, relay)),
             commands: Commands::default(),
             journal: None,
         };
-        let mut driver = Driver::new(node, parts);
-
-        let (mut exit, mut announced) = (Exit::Unknown, false);
-        let mut outcome = driver.carry_out(start).await;
-        while outcome.is_none() {
-            let event = tokio::select! {
-                event = driver.next() => event,
-                signal = signals.next() => {
-                    if signal != Signal::TERM {
-                        driver.processes.forward(signal);
-                        continue;
-                    }
-                    // A repeat changes nothing: supervisors send one to the process, one to its group.
-                    notify::stopping();
-                    Event::Leave { seed: Some(trace::root()) }
-                }
-            };
-            outcome = driver.handle(event).await;
-            if let Some(status) = driver.node.statuses().next() {
-                if status.state == State::Ready && !std::mem::replace(&mut announced, true) {
-                    notify::ready();
-                }
-                exit = status.last_exit.map_or(exit, |ending| ending.exit);
-            }
-        }
-        Ok(exit)
+        Ok((Driver::new(node, parts), start))
     }
 
     fn assignment(&self, nonce: u64) -> Assignment {

@@ -1,27 +1,65 @@
-//! By default systemd sends SIGTERM to every process of a unit, and so past `usher exec`.
+//! What systemd means for a unit's main process, where `usher exec` stands in for the server.
 
+use std::env;
+use std::ffi::OsString;
 use std::io::IsTerminal;
 use std::time::Duration;
 
 use usher_process::Launch;
 
-const PATIENCE: Duration = Duration::from_secs(5);
+use super::relay::{self, Relay};
+use crate::driver::Home;
 
-/// Warns unless this is no systemd service, or one whose stop signal goes to its main process alone.
-pub(super) async fn check_kill_mode() {
+const PATIENCE: Duration = Duration::from_secs(5);
+pub(super) const BYPASSED: &str =
+    "systemd sent it SIGTERM before it was drained; set KillMode=mixed in its unit";
+
+/// Runs `command` with the sockets and the watchdog that systemd gave to this process.
+pub(super) fn home(command: Vec<OsString>, relay: Option<&Relay>) -> Home {
+    let own = std::process::id().to_string();
+    let names_us = |variable: &&str| env::var(variable).is_ok_and(|pid| pid == own);
+    let ours: Vec<_> = ["LISTEN_PID", "WATCHDOG_PID"].into_iter().filter(names_us).collect();
+    let mut words = Vec::new();
+    if !ours.is_empty() {
+        // A server ignores both unless they hold its pid, which is known only after the fork.
+        let pids: String = ours.iter().map(|variable| format!(" {variable}=$$")).collect();
+        let script = format!("export{pids}; unset LISTEN_PIDFDID; exec \"$@\"");
+        words.extend(["/bin/sh", "-c", &script, "usher exec"].map(OsString::from));
+    }
+    words.extend(command);
+    let launch = Launch::argv(words).envs(relay.map(|relay| (relay::VARIABLE, &relay.name)));
+    Home::Foreground { launch: Box::new(launch), inherits_port: ours.contains(&"LISTEN_PID") }
+}
+
+/// Whether systemd says that it stops this unit by signalling all its processes, as it does by
+/// default. Warns unless this is no systemd service, or one whose command is known to be spared.
+pub(super) async fn check_kill_mode() -> bool {
     // A desktop's terminals are services too, and hand the variable down.
-    if std::env::var_os("INVOCATION_ID").is_none() || std::io::stdin().is_terminal() {
-        return;
+    if env::var_os("INVOCATION_ID").is_none() || std::io::stdin().is_terminal() {
+        return false;
     }
-    let cgroups = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-    let mut mode = String::new();
-    if let Some((manager, unit)) = own_unit(&cgroups) {
-        let show = ["systemctl", manager, "show", "--property=KillMode", "--value", "--", unit];
-        mode = Launch::argv(show).run(PATIENCE).await.stdout;
-    }
-    if let Some(warning) = warning(mode.trim()) {
+    let mode = show("KillMode").await;
+    if let Some(warning) = warning(&mode) {
         tracing::warn!("{warning}");
     }
+    mode == "control-group"
+}
+
+/// For a SIGTERM in a unit that [`check_kill_mode`] found wanting. The unit may have been mended
+/// since, or the signal may be someone else's. No answer means that `systemctl` got the signal too.
+pub(super) async fn has_signalled_all() -> bool {
+    let (mode, state) = tokio::join!(show("KillMode"), show("ActiveState"));
+    matches!(&*mode, "control-group" | "") && matches!(&*state, "deactivating" | "")
+}
+
+/// A property of this process's unit. Empty if systemd cannot be asked.
+async fn show(property: &str) -> String {
+    let cgroups = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+    let Some((manager, unit)) = own_unit(&cgroups) else { return String::new() };
+    let show = ["systemctl", manager, "show", "--property", property, "--value", "--", unit];
+    // Newer versions of systemctl tell whoever listens how they ended.
+    let launch = Launch::argv(show).env(relay::VARIABLE, "");
+    launch.run(PATIENCE).await.stdout.trim().to_owned()
 }
 
 fn warning(mode: &str) -> Option<&'static str> {

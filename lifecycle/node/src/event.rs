@@ -52,6 +52,11 @@ pub enum Event {
         check: CheckId,
         result: Result<(), String>,
     },
+    /// The agent itself lacked something, such as a descriptor, and so has learnt nothing.
+    NotProbed {
+        check: CheckId,
+        why: String,
+    },
     /// Answers [`crate::Action::Ask`].
     Answered {
         check: CheckId,
@@ -61,6 +66,8 @@ pub enum Event {
     Leave {
         seed: Option<Trace>,
     },
+    /// As `Leave`, where the supervisor has also sent every process its stop signal. It says how.
+    Bypassed(String),
     /// A second signal: stop everything, and wait for no drain.
     Force,
 }

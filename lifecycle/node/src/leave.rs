@@ -75,6 +75,13 @@ impl Node {
         }
     }
 
+    pub(crate) fn bypassed(&mut self, how: &str) {
+        self.leave(None);
+        for id in self.select(|_| true) {
+            self.with_unit(&id, |unit, turn| unit.signalled_by_another(turn, how));
+        }
+    }
+
     pub(crate) fn force(&mut self) {
         self.leave(None);
         if let Some(leaving) = &mut self.leaving {

@@ -133,10 +133,14 @@ impl Node {
             Event::Probed { check, result } => {
                 self.with_unit(&check.unit, |unit, turn| unit.probed(turn, check.number, result));
             }
+            Event::NotProbed { check, why } => {
+                self.with_unit(&check.unit, |unit, turn| unit.not_probed(turn, check.number, &why));
+            }
             Event::Answered { check, ending } => {
                 self.with_unit(&check.unit, |unit, turn| unit.answered(turn, check.number, ending));
             }
             Event::Leave { seed } => self.leave(seed),
+            Event::Bypassed(how) => self.bypassed(&how),
             Event::Force => self.force(),
         }
         self.conclude()

@@ -2,7 +2,9 @@
 
 mod exec;
 mod leaving;
+mod limits;
 mod nodes;
+mod reloads;
 mod restarts;
 
 use std::net::SocketAddr;

@@ -105,6 +105,17 @@ impl Host {
         });
     }
 
+    /// Requires that `systemctl ORDER web` lets a request in flight finish.
+    #[track_caller]
+    pub fn drains_at(&self, order: &str, front: SocketAddr) {
+        let slow = self.fleet.hold(front, "slow");
+        let systemctl = self.systemd.spawn_ctl(&[order, "web"]);
+        self.fleet.wait_for_endpoints("shop/web", 0);
+        slow.release().unwrap();
+        assert!(systemctl.wait().success());
+        assert_eq!(self.fleet.drain_outcomes("shop"), ["clean"]);
+    }
+
     fn connection(&self) -> [String; 2] {
         [format!("USHER_COORDINATOR={}", self.fleet.addresses()[0]), "USHER_INSECURE=true".into()]
     }

@@ -1,4 +1,7 @@
 //! The units and the drop-in in `deploy/systemd`, as they are shipped, under a real systemd.
 
 mod agent;
+mod exec;
 pub mod host;
+mod notify;
+mod shutdown;

@@ -55,6 +55,7 @@ impl Shim {
         let mut line = Vec::new();
         BufReader::new(&self.socket).read_until(b'\n', &mut line)?;
         let Request { launch, folders } = serde_json::from_slice(&line)?;
+        crate::limit::lower_to(launch.file_limit);
         let exit = match &folders {
             Some(folders) => self.keep(&launch, folders),
             None => self.attend(&launch),

@@ -172,3 +172,14 @@ fn a_guest_that_is_denied_waits_for_its_deadline_only_if_routers_may_have_it() {
         assert!(rig.end("web/1").forced.unwrap().why.ends_with("the wrong certificate"));
     }
 }
+
+#[test]
+fn a_guest_whose_command_was_signalled_past_it_is_forced_and_sends_no_second_signal() {
+    let (mut rig, process) = guest();
+    rig.connect(TTL);
+    rig.event(Event::Bypassed("systemd did it".into()));
+    assert_eq!(rig.time_until(is_kill), secs(30));
+    assert_eq!((pre_stops(&mut rig), rig.signalled()), (vec![], vec![]));
+    rig.exit(&process, TERM);
+    assert_eq!(rig.end("web/1").forced.unwrap().why, "systemd did it");
+}

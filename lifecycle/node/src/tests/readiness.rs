@@ -121,3 +121,28 @@ fn assigning_the_old_edition_again_drops_a_probe_that_never_passed() {
     rig.answer_probes(Ok(()));
     assert_eq!(rig.status("web/1").edition, Edition(1));
 }
+
+#[test]
+fn a_probe_that_the_agent_could_not_make_counts_neither_way() {
+    let fall_short = |rig: &mut Rig| {
+        for _ in 0..10 {
+            rig.time_until(|action| matches!(action, Action::Probe { .. }));
+            for check in take!(rig, Action::Probe { check, .. } => check) {
+                rig.event(Event::NotProbed { check, why: "no descriptors".into() });
+            }
+        }
+    };
+    let mut rig = Rig::led();
+    rig.run(web());
+    fall_short(&mut rig);
+    let status = rig.status("web/1");
+    assert_eq!((status.state, status.note.as_str()), (State::Running, "no descriptors"));
+
+    for result in [Ok(()), Err("busy"), Err("busy")] {
+        rig.probe(result);
+    }
+    fall_short(&mut rig);
+    assert_eq!(rig.state("web/1"), State::Ready);
+    rig.probe(Err("busy"));
+    assert_eq!(rig.state("web/1"), State::Running);
+}

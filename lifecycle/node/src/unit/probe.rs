@@ -123,12 +123,30 @@ impl Unit {
         }
     }
 
-    pub fn probed(&mut self, turn: &mut Turn, number: u64, result: Result<(), String>) {
+    /// The prober that waits for this check, if one still does.
+    fn asker(&mut self, number: u64) -> Option<(Which, Arc<Assignment>, &mut Prober)> {
         let asked = |prober: &Prober| prober.next == Pending::Check(number);
         let by_candidate = self.candidate_prober.as_ref().is_some_and(asked);
         let which = if by_candidate { Which::Candidate } else { Which::InForce };
-        let Some((assignment, Some(prober))) = self.prober(which) else { return };
-        let Some(probe) = probe_of(&assignment).filter(|_| asked(prober)) else { return };
+        let (assignment, prober) = self.prober(which)?;
+        Some((which, assignment, prober.as_mut().filter(|prober| asked(prober))?))
+    }
+
+    /// Neither a pass nor a failure: readiness and the count of failures stay as they are.
+    pub fn not_probed(&mut self, turn: &mut Turn, number: u64, why: &str) {
+        let Some((which, assignment, prober)) = self.asker(number) else { return };
+        let Some(probe) = probe_of(&assignment) else { return };
+        prober.next = Pending::At(turn.now.time + probe.interval.max(EAGER));
+        let eager_since = prober.eager_since;
+        let ready = matches!(self.record.phase, Phase::Running { readiness: Readiness::Ready, .. });
+        if !ready || matches!(which, Which::Candidate) {
+            self.complain(turn, eager_since, why);
+        }
+    }
+
+    pub fn probed(&mut self, turn: &mut Turn, number: u64, result: Result<(), String>) {
+        let Some((which, assignment, prober)) = self.asker(number) else { return };
+        let Some(probe) = probe_of(&assignment) else { return };
         let eager_since = prober.eager_since;
         let finding = prober.take(turn.now.time, probe, result);
         let ready = matches!(self.record.phase, Phase::Running { readiness: Readiness::Ready, .. });

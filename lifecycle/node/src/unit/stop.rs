@@ -163,6 +163,14 @@ impl Unit {
         });
     }
 
+    /// No drain can help it any more. It keeps its grace period, and gets no second signal.
+    pub fn signalled_by_another(&mut self, turn: &mut Turn, how: &str) {
+        self.stop(turn, None, Some(how));
+        if self.sent == Sent::Nothing && self.pid.is_some() {
+            self.sent = Sent::Signal;
+        }
+    }
+
     pub(super) fn time_out(&mut self, turn: &mut Turn) {
         self.stop(turn, self.record.go.as_ref().and_then(|go| go.trace), None);
         if let Phase::Stopping(stopping) = &mut self.record.phase {
