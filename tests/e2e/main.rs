@@ -18,6 +18,7 @@ mod manual;
 mod observability;
 mod package;
 mod plan_files;
+mod probes;
 mod processes;
 mod routing;
 mod runs;

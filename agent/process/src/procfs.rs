@@ -126,7 +126,7 @@ impl Stat {
     }
 }
 
-fn living() -> impl Iterator<Item = Stat> {
+pub(crate) fn living() -> impl Iterator<Item = Stat> {
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
     let all =
         entries.filter_map(|entry| Stat::read(entry.file_name().to_str()?.parse().ok()?).ok());

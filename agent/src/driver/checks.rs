@@ -26,6 +26,7 @@ pub(super) struct Checks {
     logged: BTreeMap<UnitId, (String, Instant)>,
     /// When a probe that could not be made was last logged. Such trouble hits every unit at once.
     shortage_logged: Option<Instant>,
+    listeners: probe::Listeners,
 }
 
 impl Checks {
@@ -36,7 +37,9 @@ impl Checks {
         at: IpAddr,
         context: Context,
         scope: Scope,
+        pid: Option<u32>,
     ) {
+        let listeners = self.listeners.clone();
         self.start(check.clone(), async move {
             let result = probe::check(&probe, at, &scope.ports, &context, &scope.variables).await;
             let failed = match &result {
@@ -46,7 +49,11 @@ impl Checks {
                 Err(probe::Failure::Command(ending)) => Some(ending.clone()),
                 _ => None,
             };
-            (Event::Probed { check, result: result.map_err(|failure| failure.to_string()) }, failed)
+            let result = match result {
+                Ok(()) => Ok(()),
+                Err(failure) => Err(listeners.explain(&failure, pid).await),
+            };
+            (Event::Probed { check, result }, failed)
         });
     }
 

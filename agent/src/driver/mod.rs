@@ -196,9 +196,9 @@ impl Driver {
             Action::Extend { process, until } => {
                 self.processes.order(&process, Order::Extend(until))
             }
-            Action::Probe { check, probe, scope } => {
+            Action::Probe { check, probe, scope, pid } => {
                 let context = self.commands.context(&scope);
-                self.checks.probe(check, probe, self.node.address(), context, scope);
+                self.checks.probe(check, probe, self.node.address(), context, scope, pid);
             }
             Action::Ask { check, command, timeout, scope } => {
                 self.checks.ask(check, self.commands.command(&command, &scope), timeout);

@@ -56,6 +56,8 @@ pub enum Action {
         check: CheckId,
         probe: Probe,
         scope: Scope,
+        /// The main process, once it is worth the cost of asking where that listens instead.
+        pid: Option<u32>,
     },
     /// Run a watch's command, which need not outlive the agent.
     Ask {

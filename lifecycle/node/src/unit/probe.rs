@@ -104,6 +104,8 @@ impl Unit {
         let Some(probe) = probe_of(&assignment) else { return };
         let prober = prober.get_or_insert_with(|| Prober::new(turn.now.time, eager_since));
         let Pending::At(at) = prober.next else { return };
+        // A note is about to be made.
+        let slow = prober.eager_since.is_none_or(|since| turn.now.time - since >= FIRST_NOTE / 2);
         if !self.due(turn, at) {
             return;
         }
@@ -119,7 +121,8 @@ impl Unit {
             }
         } else {
             let scope = self.scope(turn, None);
-            turn.actions.push(Action::Probe { check, probe: probe.clone(), scope });
+            let pid = self.pid.filter(|_| slow);
+            turn.actions.push(Action::Probe { check, probe: probe.clone(), scope, pid });
         }
     }
 

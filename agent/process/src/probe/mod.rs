@@ -1,26 +1,28 @@
 //! One attempt at a readiness probe. Counting failures and timing attempts is the caller's job.
 
+mod get;
+mod grpc;
+mod listeners;
+mod site;
+mod tls;
+
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use bytes::Bytes;
-use http::header::{CONNECTION, HOST, USER_AGENT};
-use http::{Request, StatusCode};
-use http_body_util::Empty;
-use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
-use tonic::transport::Endpoint;
-use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_check_response::ServingStatus;
-use tonic_health::pb::health_client::HealthClient;
 use usher_model::agent::Ending;
 use usher_model::spec::{Check, Context, Ports, Probe};
 
+pub use self::get::Answer;
+pub use self::listeners::Listeners;
+pub use self::site::Away;
+use self::site::Site;
 use crate::{Launch, shortage};
 
 /// Why a probe did not pass. The text is stored and shown to viewers, so it holds none of the
-/// service's output, and stays the same while the cause does.
+/// service's output and no header's value, and stays the same while the cause does.
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
     #[error("the probe's port {0:?} is neither a number nor one of the step's ports")]
@@ -31,10 +33,12 @@ pub enum Failure {
     Silent(SocketAddr, Duration),
     #[error("{0:?} is not a path that HTTP can carry")]
     BadPath(String),
-    #[error("GET {0} got no HTTP answer: {1}")]
-    Http(String, hyper::Error),
-    #[error("GET {0} answered {1}")]
-    Status(String, StatusCode),
+    #[error("the header {0:?} cannot be sent as it is written")]
+    BadHeader(String),
+    #[error("no TLS connection to {0}: {1}")]
+    Tls(SocketAddr, std::io::Error),
+    #[error("GET {path} {}{answer}", if *redirected { "was redirected, and then " } else { "" })]
+    Http { path: String, redirected: bool, answer: Answer },
     #[error("cannot make a gRPC connection to {0}")]
     GrpcConnect(SocketAddr),
     #[error("the gRPC health check failed with {0:?}")]
@@ -64,8 +68,10 @@ pub async fn check(
     match &probe.check {
         Check::Up => Ok(()),
         Check::Tcp => within(probe, target()?, connect(target()?)).await.map(drop),
-        Check::Http(path) => within(probe, target()?, http(target()?, path)).await,
-        Check::Grpc(service) => within(probe, target()?, grpc(target()?, service)).await,
+        Check::Http(path) => get::check(probe, &Site::new(probe, target()?)?, path).await,
+        Check::Grpc(service) => {
+            within(probe, target()?, grpc::check(&Site::new(probe, target()?)?, service)).await
+        }
         Check::Run(command) => {
             let output =
                 Launch::new(command, context).envs(env).ports(ports).run(probe.timeout).await;
@@ -96,43 +102,6 @@ async fn connect(target: SocketAddr) -> Result<TcpStream, Failure> {
         return Err(refused(std::io::ErrorKind::ConnectionRefused));
     }
     Ok(stream)
-}
-
-/// Passes on 2xx and 3xx. A redirect is not followed.
-async fn http(target: SocketAddr, path: &str) -> Result<(), Failure> {
-    let request = Request::get(path)
-        .header(HOST, target.to_string())
-        .header(USER_AGENT, "usher-probe")
-        .header(CONNECTION, "close")
-        .body(Empty::<Bytes>::new())
-        .map_err(|_| Failure::BadPath(path.to_owned()))?;
-    let failed = |error| Failure::Http(path.to_owned(), error);
-    let stream = TokioIo::new(connect(target).await?);
-    let (mut sender, connection) =
-        hyper::client::conn::http1::handshake(stream).await.map_err(failed)?;
-    let mut response = std::pin::pin!(sender.send_request(request));
-    let response = tokio::select! {
-        response = &mut response => response,
-        // A connection that has ended has left its answer or its error with the request.
-        _ = connection => response.await,
-    };
-    match response.map_err(failed)?.status() {
-        status if status.is_success() || status.is_redirection() => Ok(()),
-        status => Err(Failure::Status(path.to_owned(), status)),
-    }
-}
-
-async fn grpc(target: SocketAddr, service: &str) -> Result<(), Failure> {
-    let unreachable = |error: tonic::transport::Error| {
-        shortage::behind(&error).map_or(Failure::GrpcConnect(target), Failure::Shortage)
-    };
-    let endpoint = Endpoint::from_shared(format!("http://{target}")).map_err(unreachable)?;
-    let mut client = HealthClient::new(endpoint.connect().await.map_err(unreachable)?);
-    let answer = client.check(HealthCheckRequest { service: service.to_owned() }).await;
-    match answer.map_err(|status| Failure::Grpc(status.code()))?.get_ref().status() {
-        ServingStatus::Serving => Ok(()),
-        status => Err(Failure::NotServing(status)),
-    }
 }
 
 #[cfg(test)]
@@ -183,14 +152,33 @@ mod tests {
         attempt(patient(Check::Tcp), address).await.unwrap();
     }
 
+    async fn what_is_wrong_with(answer: &str) -> Answer {
+        match http_probe_answered_with(answer).await {
+            Err(Failure::Http { answer, .. }) => answer,
+            other => panic!("{other:?}"),
+        }
+    }
+
     #[tokio::test]
-    async fn an_http_probe_passes_on_2xx_and_3xx_only() {
+    async fn an_http_probe_passes_only_on_a_whole_answer_with_2xx() {
         http_probe_answered_with("HTTP/1.0 200 OK\r\n\r\nfine").await.unwrap();
-        http_probe_answered_with("HTTP/1.1 302 Found\r\ncontent-length: 0\r\n\r\n").await.unwrap();
-        let busy = http_probe_answered_with("HTTP/1.1 503 Busy\r\n\r\n").await;
-        assert!(matches!(busy, Err(Failure::Status(_, StatusCode::SERVICE_UNAVAILABLE))));
+        let crowded =
+            format!("HTTP/1.1 103 Hints\r\n\r\nHTTP/1.1 204 OK\r\n{}\r\n", "a: b\r\n".repeat(120));
+        http_probe_answered_with(&crowded).await.unwrap();
+        for status in [304, 503] {
+            let wrong = what_is_wrong_with(&format!("HTTP/1.1 {status} No\r\n\r\n")).await;
+            assert!(matches!(wrong, Answer::Status(got) if got == status));
+        }
+        let lost = what_is_wrong_with("HTTP/1.1 302 Found\r\n\r\n").await;
+        assert!(matches!(lost, Answer::Leaves(_, Away::Nowhere)));
+        for rest in
+            ["content-length: 9\r\n\r\nhalf", "transfer-encoding: chunked\r\n\r\n1\r\na\r\n"]
+        {
+            let wrong = what_is_wrong_with(&format!("HTTP/1.1 200 OK\r\n{rest}")).await;
+            assert!(matches!(wrong, Answer::CutShort(_)));
+        }
         for answer in ["", "-ERR unknown command\r\n"] {
-            assert!(matches!(http_probe_answered_with(answer).await, Err(Failure::Http(..))));
+            assert!(matches!(what_is_wrong_with(answer).await, Answer::Missing(_)));
         }
     }
 
