@@ -15,6 +15,7 @@ pub mod limits;
 mod read;
 mod report;
 mod schema;
+mod shell;
 mod source;
 mod variables;
 mod verify;

@@ -40,7 +40,7 @@ pub fn read(path: &Path) -> Result<File, Diagnostics> {
     Ok(File { text: decode(&name, &bytes)?, name })
 }
 
-/// Decodes UTF-8, UTF-16 or UTF-32, with or without a byte order mark. Lines keep their numbers.
+/// Decodes UTF-8, or the UTF-16 that a byte order mark announces. Lines keep their numbers.
 pub fn decode(file: &str, bytes: &[u8]) -> Result<String, Diagnostics> {
     decode_up_to(limits::BYTES, file, bytes)
 }
@@ -56,19 +56,16 @@ pub fn decode_up_to(limit: usize, file: &str, bytes: &[u8]) -> Result<String, Di
     if bytes.len() > raw_size(limit) {
         return Err(too_large());
     }
-    // YAML starts with an ASCII character, so its zero bytes give the encoding away.
-    let (encoding, (text, whole)) = match bytes {
-        [0xff, 0xfe, 0, 0, ..] | [_, 0, 0, 0, ..] => ("UTF-32", utf32(bytes, u32::from_le_bytes)),
-        [0, 0, 0xfe, 0xff, ..] | [0, 0, 0, _, ..] => ("UTF-32", utf32(bytes, u32::from_be_bytes)),
-        [0xff, 0xfe, ..] | [_, 0, ..] => ("UTF-16", utf16(bytes, u16::from_le_bytes)),
-        [0xfe, 0xff, ..] | [0, _, ..] => ("UTF-16", utf16(bytes, u16::from_be_bytes)),
-        _ => ("UTF-8", utf8(bytes)),
-    };
-    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+    let (text, encoding, malformed) = encoding_rs::UTF_8.decode(bytes);
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let refuse = |at: usize, message: String, help: &str| {
         let finding = Finding::error(Problem::Encoding, message).at(Span::point(at));
         Err(finding.help(help).alone(file, &text))
     };
+    if let Some(at) = text.find('\0') {
+        let message = "the file holds a NUL, as UTF-32 does and UTF-16 with no byte order mark";
+        return refuse(at, message.to_owned(), "save it as UTF-8");
+    }
     if let Some((at, c)) =
         text.char_indices().find(|(_, c)| c.is_ascii_control() && !"\n\t".contains(*c))
     {
@@ -76,34 +73,16 @@ pub fn decode_up_to(limit: usize, file: &str, bytes: &[u8]) -> Result<String, Di
         let help = "remove it, or write it inside double quotes as an escape such as \\x1b";
         return refuse(at, message, help);
     }
-    if !whole {
-        return refuse(text.len(), format!("the file is not valid {encoding}"), "save it as UTF-8");
+    if malformed {
+        let at = text.find(char::REPLACEMENT_CHARACTER).unwrap_or_default();
+        return refuse(
+            at,
+            format!("the file is not valid {}", encoding.name()),
+            "save it as UTF-8",
+        );
     }
     if text.len() > limit {
         return Err(too_large());
     }
     Ok(text)
-}
-
-/// The text before the first invalid byte, and whether that is all of it.
-type Decoded = (String, bool);
-
-fn utf8(bytes: &[u8]) -> Decoded {
-    let valid = bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());
-    (valid.to_owned(), valid.len() == bytes.len())
-}
-
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Decoded {
-    let (units, _) = bytes.as_chunks();
-    let text: String =
-        char::decode_utf16(units.iter().copied().map(unit)).map_while(Result::ok).collect();
-    let whole = text.encode_utf16().count() * 2 == bytes.len();
-    (text, whole)
-}
-
-fn utf32(bytes: &[u8], unit: fn([u8; 4]) -> u32) -> Decoded {
-    let (units, _) = bytes.as_chunks();
-    let text: String = units.iter().copied().map(unit).map_while(char::from_u32).collect();
-    let whole = text.chars().count() * 4 == bytes.len();
-    (text, whole)
 }

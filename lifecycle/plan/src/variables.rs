@@ -2,11 +2,12 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::rc::Rc;
 
 use crate::diagnostic::Problem;
-use crate::limits;
 use crate::report::{Finding, Report, Span, quote};
+use crate::{limits, shell};
 
 /// Values from `--var`, by name.
 pub type Vars = BTreeMap<String, String>;
@@ -34,6 +35,73 @@ pub(crate) enum Consumer {
     Argument,
 }
 
+/// Text with its variables filled in.
+#[derive(Default)]
+pub(crate) struct Filled {
+    pub text: String,
+    /// The parts that came from `--var`, in order, each with that variable's name. They are data,
+    /// where the rest is the plan's author's code. None is empty.
+    given: Vec<(Range<usize>, Rc<str>)>,
+}
+
+impl Filled {
+    /// Refuses a `--var` that would act as code if a shell read this text.
+    pub fn as_script(&self) -> Result<(), Finding> {
+        let (mut script, mut values) = (shell::Script::new(&self.text), self.given.iter());
+        let Some((name, c)) =
+            values.find_map(|(at, name)| Some((name, script.syntax_in(at.clone())?)))
+        else {
+            return Ok(());
+        };
+        let what = if c == ' ' { "a space".to_owned() } else { format!("{c:?}") };
+        let message = format!("--var {name} holds {what}, which is syntax to this command's shell");
+        Err(Finding::error(Problem::BadValue, message).help(format!(
+            "set `env: {{VALUE: \"${{{{ {name} }}}}\"}}` and write \"$VALUE\" in the script, \
+             or make it an argument of its own in a list command"
+        )))
+    }
+
+    fn push(&mut self, value: &Self, consumer: Consumer) {
+        let mut from = 0;
+        for (at, name) in &value.given {
+            self.push_written(&value.text[from..at.start], consumer);
+            self.push_given(&value.text[at.clone()], name, consumer);
+            from = at.end;
+        }
+        self.push_written(&value.text[from..], consumer);
+    }
+
+    fn push_written(&mut self, text: &str, consumer: Consumer) {
+        match consumer {
+            Consumer::Other => self.text.push_str(text),
+            Consumer::Argument => self.text.push_str(&text.replace("${{", "$${{")),
+        }
+    }
+
+    fn push_given(&mut self, text: &str, name: &Rc<str>, consumer: Consumer) {
+        if text.is_empty() {
+            return;
+        }
+        // A lone dollar sign before it would join it in a reference.
+        if consumer == Consumer::Argument
+            && text.starts_with(['$', '{'])
+            && trailing_dollars(&self.text) % 2 == 1
+        {
+            self.text.push('$');
+        }
+        let start = self.text.len();
+        match consumer {
+            Consumer::Other => self.text.push_str(text),
+            Consumer::Argument => self.text.push_str(&text.replace('$', "$$")),
+        }
+        self.given.push((start..self.text.len(), name.clone()));
+    }
+}
+
+fn trailing_dollars(text: &str) -> usize {
+    text.len() - text.trim_end_matches('$').len()
+}
+
 #[derive(Clone)]
 enum State {
     /// Declared without a value, so `--var` must give one.
@@ -41,7 +109,7 @@ enum State {
     Written(Rc<str>, Span),
     Resolving,
     /// `None` once the reason has been reported.
-    Resolved(Option<Rc<str>>),
+    Resolved(Option<Rc<Filled>>),
 }
 
 struct Variable {
@@ -58,12 +126,13 @@ pub(crate) struct Variables<'a> {
 
 impl<'a> Variables<'a> {
     pub fn new(given: &Vars, report: &'a Report) -> Self {
-        let variable = |value: &str| Variable {
-            declared: None,
-            state: RefCell::new(State::Resolved(Some(value.into()))),
-            used: Cell::new(false),
+        let variable = |name: &str, value: &str| {
+            let mut filled = Filled::default();
+            filled.push_given(value, &name.into(), Consumer::Other);
+            let state = RefCell::new(State::Resolved(Some(filled.into())));
+            Variable { declared: None, state, used: Cell::new(false) }
         };
-        let all = given.iter().map(|(name, value)| (name.clone(), variable(value))).collect();
+        let all = given.iter().map(|(name, value)| (name.clone(), variable(name, value))).collect();
         Self { report, all, inserted: Cell::new(0) }
     }
 
@@ -79,7 +148,7 @@ impl<'a> Variables<'a> {
         self.all.entry(name.to_owned()).or_insert(variable).declared = Some(at);
     }
 
-    pub fn fill(&self, text: &str, span: Span, consumer: Consumer) -> Option<String> {
+    pub fn fill(&self, text: &str, span: Span, consumer: Consumer) -> Option<Filled> {
         self.fill_at(text, span, consumer, 0)
     }
 
@@ -101,15 +170,15 @@ impl<'a> Variables<'a> {
         }
     }
 
-    fn fill_at(&self, text: &str, span: Span, consumer: Consumer, depth: usize) -> Option<String> {
-        let (mut filled, mut rest) = (String::new(), text);
+    fn fill_at(&self, text: &str, span: Span, consumer: Consumer, depth: usize) -> Option<Filled> {
+        let (mut filled, mut rest) = (Filled::default(), text);
         while let Some((before, after)) = rest.split_once("${{") {
-            let dollars = before.len() - before.trim_end_matches('$').len();
-            filled.push_str(before);
+            let dollars = trailing_dollars(before);
+            filled.text.push_str(before);
             rest = after;
             match consumer {
-                Consumer::Other if dollars > 0 => filled.push_str("{{"),
-                Consumer::Argument if dollars % 2 == 1 => filled.push_str("${{"),
+                Consumer::Other if dollars > 0 => filled.text.push_str("{{"),
+                Consumer::Argument if dollars % 2 == 1 => filled.text.push_str("${{"),
                 _ => {
                     let Some((name, after)) = after.split_once("}}") else {
                         let finding = Finding::error(Problem::BadValue, "`${{` is never closed");
@@ -117,20 +186,17 @@ impl<'a> Variables<'a> {
                         return self.report.refuse(finding.at(span).help(help));
                     };
                     let value = self.value(name.trim(), span, depth)?;
-                    self.spend(value.len(), span)?;
-                    match consumer {
-                        Consumer::Other => filled.push_str(&value),
-                        Consumer::Argument => filled.push_str(&value.replace("${{", "$${{")),
-                    }
+                    self.spend(value.text.len() + size_of_val(&*value.given), span)?;
+                    filled.push(&value, consumer);
                     rest = after;
                 }
             }
         }
-        filled.push_str(rest);
+        filled.text.push_str(rest);
         Some(filled)
     }
 
-    fn value(&self, name: &str, span: Span, depth: usize) -> Option<Rc<str>> {
+    fn value(&self, name: &str, span: Span, depth: usize) -> Option<Rc<Filled>> {
         let refuse = |problem, what: &str, help: String| {
             let message = format!("variable {} {what}", quote(name));
             self.report.refuse(Finding::error(problem, message).at(span).help(help))

@@ -1,6 +1,6 @@
 //! Where the parts of a plan were written, for the checks that come after reading.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use usher_model::ids::StepName;
 
@@ -28,6 +28,8 @@ pub(crate) struct StepPlaces {
     /// A router's `port`, or else its `service`.
     pub target: Span,
     pub snippets: Vec<Snippet>,
+    /// The names under `env` whose values have shell syntax from a `--var`.
+    pub not_for_scripts: BTreeSet<String>,
 }
 
 /// A string command, or an argument of a list command, that holds a `$`.
@@ -35,6 +37,8 @@ pub(crate) struct Snippet {
     pub span: Span,
     pub text: String,
     pub consumer: Consumer,
+    /// A shell will read it as code.
+    pub is_script: bool,
     pub purpose: Purpose,
 }
 

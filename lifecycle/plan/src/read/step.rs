@@ -1,6 +1,6 @@
 //! The keys that every step has.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use usher_model::spec::{Context, Job, Kind, Labels, Replicas, Step};
@@ -12,6 +12,7 @@ use super::{Declared, Group, Outline, router, service, task};
 use crate::diagnostic::Problem;
 use crate::limits;
 use crate::report::{Finding, either, quote};
+use crate::variables::Consumer;
 
 /// What a job's default deadline allows on top of its attempts.
 const JOB_SLACK: Duration = Duration::from_secs(180);
@@ -25,7 +26,8 @@ pub(super) fn read(declared: Declared<'_>, outline: &Outline<'_>) -> Option<(Ste
     let nodes = fields.get("nodes").map(labels).unwrap_or_default();
     let replicas =
         fields.read("replicas", |value| replicas(value, group)).unwrap_or(Replicas::Count(1));
-    let context = context(fields);
+    let mut not_for_scripts = BTreeSet::new();
+    let context = context(fields, &mut not_for_scripts);
     let deadline = fields.read("deadline", Value::positive_duration);
     let diagnose = fields.read("diagnose", |value| value.command_for(Purpose::Diagnose));
     let kind = match group {
@@ -41,6 +43,7 @@ pub(super) fn read(declared: Declared<'_>, outline: &Outline<'_>) -> Option<(Ste
         stage: span("stage").unwrap_or(value.key_span),
         target: span("port").or(span("service")).unwrap_or(value.key_span),
         snippets: value.reader.snippets.take(),
+        not_for_scripts,
         needs,
         uses,
     };
@@ -105,18 +108,23 @@ fn labels(value: Value<'_>) -> Labels {
     value.named("{role: db}").into_iter().filter_map(label).collect()
 }
 
-fn context(fields: Fields<'_>) -> Context {
+fn context(fields: Fields<'_>, not_for_scripts: &mut BTreeSet<String>) -> Context {
     Context {
-        env: fields.get("env").map(env).unwrap_or_default(),
+        env: fields.get("env").map(|value| env(value, not_for_scripts)).unwrap_or_default(),
         env_files: fields.read("env_file", |files| files.each(Value::path)).unwrap_or_default(),
         dir: fields.read("dir", Value::path),
         user: fields.read("user", Value::line),
     }
 }
 
-fn env(value: Value<'_>) -> BTreeMap<String, String> {
+fn env(value: Value<'_>, not_for_scripts: &mut BTreeSet<String>) -> BTreeMap<String, String> {
     let variable = |variable: Value<'_>| {
-        let (name, text) = (pair_key(variable, "environment variable")?, variable.text()?);
+        let name = pair_key(variable, "environment variable")?;
+        let filled = variable.filled(Consumer::Other)?;
+        if filled.as_script().is_err() {
+            not_for_scripts.insert(name.clone());
+        }
+        let text = filled.text;
         if ["${PORT", "$PORT", "${USHER_", "$USHER_"].iter().any(|ours| text.contains(ours)) {
             let message = format!(
                 "{} is passed on as typed: `$NAME` is not filled in under `env`",

@@ -12,7 +12,8 @@ use super::Reader;
 use super::places::{Purpose, Snippet};
 use crate::diagnostic::Problem;
 use crate::report::{Finding, Span, either, quote};
-use crate::variables::Consumer;
+use crate::shell::Words;
+use crate::variables::{Consumer, Filled};
 use crate::yaml::{Content, Entry, Node};
 use crate::{duration, limits};
 
@@ -96,11 +97,11 @@ impl<'a> Value<'a> {
 
     /// Any text, as typed, with its variables filled in.
     pub fn text(self) -> Option<String> {
-        self.text_for(Consumer::Other)
+        Some(self.filled(Consumer::Other)?.text)
     }
 
-    fn text_for(self, consumer: Consumer) -> Option<String> {
-        let text = match &self.node.content {
+    pub fn filled(self, consumer: Consumer) -> Option<Filled> {
+        let filled = match &self.node.content {
             Content::Text { text, .. } => {
                 self.reader.variables.fill(text, self.span(), consumer)?
             }
@@ -112,11 +113,11 @@ impl<'a> Value<'a> {
                     .must_be("text", "put text in quotes if it holds `: ` or starts with [ or {");
             }
         };
-        if text.len() > limits::VALUE_BYTES {
+        if filled.text.len() > limits::VALUE_BYTES {
             let message = format!("{} is longer than the limit of 128 KiB", quote(self.key));
             return self.refuse(Problem::Limit, message, "put it in a file on the node");
         }
-        if text.contains('\0') {
+        if filled.text.contains('\0') {
             let message = format!("{} holds a NUL character", quote(self.key));
             return self.refuse(
                 Problem::BadValue,
@@ -124,7 +125,7 @@ impl<'a> Value<'a> {
                 "remove it: no process can be given one",
             );
         }
-        Some(text)
+        Some(filled)
     }
 
     /// One line that is not blank.
@@ -221,10 +222,14 @@ impl<'a> Value<'a> {
     }
 
     pub fn command_for(self, purpose: Purpose) -> Option<Command> {
-        let part = |value: Self, consumer| {
-            let text = value.text_for(consumer)?;
+        let part = |value: Self, consumer, is_script: bool| {
+            let (filled, span) = (value.filled(consumer)?, value.span());
+            if is_script && let Err(finding) = filled.as_script() {
+                return self.reader.report.refuse(finding.at(span));
+            }
+            let text = filled.text;
             if text.contains('$') {
-                let snippet = Snippet { span: value.span(), text: text.clone(), consumer, purpose };
+                let snippet = Snippet { span, text: text.clone(), consumer, is_script, purpose };
                 self.reader.snippets.borrow_mut().push(snippet);
             }
             Some(text)
@@ -232,8 +237,15 @@ impl<'a> Value<'a> {
         let help = "write a string for `sh -c`, or a list of a program and its arguments; \
                     put a string in quotes if it holds `: `";
         let command = match self.node.content {
-            Content::Text { .. } => Command::Shell(part(self, Consumer::Other)?),
-            Content::List(_) => Command::Exec(self.each(|item| part(item, Consumer::Argument))?),
+            Content::Text { .. } => Command::Shell(part(self, Consumer::Other, true)?),
+            Content::List(_) => {
+                let mut words = Words::default();
+                Command::Exec(self.each(|item| {
+                    let word = part(item, Consumer::Argument, words.next_is_script());
+                    words = words.after(word.as_deref().unwrap_or_default());
+                    word
+                })?)
+            }
             _ => return self.must_be("a command", help),
         };
         let program = match &command {

@@ -36,7 +36,7 @@ pub(super) fn check(plan: &Plan, name: &StepName, places: &StepPlaces, report: &
                 .help("remove it from `env`"),
         );
     }
-    let scope = Scope { plan, name, step, ours, addresses, report };
+    let scope = Scope { plan, name, step, places, ours, addresses, report };
     for snippet in &places.snippets {
         for reference in references(snippet) {
             if let Some(finding) = scope.judge(reference, snippet) {
@@ -101,6 +101,7 @@ struct Scope<'a> {
     plan: &'a Plan,
     name: &'a StepName,
     step: &'a Step,
+    places: &'a StepPlaces,
     ours: BTreeSet<String>,
     addresses: BTreeMap<String, &'a StepName>,
     report: &'a Report,
@@ -130,6 +131,16 @@ impl Scope<'_> {
             {
                 Some(Finding::error(Problem::UnknownVariable, not_set(variable)).help(help))
             }
+            Reference::Filled(variable)
+                if snippet.is_script && self.places.not_for_scripts.contains(variable) =>
+            {
+                let message = format!(
+                    "`${{{variable}}}` would be pasted into this script, and --var gives it shell syntax"
+                );
+                let help =
+                    format!("write \"${variable}\", which the shell takes from `env` as text");
+                Some(Finding::error(Problem::BadValue, message).help(help))
+            }
             Reference::Filled(variable) if missing(variable) => Some(
                 Finding::error(Problem::UnknownVariable, not_set(variable))
                     .help(self.remedy(variable)),
@@ -139,7 +150,9 @@ impl Scope<'_> {
             ),
             // An argument with spaces is most likely a script for a shell, which will fill it in.
             Reference::Bare(variable)
-                if self.has(variable) && !snippet.text.contains([' ', '\n']) =>
+                if self.has(variable)
+                    && !snippet.is_script
+                    && !snippet.text.contains([' ', '\n']) =>
             {
                 Some(
                     Finding::warning(

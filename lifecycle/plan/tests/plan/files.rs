@@ -22,18 +22,23 @@ fn line_endings_marks_and_comments_change_nothing() {
 }
 
 #[test]
-fn every_unicode_encoding_gives_the_same_plan() {
+fn utf16_is_read_by_its_mark_and_no_other_encoding_is_guessed() {
     let clean = accepted(EVERY_KEY);
     for mark in ["", "\u{feff}"] {
         let text = format!("{mark}{}", EVERY_KEY.replace('\n', "\r\n"));
-        let encodings: [Vec<u8>; 4] = [
-            text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
-            text.encode_utf16().flat_map(u16::to_be_bytes).collect(),
-            text.chars().map(u32::from).flat_map(u32::to_le_bytes).collect(),
-            text.chars().map(u32::from).flat_map(u32::to_be_bytes).collect(),
+        let encodings: [(&str, Vec<u8>); 4] = [
+            ("UTF-16", text.encode_utf16().flat_map(u16::to_le_bytes).collect()),
+            ("UTF-16", text.encode_utf16().flat_map(u16::to_be_bytes).collect()),
+            ("UTF-32", text.chars().map(u32::from).flat_map(u32::to_le_bytes).collect()),
+            ("UTF-32", text.chars().map(u32::from).flat_map(u32::to_be_bytes).collect()),
         ];
-        for bytes in encodings {
-            assert_eq!(accepted(bytes), clean);
+        for (encoding, bytes) in encodings {
+            if encoding == "UTF-16" && !mark.is_empty() {
+                assert_eq!(accepted(bytes), clean);
+            } else {
+                let error = refused(bytes);
+                assert!(error.problem == Problem::Encoding && error.message.contains(encoding));
+            }
         }
     }
 }

@@ -43,6 +43,66 @@ fn an_escape_survives_the_agents_own_filling_of_a_list_command() {
     assert_eq!(step(&plan, "web").service().unwrap().prepare, Some(Command::Exec(words.into())));
 }
 
+fn prepare(vars: &str, keys: &str, value: &str) -> Result<Command, Diagnostics> {
+    let plan = with(&format!("vars: {{{vars}}}\n{}", web(keys)), &[&format!("v={value}")])?;
+    Ok(step(&plan, "web").service().unwrap().prepare.clone().unwrap())
+}
+
+#[test]
+fn in_a_list_only_the_plans_own_dollars_keep_their_meaning() {
+    let vars = "both: '${HOME}/${{ v }}', dollar: $";
+    let keys = "prepare: [a, '${{ v }}', '${{ both }}', '${{ dollar }}${{ v }}']";
+    let words = ["a", "$${X} $$$$", "${HOME}/$${X} $$$$", "$$$${X} $$$$"].map(String::from);
+    assert_eq!(prepare(vars, keys, "${X} $$").unwrap(), Command::Exec(words.into()));
+}
+
+#[test]
+fn shell_syntax_from_outside_is_refused_wherever_a_shell_would_read_it() {
+    let scripts = [
+        "prepare: echo ${{ v }}",
+        "prepare: echo '${{ v }}' \"${{ v }}\"",
+        "prepare: echo ${{ via }}",
+        "prepare: [sh, -c, 'echo ${{ v }}']",
+        "prepare: [sudo, /bin/bash, -euo, pipefail, -lc, --, 'echo ${{ via }}']",
+        "env: {V: '${{ v }}'}\nprepare: [sh, -c, 'echo ${V}']",
+    ];
+    for keys in scripts {
+        for value in [
+            "$(a)", "`a`", "a;b", "a\nb", "a&b", "a|b", "a>b", "it's", "a\"", "a\\", "*", "#a", "~",
+        ] {
+            let error = prepare("via: '${{ v }}'", keys, value).expect_err(value).to_string();
+            assert!(error.contains("--var") && error.contains("env"), "{error}");
+        }
+        for value in ["", "1.5.0~rc1+b2", "https://a@b.test:8/c%20d#e", "arn:aws:s3:::a/b", "a=b,é"]
+        {
+            prepare("via: '${{ v }}'", keys, value).unwrap();
+        }
+    }
+    for keys in [
+        "prepare: [sh, -c, 'echo \"$1\"', sh, '${{ v }}']",
+        "prepare: [sh, script.sh, -c, '${{ v }}']",
+        "env: {V: '${{ v }}'}\nprepare: [sh, -c, 'echo \"$V\"']",
+        "env: {V: '${{ v }}'}\nprepare: echo \"${V}\"",
+    ] {
+        prepare("", keys, "$(a); b").unwrap();
+    }
+    let own = prepare("own: 'a | b'", "prepare: ${{ own }} ${{ v }}", "c").unwrap();
+    assert_eq!(own, Command::Shell("a | b c".into()));
+}
+
+#[test]
+fn a_space_from_outside_is_plain_text_only_inside_quotes() {
+    let takes = |script: &str| {
+        prepare("", &format!("prepare: |\n  {}", script.replace('V', "${{ v }}")), "a b").is_ok()
+    };
+    for quoted in ["echo \"V!\"", "echo 'x\"' 'V'", "# it's\n  echo \"\\\" V\" \"V\""] {
+        assert!(takes(quoted), "{quoted}");
+    }
+    for bare in ["rm V", "rm \"x\" V", "rm \\\"V", "# it's\n  rm V", "echo \"$(rm V)\""] {
+        assert!(!takes(bare), "{bare}");
+    }
+}
+
 #[test]
 fn a_variable_with_no_value_is_refused() {
     let vars = |vars: &str, keys: &str| format!("vars: {vars}\n{}", web(keys));
