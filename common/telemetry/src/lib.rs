@@ -48,12 +48,16 @@ pub struct Telemetry {
 
 /// Sends logs to standard error, and spans where the `OTEL_*` variables say. Needs no runtime.
 ///
-/// A mistake in those variables is logged and turns export off: it never keeps a service down.
+/// A mistake in those variables is logged, and never keeps a service down.
 pub fn init(options: Options<'_>) -> Result<Telemetry, Error> {
     let filter = std::env::var("USHER_LOG").ok().filter(|filter| !filter.is_empty());
     let filter = filter.as_deref().unwrap_or(options.filter).parse()?;
     // Spans get ids even with no collector, for the logs and for peers that have one.
-    let provider = SdkTracerProvider::builder().with_span_processor(export::Processor).build();
+    let (sampler, ignored) = export::sampler();
+    let provider = SdkTracerProvider::builder()
+        .with_sampler(sampler)
+        .with_span_processor(export::Processor)
+        .build();
     let spans = tracing_opentelemetry::layer()
         .with_tracer(provider.tracer(export::SCOPE))
         .with_location(false)
@@ -66,6 +70,7 @@ pub fn init(options: Options<'_>) -> Result<Telemetry, Error> {
         .with(logs::layer(options.format, filter, std::io::stderr))
         .try_init()
         .map_err(|_| Error::Twice)?;
+    ignored.into_iter().for_each(export::warn);
     let exporter = Exporter::start(options.service).unwrap_or_else(|error| {
         tracing::warn!("traces are not exported: {error}");
         None

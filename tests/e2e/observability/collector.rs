@@ -68,10 +68,15 @@ impl Collector {
     pub fn spans(&self) -> Vec<Span> {
         self.spans.0.lock().unwrap().clone()
     }
+
+    /// Those of the last request.
+    pub fn headers(&self) -> http::HeaderMap {
+        self.spans.1.lock().unwrap().clone()
+    }
 }
 
 #[derive(Clone, Default)]
-struct Sink(Arc<Mutex<Vec<Span>>>);
+struct Sink(Arc<Mutex<Vec<Span>>>, Arc<Mutex<http::HeaderMap>>);
 
 impl Sink {
     async fn serve(&self, stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) {
@@ -84,6 +89,7 @@ impl Sink {
         self,
         request: http::Request<Incoming>,
     ) -> Result<http::Response<Body>, Infallible> {
+        self.1.lock().unwrap().clone_from(request.headers());
         if request.uri().path() != "/v1/traces" {
             return TraceServiceServer::new(self).oneshot(request).await;
         }

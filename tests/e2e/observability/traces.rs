@@ -164,3 +164,31 @@ fn a_mistake_in_an_otel_variable_is_named_and_stops_nothing() {
         .expect_code(0)
         .expect_text("OTEL_TRACES_EXPORTER");
 }
+
+#[test]
+fn spans_arrive_with_any_setting_that_the_specification_allows_or_ignores() {
+    let (fleet, collector) = (Fleet::empty(), Collector::start(None));
+    let mut lost = Vec::new();
+    for protocol in ["grpc", "http/protobuf"] {
+        for setting in [
+            ("OTEL_TRACES_EXPORTER", "OTLP"),
+            ("OTEL_TRACES_EXPORTER", "otlp,console"),
+            ("OTEL_EXPORTER_OTLP_PROTOCOL", &protocol.to_uppercase()),
+            ("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "smoke-signals"),
+            ("OTEL_BSP_SCHEDULE_DELAY", "1s"),
+            ("OTEL_BSP_EXPORT_TIMEOUT", "0"),
+            ("OTEL_EXPORTER_OTLP_TIMEOUT", "0"),
+            ("OTEL_EXPORTER_OTLP_TRACES_HEADERS", ""),
+        ] {
+            let before = collector.spans().len();
+            let mut command = exporting(fleet.command(&["plan", "schema"]), &collector, protocol);
+            command.envs([("OTEL_EXPORTER_OTLP_HEADERS", "key=a%20b"), setting]);
+            Output::of(&mut command).expect_code(0);
+            let arrived = collector.spans().get(before).is_some_and(|it| it.protocol == protocol);
+            if !arrived || collector.headers().get("key").is_none_or(|key| key != "a b") {
+                lost.push(format!("{protocol} with {setting:?}"));
+            }
+        }
+    }
+    assert!(lost.is_empty(), "{lost:#?}");
+}

@@ -6,16 +6,17 @@
 mod otlp;
 mod settings;
 
+use std::cell::RefCell;
 use std::sync::OnceLock;
 use std::sync::mpsc::Receiver;
 use std::time::Duration;
 
 use opentelemetry_sdk::error::OTelSdkResult;
-use opentelemetry_sdk::trace::{Span, SpanData, SpanExporter, SpanProcessor};
+use opentelemetry_sdk::trace::{Sampler, Span, SpanData, SpanExporter, SpanProcessor};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use self::settings::Settings;
+use self::settings::{Env, Settings};
 use crate::metrics;
 
 /// The instrumentation scope of every span.
@@ -35,6 +36,21 @@ pub(crate) enum Error {
     Exporter(#[from] opentelemetry_otlp::ExporterBuildError),
     #[error(transparent)]
     Io(#[from] std::io::Error),
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok()
+}
+
+pub(crate) fn warn(ignored: Error) {
+    tracing::warn!("ignoring {ignored}");
+}
+
+/// With the settings that it ignored, to [`warn`] of once there is a log.
+pub(crate) fn sampler() -> (Sampler, Vec<Error>) {
+    let ignored = RefCell::new(Vec::new());
+    let warn = &|error| ignored.borrow_mut().push(error);
+    (settings::sampler(&Env { lookup: &variable, warn }), ignored.take())
 }
 
 /// Whether this process has a collector.
@@ -81,7 +97,7 @@ pub(crate) struct Exporter {
 impl Exporter {
     /// `None` if the environment names no collector.
     pub(crate) fn start(service: &str) -> Result<Option<Self>, Error> {
-        let Some(settings) = Settings::read(&|name| std::env::var(name).ok())? else {
+        let Some(settings) = Settings::read(&Env { lookup: &variable, warn: &warn })? else {
             return Ok(None);
         };
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;

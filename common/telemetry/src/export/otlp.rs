@@ -6,13 +6,15 @@ use std::path::Path;
 use hyper_rustls::HttpsConnectorBuilder;
 use opentelemetry::KeyValue;
 use opentelemetry_http::hyper::HyperClient;
-use opentelemetry_otlp::{SpanExporter, WithHttpConfig, WithTonicConfig};
+use opentelemetry_otlp::{SpanExporter, WithExportConfig, WithHttpConfig, WithTonicConfig};
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::resource::{EnvResourceDetector, TelemetryResourceDetector};
 use opentelemetry_sdk::trace::SpanExporter as _;
+use percent_encoding::percent_decode_str;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, RootCertStore};
+use tonic::metadata::MetadataMap;
 use tonic::transport::{Certificate, ClientTlsConfig, Identity};
 
 use super::Error;
@@ -20,18 +22,37 @@ use super::settings::{Protocol, Settings, TlsFiles};
 
 /// Connects only when there is something to send. Must be called within a runtime.
 pub(super) fn exporter(settings: &Settings, service: &str) -> Result<SpanExporter, Error> {
-    let builder = SpanExporter::builder();
-    let mut exporter = match (settings.protocol, &settings.tls) {
-        (Protocol::Grpc, None) => builder.with_tonic().build()?,
-        (Protocol::Grpc, Some(tls)) => {
-            builder.with_tonic().with_tls_config(grpc_tls(tls)?).build()?
+    let (builder, timeout) = (SpanExporter::builder(), settings.request_timeout);
+    let headers = settings.hidden_headers.iter().flat_map(|list| list.split(','));
+    let headers = headers.filter_map(|pair| pair.split_once('='));
+    let headers = headers.map(|(name, value)| (name.trim(), value.trim()));
+    let mut exporter = match settings.protocol {
+        Protocol::Grpc => {
+            let metadata = headers.filter_map(|(name, value)| {
+                let value: Vec<u8> = percent_decode_str(value).collect();
+                Some((name.parse().ok()?, value.try_into().ok()?))
+            });
+            let metadata = MetadataMap::from_headers(metadata.collect());
+            let builder = builder.with_tonic().with_timeout(timeout).with_metadata(metadata);
+            match &settings.tls {
+                Some(tls) => builder.with_tls_config(grpc_tls(tls)?).build()?,
+                None => builder.build()?,
+            }
         }
-        (Protocol::Http, None) => builder.with_http().build()?,
-        (Protocol::Http, Some(tls)) => {
-            let https = HttpsConnectorBuilder::new().with_tls_config(http_tls(tls)?);
-            let client =
-                HyperClient::new(https.https_only().enable_http1().build(), settings.timeout, None);
-            builder.with_http().with_http_client(client).build()?
+        Protocol::Http => {
+            let builder = builder
+                .with_http()
+                .with_protocol(opentelemetry_otlp::Protocol::HttpBinary)
+                .with_timeout(timeout)
+                .with_headers(headers.map(|(name, value)| (name.into(), value.into())).collect());
+            match &settings.tls {
+                Some(tls) => {
+                    let https = HttpsConnectorBuilder::new().with_tls_config(http_tls(tls)?);
+                    let https = https.https_only().enable_http1().build();
+                    builder.with_http_client(HyperClient::new(https, timeout, None)).build()?
+                }
+                None => builder.build()?,
+            }
         }
     };
     exporter.set_resource(&resource(service));

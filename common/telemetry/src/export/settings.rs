@@ -1,9 +1,16 @@
-//! The standard `OTEL_*` variables that the exporter crate does not read by itself.
+//! The standard `OTEL_*` variables, read as OpenTelemetry's specification says: an empty one is not
+//! set, words have no case, and one that cannot be used is reported and then ignored.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use opentelemetry_sdk::trace::Sampler;
+
 use super::Error;
+
+/// Stands for the timeout 0, which means that there is none.
+const FOREVER: Duration = Duration::from_millis(i32::MAX as u64);
+const BATCH_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Where Debian, Red Hat and SUSE keep the authorities that the system trusts.
 const SYSTEM_AUTHORITIES: [&str; 3] = [
@@ -29,7 +36,13 @@ pub(super) struct Settings {
     pub batch: usize,
     /// How long a span waits for others to join it.
     pub delay: Duration,
+    /// For a batch, with its retries.
     pub timeout: Duration,
+    /// For one request.
+    pub request_timeout: Duration,
+    /// The headers for all signals, where those for traces are set but empty. The exporter crate would
+    /// then send none.
+    pub hidden_headers: Option<String>,
     /// How long an exiting process waits for the last request.
     pub exit_wait: Duration,
 }
@@ -43,42 +56,78 @@ pub(super) struct TlsFiles {
 
 impl Settings {
     /// `None` if export is off.
-    pub(super) fn read(env: &dyn Fn(&str) -> Option<String>) -> Result<Option<Self>, Error> {
-        let env = Env(env);
-        if env.get("OTEL_SDK_DISABLED").is_some_and(|set| set.value.eq_ignore_ascii_case("true")) {
+    pub(super) fn read(env: &Env<'_>) -> Result<Option<Self>, Error> {
+        if env.flag(env.get("OTEL_SDK_DISABLED")) {
             return Ok(None);
         }
-        match env.get("OTEL_TRACES_EXPORTER") {
-            Some(set) if set.value == "none" => return Ok(None),
-            Some(set) if set.value != "otlp" => return Err(set.refuse("use `otlp` or `none`")),
-            None if env.otlp("ENDPOINT").is_none() => return Ok(None),
-            _ => {}
+        if !env.wants_otlp().unwrap_or(env.otlp("ENDPOINT").is_some()) {
+            return Ok(None);
         }
-        let protocol = match env.otlp("PROTOCOL") {
-            Some(set) if set.value == "grpc" => Protocol::Grpc,
-            Some(set) if set.value != "http/protobuf" => {
-                return Err(set.refuse("use `grpc` or `http/protobuf`"));
-            }
-            _ => Protocol::Http,
+        let protocols = [("grpc", Protocol::Grpc), ("http/protobuf", Protocol::Http)];
+        let protocol = env
+            .otlp_forms("PROTOCOL")
+            .find_map(|set| env.word(set, protocols, "use `grpc` or `http/protobuf`"))
+            .unwrap_or(Protocol::Http);
+        let millis = |set| Some(Duration::from_millis(env.number(set, 0)?.into()));
+        let timeout = |set| millis(set).map(|time| if time.is_zero() { FOREVER } else { time });
+        let count = |name, default| {
+            env.get(name).and_then(|set| env.number(set, 1)).unwrap_or(default) as usize
         };
-        let millis =
-            |name| Ok::<_, Error>(env.number(name)?.map(|n| Duration::from_millis(n.into())));
-        let count =
-            |name, default| Ok::<_, Error>(env.number(name)?.unwrap_or(default).max(1) as usize);
-        let timeout = millis("OTEL_BSP_EXPORT_TIMEOUT")?;
+        let queue = count("OTEL_BSP_MAX_QUEUE_SIZE", 8192);
+        let batch_timeout = env.get("OTEL_BSP_EXPORT_TIMEOUT").and_then(timeout);
+        let delay = env.get("OTEL_BSP_SCHEDULE_DELAY").and_then(millis);
+        let request_timeout = env.otlp_forms("TIMEOUT").find_map(timeout);
+        let hidden =
+            (env.lookup)("OTEL_EXPORTER_OTLP_TRACES_HEADERS").is_some_and(|it| it.is_empty());
         Ok(Some(Self {
             protocol,
-            tls: env.tls()?,
-            queue: count("OTEL_BSP_MAX_QUEUE_SIZE", 8192)?,
-            batch: count("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", 512)?,
-            delay: millis("OTEL_BSP_SCHEDULE_DELAY")?.unwrap_or(Duration::from_millis(200)),
-            timeout: timeout.unwrap_or(Duration::from_secs(30)),
-            exit_wait: timeout.unwrap_or(Duration::from_millis(250)),
+            tls: env.tls(protocol)?,
+            queue,
+            batch: count("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", 512).min(queue),
+            delay: delay.unwrap_or(Duration::from_millis(200)),
+            timeout: batch_timeout.unwrap_or(BATCH_TIMEOUT),
+            request_timeout: request_timeout.unwrap_or(Duration::from_secs(10)),
+            hidden_headers: env.otlp("HEADERS").filter(|_| hidden).map(|set| set.value),
+            exit_wait: match batch_timeout {
+                None => Duration::from_millis(250),
+                Some(FOREVER) => BATCH_TIMEOUT,
+                Some(time) => time,
+            },
         }))
     }
 }
 
-struct Env<'a>(&'a dyn Fn(&str) -> Option<String>);
+/// The SDK would read these two variables itself, but only in lower case and with no warning.
+pub(super) fn sampler(env: &Env<'_>) -> Sampler {
+    let ratio = || {
+        let given = env.get("OTEL_TRACES_SAMPLER_ARG").and_then(|set| {
+            let ratio = set.value.parse().ok().filter(|ratio| (0.0..=1.0).contains(ratio));
+            ratio.or_else(|| env.ignore(set, "use a number from 0 to 1"))
+        });
+        Sampler::TraceIdRatioBased(given.unwrap_or(1.0))
+    };
+    let chosen = env.get("OTEL_TRACES_SAMPLER").and_then(|set| {
+        let word = set.value.to_ascii_lowercase();
+        let root = word.strip_prefix("parentbased_");
+        let sampler = match root.unwrap_or(&word) {
+            "always_on" => Sampler::AlwaysOn,
+            "always_off" => Sampler::AlwaysOff,
+            "traceidratio" => ratio(),
+            _ => return env.ignore(
+                set,
+                "use `always_on`, `always_off` or `traceidratio`, alone or after `parentbased_`",
+            ),
+        };
+        Some(if root.is_some() { Sampler::ParentBased(Box::new(sampler)) } else { sampler })
+    });
+    chosen.unwrap_or_else(|| Sampler::ParentBased(Box::new(Sampler::AlwaysOn)))
+}
+
+pub(super) struct Env<'a> {
+    pub lookup: &'a dyn Fn(&str) -> Option<String>,
+    /// Is told of each setting that is ignored.
+    pub warn: &'a dyn Fn(Error),
+}
 
 /// A variable that is set, and not empty.
 struct Variable {
@@ -88,21 +137,37 @@ struct Variable {
 
 impl Env<'_> {
     fn get(&self, name: &str) -> Option<Variable> {
-        let value = (self.0)(name).filter(|value| !value.is_empty())?;
-        Some(Variable { name: name.to_owned(), value })
+        let value = (self.lookup)(name)?.trim().to_owned();
+        (!value.is_empty()).then(|| Variable { name: name.to_owned(), value })
     }
 
-    /// An exporter's setting for traces, or else the one for all signals.
+    /// An exporter's setting for traces, and then the one for all signals.
+    fn otlp_forms(&self, setting: &str) -> impl Iterator<Item = Variable> {
+        let form = move |signal| self.get(&format!("OTEL_EXPORTER_OTLP_{signal}{setting}"));
+        ["TRACES_", ""].into_iter().filter_map(form)
+    }
+
     fn otlp(&self, setting: &str) -> Option<Variable> {
-        self.get(&format!("OTEL_EXPORTER_OTLP_TRACES_{setting}"))
-            .or_else(|| self.get(&format!("OTEL_EXPORTER_OTLP_{setting}")))
+        self.otlp_forms(setting).next()
     }
 
-    fn tls(&self) -> Result<Option<TlsFiles>, Error> {
-        let endpoint = match self.otlp("ENDPOINT") {
-            Some(set) if set.value.starts_with("https://") => set,
-            _ => return Ok(None),
+    /// What the list of exporters says, if anything.
+    fn wants_otlp(&self) -> Option<bool> {
+        let Variable { name, value } = self.get("OTEL_TRACES_EXPORTER")?;
+        let items = value.split(',').map(str::trim).filter(|item| !item.is_empty());
+        let wishes = items.filter_map(|item| {
+            let item = Variable { name: name.clone(), value: item.to_owned() };
+            self.word(item, [("otlp", true), ("none", false)], "use `otlp` or `none`")
+        });
+        wishes.min()
+    }
+
+    fn tls(&self, protocol: Protocol) -> Result<Option<TlsFiles>, Error> {
+        let secure = |endpoint: &Variable| match endpoint.value.split_once("://") {
+            Some((scheme, _)) => scheme.eq_ignore_ascii_case("https"),
+            None => protocol == Protocol::Grpc && !self.flag(self.otlp("INSECURE")),
         };
+        let Some(endpoint) = self.otlp("ENDPOINT").filter(secure) else { return Ok(None) };
         let named = self.otlp("CERTIFICATE").or_else(|| self.get("SSL_CERT_FILE"));
         let system = || SYSTEM_AUTHORITIES.map(Path::new).into_iter().find(|path| path.exists());
         let authorities =
@@ -120,9 +185,28 @@ impl Env<'_> {
         Ok(Some(TlsFiles { authorities, identity }))
     }
 
-    fn number(&self, name: &str) -> Result<Option<u32>, Error> {
-        let parse = |set: Variable| set.value.parse().map_err(|_| set.refuse("use a whole number"));
-        self.get(name).map(parse).transpose()
+    fn number(&self, set: Variable, least: u32) -> Option<u32> {
+        let advice = if least == 0 { "use a whole number" } else { "use a whole number above 0" };
+        set.value
+            .parse()
+            .ok()
+            .filter(|number| *number >= least)
+            .or_else(|| self.ignore(set, advice))
+    }
+
+    fn flag(&self, set: Option<Variable>) -> bool {
+        let words = [("true", true), ("false", false)];
+        set.and_then(|set| self.word(set, words, "use `true` or `false`")).unwrap_or(false)
+    }
+
+    fn word<T>(&self, set: Variable, words: [(&str, T); 2], advice: &'static str) -> Option<T> {
+        let found = words.into_iter().find(|(word, _)| set.value.eq_ignore_ascii_case(word));
+        found.map(|(_, meaning)| meaning).or_else(|| self.ignore(set, advice))
+    }
+
+    fn ignore<T>(&self, set: Variable, advice: &'static str) -> Option<T> {
+        (self.warn)(set.refuse(advice));
+        None
     }
 }
 
@@ -138,9 +222,19 @@ mod tests {
 
     const ENDPOINT: &str = "OTEL_EXPORTER_OTLP_ENDPOINT=http://collector";
 
-    fn read(variables: &[&str]) -> Result<Option<Settings>, Error> {
+    /// What is read, and the warnings.
+    fn with<T>(variables: &[&str], read: impl Fn(&Env<'_>) -> T) -> (T, Vec<String>) {
         let value = |name: &str, set: &str| Some(set.strip_prefix(name)?.strip_prefix('=')?.into());
-        Settings::read(&|name| variables.iter().find_map(|set| value(name, set)))
+        let warnings = std::cell::RefCell::new(Vec::new());
+        let read = read(&Env {
+            lookup: &|name| variables.iter().find_map(|set| value(name, set)),
+            warn: &|error| warnings.borrow_mut().push(error.to_string()),
+        });
+        (read, warnings.take())
+    }
+
+    fn read(variables: &[&str]) -> Result<Option<Settings>, Error> {
+        with(variables, Settings::read).0
     }
 
     #[test]
@@ -150,7 +244,7 @@ mod tests {
             &["OTEL_EXPORTER_OTLP_ENDPOINT="],
             &["OTEL_SERVICE_NAME=x"],
             &[ENDPOINT, "OTEL_SDK_DISABLED=TRUE"],
-            &[ENDPOINT, "OTEL_TRACES_EXPORTER=none"],
+            &[ENDPOINT, "OTEL_TRACES_EXPORTER=None"],
         ] {
             assert_eq!(read(off).unwrap(), None, "{off:?}");
         }
@@ -167,14 +261,36 @@ mod tests {
     }
 
     #[test]
-    fn a_mistake_names_its_variable() {
+    fn a_mistake_is_named_and_changes_nothing() {
         for bad in [
             "OTEL_EXPORTER_OTLP_PROTOCOL=http/json",
             "OTEL_TRACES_EXPORTER=zipkin",
+            "OTEL_SDK_DISABLED=1",
             "OTEL_BSP_SCHEDULE_DELAY=1s",
+            "OTEL_BSP_MAX_QUEUE_SIZE=0",
+            "OTEL_EXPORTER_OTLP_TIMEOUT=-1",
         ] {
-            let error = read(&[ENDPOINT, bad]).unwrap_err();
-            assert!(matches!(error, Error::Variable { name, .. } if bad.starts_with(&name)));
+            let (settings, warnings) = with(&[ENDPOINT, bad], Settings::read);
+            assert_eq!(settings.unwrap(), read(&[ENDPOINT]).unwrap());
+            let name = bad.split_once('=').unwrap().0;
+            assert!(matches!(&warnings[..], [only] if only.starts_with(name)), "{warnings:?}");
         }
+    }
+
+    #[test]
+    fn a_grpc_endpoint_with_no_scheme_has_tls_unless_it_is_insecure() {
+        let tls = |insecure| {
+            let endpoint =
+                ["OTEL_EXPORTER_OTLP_ENDPOINT=c:4317", "OTEL_EXPORTER_OTLP_PROTOCOL=GRPC"];
+            let all = [&endpoint[..], &["SSL_CERT_FILE=ca", insecure]].concat();
+            read(&all).unwrap().unwrap().tls.is_some()
+        };
+        assert!(tls("") && !tls("OTEL_EXPORTER_OTLP_INSECURE=True"));
+    }
+
+    #[test]
+    fn a_sampler_is_read_in_any_case() {
+        let set = ["OTEL_TRACES_SAMPLER=ParentBased_TraceIdRatio", "OTEL_TRACES_SAMPLER_ARG=0.25"];
+        assert_eq!(format!("{:?}", with(&set, sampler).0), "ParentBased(TraceIdRatioBased(0.25))");
     }
 }
