@@ -15,11 +15,14 @@ mod signals;
 mod store_flags;
 mod timeline;
 
+use std::borrow::Cow;
 use std::process::ExitCode;
 
+use clap::builder::Styles;
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser};
 use tokio::runtime;
 use tracing::Instrument;
+use usher_model::text::printable;
 
 use crate::commands::Command;
 use crate::error::Error;
@@ -39,9 +42,28 @@ fn main() -> ExitCode {
     if let Some(status) = usher_process::shim::intercept().or_else(usher_process::init::intercept) {
         return status;
     }
-    match run(&Cli::command().get_matches()) {
+    match arguments().and_then(|matches| run(&matches)) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => error.report(),
+    }
+}
+
+/// clap quotes a bad argument as it is, and a terminal would obey the control characters in it.
+#[inline(never)]
+fn arguments() -> Result<ArgMatches, Error> {
+    let error = match Cli::command().try_get_matches() {
+        Ok(matches) => return Ok(matches),
+        Err(error) => error,
+    };
+    // Without styles, every escape sequence in the message is the user's.
+    let plain = Cli::command().styles(Styles::plain()).try_get_matches().err();
+    let plain = plain.map(|error| error.render().ansi().to_string()).unwrap_or_default();
+    match printable(plain.trim_end()) {
+        Cow::Owned(escaped) if error.use_stderr() => {
+            output::note(escaped);
+            Err(Error::Exit(2))
+        }
+        _ => error.exit(),
     }
 }
 

@@ -53,6 +53,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<(), Error> {
         json: globals.json,
         labelled: instance.is_none() && (args.follow || has_several(&client, &args.step).await?),
         terminal: io::stdout().is_terminal(),
+        unfinished: None,
         lines: 0,
         unreadable: 0,
     };
@@ -77,6 +78,9 @@ pub async fn run(args: Args, globals: &Globals) -> Result<(), Error> {
         output::note("The leader has gone. Lines written until another is found are left out.");
         request.tail = Some(0);
         redial.set_patience(Patience::of(OUTAGE));
+    }
+    if printer.unfinished.is_some() && (printer.terminal || printer.labelled) {
+        output::bytes(b"\n")?;
     }
     if printer.unreadable > 0 && printer.lines == 0 { Err(Error::Exit(1)) } else { Ok(()) }
 }
@@ -108,6 +112,8 @@ struct Printer {
     json: bool,
     labelled: bool,
     terminal: bool,
+    /// The instance whose line has been printed only in part.
+    unfinished: Option<String>,
     lines: u64,
     unreadable: u64,
 }
@@ -121,7 +127,7 @@ impl Printer {
         let mut batches = stream.ready_chunks(BATCH);
         while let Some(batch) = batches.next().await {
             let lines = batch.iter().flatten().map(|response| self.line(response));
-            output::paced(lines.collect::<Result<_, _>>()?).await?;
+            output::paced(lines.collect::<Result<Vec<_>, _>>()?.concat()).await?;
             if let Some(status) = batch.into_iter().find_map(Result::err) {
                 return Ok(Some(status));
             }
@@ -129,7 +135,7 @@ impl Printer {
         Ok(None)
     }
 
-    fn line(&mut self, response: &StreamLogsResponse) -> Result<String, Error> {
+    fn line(&mut self, response: &StreamLogsResponse) -> Result<Vec<u8>, Error> {
         let instance = safe(&response.instance);
         let line = match &response.content {
             Some(Content::Line(line)) => {
@@ -145,14 +151,30 @@ impl Printer {
             None => None,
         };
         if self.json {
-            return output::json_line(response);
+            return output::json_line(response).map(String::into_bytes);
         }
-        let Some(line) = line else { return Ok(String::new()) };
-        // A file or a pipe gets the log as it was written.
-        let line = if self.terminal { printable(line.trim_end_matches('\r')) } else { line.into() };
-        Ok(match self.labelled {
-            true => format!("{} {line}\n", style(format!("{instance} |")).cyan()),
-            false => format!("{line}\n"),
-        })
+        let Some(line) = line else { return Ok(Vec::new()) };
+
+        let mut out = Vec::new();
+        let unfinished = self.unfinished.take();
+        if unfinished.as_ref() != Some(&response.instance) {
+            out.extend(unfinished.map(|_| b'\n'));
+            if self.labelled {
+                out.extend(format!("{} ", style(format!("{instance} |")).cyan()).bytes());
+            }
+        }
+        let ends = response.exact.as_ref().is_none_or(|exact| exact.ends_with(b"\n"));
+        match &response.exact {
+            _ if self.terminal => out.extend(printable(line.trim_end_matches('\r')).bytes()),
+            // A file or a pipe gets the log as it was written.
+            Some(exact) => out.extend(exact.strip_suffix(b"\n").unwrap_or(exact)),
+            None => out.extend(line.bytes()),
+        }
+        if ends {
+            out.push(b'\n');
+        } else {
+            self.unfinished = Some(response.instance.clone());
+        }
+        Ok(out)
     }
 }

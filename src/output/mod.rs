@@ -7,6 +7,7 @@ use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
 
 use serde::Serialize;
+use usher_model::text::printable_json;
 
 pub use self::table::Table;
 use crate::error::Error;
@@ -30,7 +31,8 @@ pub fn json(message: &impl Serialize) -> Result<(), Error> {
 }
 
 pub fn json_line(message: &impl Serialize) -> Result<String, Error> {
-    Ok(serde_json::to_string(message).map_err(Error::failed)? + "\n")
+    let json = serde_json::to_string(message).map_err(Error::failed)?;
+    Ok(format!("{}\n", printable_json(&json)))
 }
 
 /// The message as JSON if `json` is set, and otherwise its text, which is whole lines.
@@ -43,8 +45,8 @@ pub fn either<M: Serialize>(
 }
 
 /// For a long stream: a pager that has stopped reading must not stop the connection's pings.
-pub async fn paced(text: String) -> Result<(), Error> {
-    tokio::task::spawn_blocking(move || bytes(text.as_bytes())).await.map_err(Error::failed)?
+pub async fn paced(text: impl AsRef<[u8]> + Send + 'static) -> Result<(), Error> {
+    tokio::task::spawn_blocking(move || bytes(text.as_ref())).await.map_err(Error::failed)?
 }
 
 /// A line on standard error, for people.

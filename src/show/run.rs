@@ -137,7 +137,11 @@ pub fn evidence(run: &Run, detail: Detail) -> String {
             Detail::Brief => Vec::from_iter(culprit(action)),
             Detail::Full => action.attempts.iter().filter(|attempt| !attempt.succeeded).collect(),
         };
-        format!("{title}{}\n{}", because(&action.message), attempts(failed, detail))
+        let hint = match action.hint.as_str() {
+            "" => String::new(),
+            hint => format!("  hint: {}\n", safe(hint)),
+        };
+        format!("{title}{}\n{}{hint}", because(&action.message), attempts(failed, detail))
     });
     // A diagnosis is only worth its output, so that is never shortened.
     let diagnoses = diagnoses.into_iter().filter(|action| action.ended.is_some()).map(|action| {

@@ -9,7 +9,7 @@ use tracing_subscriber::fmt::format::{JsonFields, Writer};
 use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields, MakeWriter};
 use tracing_subscriber::registry::LookupSpan;
 use tracing_subscriber::{EnvFilter, Layer};
-use usher_model::text::printable;
+use usher_model::text::{printable, printable_json};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum LogFormat {
@@ -88,10 +88,10 @@ where
                 writeln!(out)
             }
             (LogFormat::Json, Some((trace, span))) => {
-                let open = line.strip_suffix('}').unwrap_or(line);
+                let open = printable_json(line.strip_suffix('}').unwrap_or(line));
                 writeln!(out, r#"{open},"trace_id":"{trace}","span_id":"{span}"}}"#)
             }
-            (LogFormat::Json, None) => writeln!(out, "{line}"),
+            (LogFormat::Json, None) => writeln!(out, "{}", printable_json(line)),
         }
     }
 }
@@ -120,7 +120,7 @@ mod tests {
         tracing::subscriber::with_default(subscriber, || {
             let span = tracing::info_span!("stop");
             trace::set_parent(&span, format!("00-{TRACE_ID}-b7ad6b7169203331-01").parse().unwrap());
-            span.in_scope(|| tracing::info!(text = %"a\n\x1b[2J\"", "within"));
+            span.in_scope(|| tracing::info!(text = %"a\n\x1b[2J\u{9b}\"", "within"));
             tracing::info!("outside");
         });
         BufReader::new(reader).lines().take(2).map(Result::unwrap).collect()
@@ -134,12 +134,14 @@ mod tests {
         assert!(text[1].ends_with("outside"));
 
         let parse = |line: &String| serde_json::from_str(line).unwrap();
-        let json: Vec<serde_json::Value> = log(LogFormat::Json).iter().map(parse).collect();
+        let lines = log(LogFormat::Json);
+        assert!(lines.iter().all(|line| line.is_ascii()));
+        let json: Vec<serde_json::Value> = lines.iter().map(parse).collect();
         assert_eq!(
             (&json[0]["message"], &json[0]["trace_id"]),
             (&"within".into(), &TRACE_ID.into())
         );
-        assert_eq!(json[0]["text"], "a\n\x1b[2J\"");
+        assert_eq!(json[0]["text"], "a\n\x1b[2J\u{9b}\"");
         assert!(json[1].get("trace_id").is_none());
     }
 }

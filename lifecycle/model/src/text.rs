@@ -5,16 +5,28 @@ use std::borrow::Cow;
 /// Escapes what a terminal would obey: control characters other than line feed and tab, and
 /// overrides of the writing direction.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    let obeyed = |c: char| {
-        (c.is_control() && c != '\n' && c != '\t')
-            || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-    };
-    if !text.contains(obeyed) {
+    escape(text, is_obeyed, |c| c.escape_default().to_string())
+}
+
+/// The same JSON, safe for a terminal and for a reader that splits lines as Unicode does. A
+/// serializer escapes only the control characters below U+0020.
+pub fn printable_json(json: &str) -> Cow<'_, str> {
+    let unsafe_raw = |c| c > '~' && (is_obeyed(c) || matches!(c, '\u{2028}' | '\u{2029}'));
+    escape(json, unsafe_raw, |c| format!("\\u{:04x}", u32::from(c)))
+}
+
+fn is_obeyed(c: char) -> bool {
+    (c.is_control() && c != '\n' && c != '\t')
+        || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+fn escape(text: &str, which: fn(char) -> bool, spell: fn(char) -> String) -> Cow<'_, str> {
+    if !text.contains(which) {
         return Cow::Borrowed(text);
     }
     let mut safe = String::with_capacity(text.len());
     for c in text.chars() {
-        if obeyed(c) { safe.extend(c.escape_default()) } else { safe.push(c) }
+        if which(c) { safe.push_str(&spell(c)) } else { safe.push(c) }
     }
     Cow::Owned(safe)
 }

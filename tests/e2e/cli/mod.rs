@@ -5,6 +5,7 @@ mod following;
 mod grpcurl;
 mod logs;
 mod reports;
+mod text;
 
 use serde_json::Value;
 

@@ -105,10 +105,11 @@ fn read(leader: Leader, source: LogSource, how: LogOpen) -> Stream<StreamLogsRes
     let batches = try_unfold(reader, async |mut reader| {
         Ok::<_, Status>(reader.next().await?.map(|batch| (stream::iter(batch).map(Ok), reader)))
     });
-    let label = move |content| StreamLogsResponse {
+    let label = move |Piece { content, exact }| StreamLogsResponse {
         instance: instance.clone(),
         node: node.clone(),
         content: Some(content),
+        exact,
     };
     batches.try_flatten().map_ok(label).boxed()
 }
@@ -130,7 +131,7 @@ enum State {
 }
 
 impl Reader {
-    async fn next(&mut self) -> Result<Option<Vec<Content>>, Status> {
+    async fn next(&mut self) -> Result<Option<Vec<Piece>>, Status> {
         let error = loop {
             match &mut self.state {
                 State::Over => return Ok(None),
@@ -159,7 +160,8 @@ impl Reader {
         };
         let away = self.open.follow && matches!(error, Some(LogError::Disconnected));
         self.state = if away { State::Away } else { State::Over };
-        let error = error.map(|error| Content::Error(error.to_string()));
+        let error =
+            error.map(|error| Piece { content: Content::Error(error.to_string()), exact: None });
         Ok(Some(std::mem::take(&mut self.lines).finish().into_iter().chain(error).collect()))
     }
 
@@ -182,32 +184,43 @@ impl Reader {
     }
 }
 
+/// What a response holds besides its instance.
+struct Piece {
+    content: Content,
+    exact: Option<Vec<u8>>,
+}
+
 /// Holds the line that has not ended yet.
 #[derive(Default)]
 struct Lines(Vec<u8>);
 
 impl Lines {
-    fn push(&mut self, chunk: &[u8]) -> Vec<Content> {
+    fn push(&mut self, chunk: &[u8]) -> Vec<Piece> {
         let mut lines = Vec::new();
         for &byte in chunk {
             // A long line is split before a character, which has at most four bytes.
             let boundary = byte & 0xc0 != 0x80 || self.0.len() >= LOG_CHUNK;
-            if byte == b'\n' || (boundary && self.0.len() > LOG_CHUNK - 4) {
+            if byte != b'\n' && boundary && self.0.len() > LOG_CHUNK - 4 {
                 lines.push(self.take());
             }
-            if byte != b'\n' {
-                self.0.push(byte);
+            self.0.push(byte);
+            if byte == b'\n' {
+                lines.push(self.take());
             }
         }
         lines
     }
 
-    fn finish(mut self) -> Option<Content> {
+    fn finish(mut self) -> Option<Piece> {
         (!self.0.is_empty()).then(|| self.take())
     }
 
-    fn take(&mut self) -> Content {
-        Content::Line(String::from_utf8_lossy(&std::mem::take(&mut self.0)).into_owned())
+    fn take(&mut self) -> Piece {
+        let bytes = std::mem::take(&mut self.0);
+        let whole = bytes.strip_suffix(b"\n");
+        let line = String::from_utf8_lossy(whole.unwrap_or(&bytes)).into_owned();
+        let differs = whole != Some(line.as_bytes());
+        Piece { content: Content::Line(line), exact: differs.then_some(bytes) }
     }
 }
 
@@ -219,7 +232,8 @@ mod tests {
         let mut lines = Lines::default();
         let mut all: Vec<_> = bytes.chunks(chunk).flat_map(|chunk| lines.push(chunk)).collect();
         all.extend(lines.finish());
-        all.into_iter().map(|(Content::Line(text) | Content::Error(text))| text).collect()
+        let contents = all.into_iter().map(|piece| piece.content);
+        contents.map(|(Content::Line(text) | Content::Error(text))| text).collect()
     }
 
     #[test]

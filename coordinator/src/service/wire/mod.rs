@@ -1,5 +1,6 @@
 //! The fleet's views as the API's messages.
 
+mod hint;
 mod run;
 mod status;
 

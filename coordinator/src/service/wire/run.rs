@@ -6,7 +6,7 @@ use usher_model::trace::Trace;
 use usher_proto::field::{or_empty, timestamp, wire_duration};
 use usher_proto::v1;
 
-use super::{Output, count, ending, names, waits};
+use super::{Output, count, ending, hint, names, waits};
 
 pub fn run(view: &RunView<'_>, output: Output) -> v1::Run {
     let actions = view.actions.iter().map(|view| action(view, output)).collect();
@@ -65,6 +65,7 @@ fn action(view: &ActionView<'_>, output: Output) -> v1::Action {
         waits: waits(&view.waits),
         waited: waited.collect(),
         attempts: action.attempts.iter().map(|it| attempt(it, output)).collect(),
+        hint: hint::of(action).into(),
         drains: action.drains.iter().map(drain).collect(),
     }
 }
