@@ -7,7 +7,7 @@ export RUST_TEST_THREADS ?= 4
 
 USHER = $(or $(BINARY),$(or $(CARGO_TARGET_DIR),target)/dist/usher)
 
-.PHONY: build optimised package demo test bench soak fuzz simulate lint tools build-tools
+.PHONY: build optimised package demo test test-newer bench soak fuzz simulate lint tools build-tools
 .NOTPARALLEL:
 
 build: build-tools
@@ -30,6 +30,17 @@ test: lint
 	PYTHONPATH=tests python3 -B -m unittest soak.judge.tests
 	cargo test --locked --workspace --no-fail-fast
 	$(MAKE) simulate
+
+# The balancers' and the store's tests again, on newer etcd, HAProxy and nginx than Debian 12 has.
+NEWER = $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/usher/tools/newer
+test-newer: export PATH := $(NEWER)/bin:$(PATH)
+test-newer:
+	deploy/scripts/install-tools --newer
+	deploy/scripts/fetch-newer "$(NEWER)"
+	cargo build --locked --workspace --bin usher --examples
+	cargo test --locked --no-fail-fast --package usher-routers -- haproxy:: nginx::
+	cargo test --locked --no-fail-fast --package usher-store
+	cargo test --locked --workspace --test e2e -- balancers:: stores:: coordinator::failover::
 
 # `make bench ONLY="drain chain"` runs some of them.
 bench:

@@ -57,8 +57,8 @@ impl Opened {
                 server_options: server_options.as_deref(),
                 server_file: server_file.as_deref(),
             })?),
-            spec::Balancer::Nginx { upstream_file, pid_file, .. } => {
-                Box::new(Nginx::new(upstream_file, pid_file))
+            spec::Balancer::Nginx { upstream_file, pid_file, server_options } => {
+                Box::new(Nginx::new(upstream_file, pid_file, server_options))
             }
             spec::Balancer::Exec { add, remove, drained, list } => Box::new(Exec::new(Commands {
                 add: add.clone(),

@@ -8,6 +8,8 @@ mod haproxy;
 pub mod http;
 mod managed_file;
 mod nginx;
+mod outcome;
 mod repairs;
+mod signals;
 
 pub use self::frame::Opened;

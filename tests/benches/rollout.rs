@@ -92,7 +92,8 @@ fn under_load(haproxy: &Haproxy, seed: u64, mut roll: impl FnMut()) -> Lane {
 
 fn by_usher(fleet: &Fleet, seed: u64) -> Lane {
     let (haproxy, name) = (Haproxy::start(), format!("lane{seed}"));
-    let (socket, master) = (haproxy.socket(), haproxy.master_socket());
+    let (socket, master, servers) =
+        (haproxy.socket(), haproxy.master_socket(), haproxy.server_file());
     fleet.agent_with(&name, &["--label", &format!("lane={name}")]);
     let plan = format!(
         "name: {name}
@@ -107,7 +108,7 @@ routers:
   front:
     service: web
     nodes: {{lane: {name}}}
-    haproxy: {{socket: {socket:?}, master_socket: {master:?}, backend: web}}"
+    haproxy: {{socket: {socket:?}, master_socket: {master:?}, backend: web, server_file: {servers:?}}}"
     );
     let file = format!("{name}.yaml");
     fleet.write(&file, &plan);

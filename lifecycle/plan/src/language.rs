@@ -215,12 +215,12 @@ pub(crate) static HTTP: Section = Section { what: "an `http` router", example: "
 ]] };
 
 #[rustfmt::skip]
-pub(crate) static HAPROXY: Section = Section { what: "a `haproxy` router", example: "{socket: /run/haproxy/admin.sock, backend: web}", keys: &[&[
+pub(crate) static HAPROXY: Section = Section { what: "a `haproxy` router", example: "{socket: /run/haproxy/admin.sock, backend: web, server_file: /etc/haproxy/haproxy.cfg}", keys: &[&[
     required("socket", Path, "The stats socket, with level admin."),
     required("backend", Text, "The backend to add servers to."),
     key("master_socket", Path, "Lets old workers be watched after a reload."),
     key("server_options", Text, "Appended to each add server."),
-    key("server_file", Path, "Written so that a reload keeps the servers."),
+    key("server_file", Path, "Required: the configuration file with the backend, where the servers are kept for a reload. `none` accepts 503s after each reload."),
 ]] };
 
 #[rustfmt::skip]

@@ -6,6 +6,12 @@ use std::net::SocketAddr;
 /// Bits of `srv_admin_state`: what `set server … state` has asked for.
 const FORCED_MAINTENANCE: u32 = 0x01;
 const FORCED_DRAIN: u32 = 0x08;
+/// The same two states, taken over from a tracked server.
+const INHERITED: u32 = 0x02 | 0x10;
+
+/// Values of `srv_op_state`.
+const STOPPED: u32 = 0;
+const STOPPING: u32 = 3;
 
 /// Every server of ours is named for its address. That is how a new router knows them.
 pub(super) fn server_name(address: SocketAddr) -> String {
@@ -24,7 +30,29 @@ pub(super) struct Server {
     pub name: String,
     /// Where it really connects. `None` for a name that has not resolved, or a Unix socket.
     pub address: Option<SocketAddr>,
+    pub health: Check,
+    pub agent: Check,
     admin_state: u32,
+    op_state: u32,
+    weight: u32,
+}
+
+/// The bits of `srv_check_state` or `srv_agent_state`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Check(u32);
+
+impl Check {
+    pub fn is_under_way(self) -> bool {
+        self.0 & 0x01 != 0
+    }
+
+    pub fn is_configured(self) -> bool {
+        self.0 & 0x02 != 0
+    }
+
+    pub fn is_enabled(self) -> bool {
+        self.0 & 0x04 != 0
+    }
 }
 
 impl Server {
@@ -35,6 +63,30 @@ impl Server {
 
     pub fn is_ready(&self) -> bool {
         self.admin_state & (FORCED_MAINTENANCE | FORCED_DRAIN) == 0
+    }
+
+    pub fn is_down(&self) -> bool {
+        self.op_state == STOPPED
+    }
+
+    /// Why HAProxy gives it no share of the requests.
+    pub fn obstacle(&self) -> Option<&'static str> {
+        Some(match self {
+            _ if self.admin_state & INHERITED != 0 => "the server that it tracks is out of service",
+            _ if !self.is_ready() => {
+                "it is in the state `drain` or `maint`, which its agent may set"
+            }
+            _ if self.is_down() => "it is down by its `check`, `agent-check` or `track`",
+            Self { op_state: STOPPING, .. } => "its check says that it is stopping",
+            Self { weight: 0, .. } => "its weight is 0",
+            _ => return None,
+        })
+    }
+
+    /// Whether it may yet get a request. An agent's `ready` ends maintenance, even if it answers a
+    /// check that began before the agent was disabled.
+    fn is_open(&self) -> bool {
+        !self.is_withdrawn() || self.agent.is_enabled() || self.agent.is_under_way()
     }
 
     pub fn leads_to(&self, address: SocketAddr) -> bool {
@@ -50,11 +102,28 @@ pub(super) struct Backend {
 impl Backend {
     /// Finds the answer to `show servers state BACKEND` in `answer`.
     pub fn parse(answer: &str) -> Option<Self> {
-        let columns = ["srv_name", "srv_addr", "srv_port", "srv_admin_state"];
-        let server = |[name, ip, port, admin_state]: [&str; 4]| {
+        let columns = [
+            "srv_name",
+            "srv_addr",
+            "srv_port",
+            "srv_admin_state",
+            "srv_op_state",
+            "srv_uweight",
+            "srv_check_state",
+            "srv_agent_state",
+        ];
+        let server = |[name, ip, port, numbers @ ..]: [&str; 8]| {
             let address = ip.parse().ok().zip(port.parse().ok());
-            let address = address.map(|(ip, port)| SocketAddr::new(ip, port));
-            Some(Server { name: name.into(), address, admin_state: admin_state.parse().ok()? })
+            let [admin_state, op_state, weight, health, agent] = numbers.map(|it| it.parse().ok());
+            Some(Server {
+                name: name.into(),
+                address: address.map(|(ip, port)| SocketAddr::new(ip, port)),
+                health: Check(health?),
+                agent: Check(agent?),
+                admin_state: admin_state?,
+                op_state: op_state?,
+                weight: weight?,
+            })
         };
         let rows = table(answer, "be_id", ' ', columns)?;
         Some(Self { servers: rows.into_iter().map(server).collect::<Option<_>>()? })
@@ -70,17 +139,75 @@ impl Backend {
         self.servers.iter().filter_map(|server| server.address).collect()
     }
 
-    /// Whether a request to `address` is under way, or a new one could be sent there.
-    pub fn may_reach(&self, address: SocketAddr, sessions: &Sessions) -> bool {
-        let mut servers = self.servers.iter().filter(|server| server.leads_to(address));
-        servers.any(|server| !server.is_withdrawn() || !sessions.is_idle(&server.name))
+    /// What this worker does with `address`.
+    pub fn sight(&self, address: SocketAddr, sessions: &Sessions) -> Sight {
+        let mut sight = Sight::NONE;
+        for server in self.servers.iter().filter(|server| server.leads_to(address)) {
+            let counts = sessions.counts(&server.name);
+            if named_address(&server.name) == Some(address) {
+                sight.is_open |= server.is_open();
+                sight.is_hidden |= counts.is_none();
+                sight.counts = counts;
+            } else {
+                sight.is_open |= !server.is_withdrawn();
+                sight.is_hidden |= !sessions.is_idle(&server.name);
+            }
+        }
+        sight
     }
 }
 
-/// Which servers of a backend have nothing in flight and nothing queued.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// What one worker does with one address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Sight {
+    /// It could send a new request there.
+    pub is_open: bool,
+    /// Those of our server for the address.
+    pub counts: Option<Counts>,
+    /// It may have requests there that `counts` leaves out.
+    pub is_hidden: bool,
+}
+
+impl Sight {
+    /// It has no such server.
+    pub const NONE: Self = Self { is_open: false, counts: None, is_hidden: false };
+
+    pub fn is_in_use(self) -> bool {
+        self.is_hidden || self.counts.is_some_and(|counts| !counts.is_idle())
+    }
+
+    pub fn may_reach(self) -> bool {
+        self.is_open || self.is_in_use()
+    }
+}
+
+/// A server's sessions in one worker.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Counts {
+    pub active: u64,
+    pub queued: u64,
+    pub total: u64,
+    /// Those that failed or timed out on the server's side.
+    pub errors: u64,
+    /// Those that failed or timed out on the client's side, or in a tunnel.
+    pub aborts: u64,
+}
+
+impl Counts {
+    pub fn is_idle(self) -> bool {
+        self.active == 0 && self.queued == 0
+    }
+
+    pub fn idle(self) -> Self {
+        Self { active: 0, queued: 0, ..self }
+    }
+}
+
+/// The statistics of a backend's servers.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct Sessions {
-    idle: BTreeSet<String>,
+    /// With the last result of the health check and of the agent, such as `L4CON`.
+    servers: BTreeMap<String, (Counts, [String; 2])>,
 }
 
 impl Sessions {
@@ -88,21 +215,58 @@ impl Sessions {
     pub const COMMAND: &str = "show stat -1 4 -1";
 
     pub fn parse(answer: &str, backend: &str) -> Option<Self> {
-        let rows = table(answer, "pxname", ',', ["pxname", "svname", "scur", "qcur"])?;
-        let idle = rows
-            .into_iter()
-            .filter(|[of, _, scur, qcur]| (*of, *scur, *qcur) == (backend, "0", "0"));
-        Some(Self { idle: idle.map(|[_, name, ..]| name.to_owned()).collect() })
+        let columns = [
+            "pxname",
+            "svname",
+            "check_status",
+            "agent_status",
+            "scur",
+            "qcur",
+            "stot",
+            "econ",
+            "eresp",
+            "srv_abrt",
+            "cli_abrt",
+        ];
+        let server = |[_, name, health, agent, numbers @ ..]: [&str; 11]| {
+            let [active, queued, total, connect, response, reset, aborts] =
+                numbers.map(|number| number.parse::<u64>().ok());
+            let errors = connect?.saturating_add(response?).saturating_add(reset?);
+            let counts =
+                Counts { active: active?, queued: queued?, total: total?, errors, aborts: aborts? };
+            // A star marks a check that is under way.
+            let results = [health, agent].map(|result| result.trim_start_matches("* ").to_owned());
+            Some((name.to_owned(), (counts, results)))
+        };
+        let rows = table(answer, "pxname", ',', columns)?.into_iter();
+        Some(Self {
+            servers: rows.filter(|row| row[0] == backend).map(server).collect::<Option<_>>()?,
+        })
+    }
+
+    pub fn counts(&self, server: &str) -> Option<Counts> {
+        Some(self.servers.get(server)?.0)
     }
 
     pub fn is_idle(&self, server: &str) -> bool {
-        self.idle.contains(server)
+        self.counts(server).is_some_and(Counts::is_idle)
+    }
+
+    /// The last result of each check that it has. `INI` stands for none yet.
+    pub fn results(&self, server: &str) -> Vec<&str> {
+        let results = self.servers.get(server).into_iter().flat_map(|(_, results)| results);
+        results.map(String::as_str).filter(|result| !result.is_empty()).collect()
     }
 }
 
 /// Finds the answer to `show info` in `answer`.
 pub(super) fn worker_pid(answer: &str) -> Option<u32> {
     answer.lines().find_map(|line| line.strip_prefix("Pid: ")?.parse().ok())
+}
+
+/// Finds when the worker started, in the answer to `show info`.
+pub(super) fn worker_start(answer: &str) -> Option<u64> {
+    answer.lines().find_map(|line| line.strip_prefix("Start_time_sec: ")?.parse().ok())
 }
 
 /// The workers in a master's answer to `show proc`. `None` unless there are some, and it is whole.
@@ -144,8 +308,8 @@ fn table<'a, const N: usize>(
 mod tests {
     use super::*;
 
-    const STATE: &str =
-        "1\n# be_id srv_name srv_addr srv_admin_state srv_port\n3 usher-::1-80 ::1 1 80\n";
+    const STATE: &str = "1\n# be_id srv_name srv_addr srv_admin_state srv_port srv_op_state \
+        srv_uweight srv_check_state srv_agent_state\n3 usher-::1-80 ::1 1 80 0 1 0 0\n";
 
     #[test]
     fn only_the_names_that_we_give_are_ours() {
@@ -167,8 +331,9 @@ mod tests {
     fn a_withdrawn_server_is_idle_only_if_its_own_row_says_so() {
         let backend = Backend::parse(&format!("{STATE}\n")).unwrap();
         let may_reach = |row: &str| {
-            let sessions = Sessions::parse(&format!("# pxname,svname,qcur,scur\n{row}\n\n"), "web");
-            backend.may_reach("[::1]:80".parse().unwrap(), &sessions.unwrap())
+            let heading = "pxname,svname,qcur,scur,stot,econ,eresp,srv_abrt,cli_abrt,check_status,agent_status";
+            let sessions = Sessions::parse(&format!("# {heading}\n{row},0,0,0,0,0,,\n\n"), "web");
+            backend.sight("[::1]:80".parse().unwrap(), &sessions.unwrap()).may_reach()
         };
         assert!(!may_reach("web,usher-::1-80,0,0"));
         assert!(may_reach("web,usher-::1-80,0,1"), "in flight");

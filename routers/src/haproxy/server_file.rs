@@ -1,7 +1,8 @@
 //! Our `server` lines in a configuration file, so that a reload or a restart keeps the servers.
 //!
 //! HAProxy has no `include`, and every file must begin a section of its own. So the file is the
-//! user's and holds the whole backend, and only our lines in that section change.
+//! user's and holds the whole backend, and only our lines in that section change. Its frontends get
+//! the one option without which a reload loses requests.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File, TryLockError};
@@ -12,6 +13,7 @@ use std::time::Duration;
 
 use usher_client::route::Fault;
 
+use super::layout::spare_idle_clients;
 use super::section::Section;
 use crate::managed_file;
 
@@ -40,7 +42,7 @@ impl ServerFile {
         let update = tokio::task::spawn_blocking(move || {
             let _lock = lock;
             let old = fs::read(&file.path)?;
-            let new = file.section.edit(&old, &servers);
+            let new = file.section.edit(&spare_idle_clients(&old, &file.section.backend), &servers);
             let new = new.ok_or_else(|| io::Error::other("no such section"))?;
             if new == old { Ok(()) } else { managed_file::replace_blocking(&file.path, &new) }
         });

@@ -17,6 +17,8 @@ pub(super) struct Socket {
     path: PathBuf,
     /// What to do if it is not there.
     advice: &'static str,
+    /// Sent before each line.
+    preamble: &'static str,
 }
 
 pub(super) struct Answer {
@@ -30,11 +32,13 @@ impl Socket {
         Self {
             path: path.into(),
             advice: "start HAProxy with `stats socket PATH level admin` in its `global` section",
+            // The socket may be set to put a number before each message.
+            preamble: "set severity-output none; ",
         }
     }
 
     pub fn master(path: &str) -> Self {
-        Self { path: path.into(), advice: "start HAProxy with `-W -S PATH`" }
+        Self { path: path.into(), advice: "start HAProxy with `-W -S PATH`", preamble: "" }
     }
 
     /// Sends one line, which may hold several commands. One process answers them all.
@@ -52,19 +56,11 @@ impl Socket {
         })
     }
 
-    /// Runs a command whose whole answer is `success` if it works.
-    pub async fn order(&self, command: &str, success: &str) -> Result<(), Fault> {
-        match self.ask(command).await?.text.trim() {
-            answer if answer == success => Ok(()),
-            answer => Err(Fault(format!("HAProxy refused `{command}`: {}", excerpt(answer)))),
-        }
-    }
-
     async fn exchange(&self, line: &str) -> io::Result<Answer> {
         let mut stream = UnixStream::connect(&self.path).await?;
         let is_near = stream.peer_cred().is_ok_and(|peer| peer.pid().is_some_and(|pid| pid != 0));
         // A runtime socket hangs up by itself, but a master socket has to be told.
-        stream.write_all(format!("{line}; quit\n").as_bytes()).await?;
+        stream.write_all(format!("{}{line}; quit\n", self.preamble).as_bytes()).await?;
         let mut answer = Vec::new();
         stream.take(ANSWER_LIMIT).read_to_end(&mut answer).await?;
         // Even a bare success is a blank line.

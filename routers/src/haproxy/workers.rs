@@ -6,27 +6,79 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::net::SocketAddr;
+use std::path::PathBuf;
 
+use rustix::process::Signal;
 use usher_client::route::Fault;
+use usher_model::time::Time;
 use usher_process::procfs::{Identity, Stat};
+use usher_telemetry::clock;
 
-use super::backend::{Backend, Sessions, worker_pids};
+use super::backend::{Backend, Sessions, Sight, worker_pids};
+use super::config::Config;
+use super::exit::Exit;
 use super::socket::{Socket, excerpt};
+use crate::outcome::Outcome;
+use crate::signals::Status;
+
+pub(super) const DIED: &str = "HAProxy's worker was killed or crashed during the drain";
+pub(super) const HARD_STOP: &str =
+    "HAProxy's `hard-stop-after` ran out for an old worker that may have had requests";
 
 #[derive(Debug)]
 pub(super) struct Workers {
     master: Option<Socket>,
-    /// The addresses in each worker's backend when it was last the current one. Only workers that
-    /// `/proc` shows are here.
-    known: BTreeMap<Identity, BTreeSet<SocketAddr>>,
+    /// Only workers that `/proc` shows are here.
+    known: BTreeMap<Identity, Known>,
 }
 
-/// What the other workers may be doing.
+#[derive(Debug)]
+struct Known {
+    /// The addresses in its backend when it was last seen as the current worker, and a time before that.
+    last_current: Option<(BTreeSet<SocketAddr>, Time)>,
+    /// It was seen to live on beside a successor, as it does after a reload.
+    was_relieved: bool,
+    master: Option<Identity>,
+    exit: Option<Exit>,
+    config: Config,
+}
+
+/// The workers besides the current one.
 pub(super) struct Others {
-    /// The addresses that one of them may reach.
-    pub busy: BTreeSet<SocketAddr>,
-    /// Whether there can be no worker besides those considered.
+    workers: BTreeMap<Identity, Other>,
+    /// Whether there can be no more.
     pub is_complete: bool,
+    /// A master is starting a worker, perhaps from the server file as it was before a change.
+    pub is_reloading: bool,
+    /// With no master, nothing shows that a reload is under way.
+    pub has_master: bool,
+}
+
+enum Other {
+    Read(Backend, Sessions),
+    /// It gave no proper answer. It may be exiting, and the next question will tell.
+    Silent,
+    /// It cannot be asked. With the addresses that it has, if those are known.
+    Closed(Option<BTreeSet<SocketAddr>>),
+}
+
+impl Others {
+    pub fn is_empty(&self) -> bool {
+        self.workers.is_empty()
+    }
+
+    /// `None` for a worker that gave no answer.
+    pub fn sights(&self, address: SocketAddr) -> BTreeMap<Identity, Option<Sight>> {
+        let sight = |other: &Other| match other {
+            Other::Read(backend, sessions) => Some(backend.sight(address, sessions)),
+            Other::Silent => None,
+            Other::Closed(has) => {
+                let is_hidden = has.as_ref().is_none_or(|has| has.contains(&address));
+                Some(Sight { is_hidden, ..Sight::NONE })
+            }
+        };
+        self.workers.iter().map(|(worker, other)| (*worker, sight(other))).collect()
+    }
 }
 
 /// The worker that answered the runtime socket.
@@ -34,13 +86,29 @@ pub(super) struct Others {
 pub(super) struct Current {
     /// In HAProxy's own PID namespace.
     pub pid: u32,
+    /// Tells it from every other worker, even after a restart that gave out the same pid.
+    pub id: Identity,
     /// `None` if `/proc` does not show it, as from another container.
     pub process: Option<Stat>,
 }
 
 impl Current {
-    pub fn new(pid: u32, is_near: bool) -> Self {
-        Self { pid, process: haproxy_process(pid).filter(|_| is_near) }
+    /// `started` is by HAProxy's own account.
+    pub fn new(pid: u32, started: u64, is_near: bool) -> Self {
+        let process = haproxy_process(pid).filter(|_| is_near);
+        let id = process.map_or(Identity { pid, start_time: started }, |process| process.identity);
+        Self { pid, id, process }
+    }
+
+    pub fn master(self) -> Option<Identity> {
+        Some(haproxy_process(self.process?.parent)?.identity)
+    }
+
+    /// Where this process finds a file that HAProxy was given by this name.
+    pub fn locate(self, file: &str) -> PathBuf {
+        let started_as = self.master().or(self.process.map(|process| process.identity));
+        // No process has the pid 0, so a relative name then leads nowhere.
+        PathBuf::from(format!("/proc/{}/cwd", started_as.map_or(0, |it| it.pid))).join(file)
     }
 }
 
@@ -49,20 +117,70 @@ impl Workers {
         Self { master, known: BTreeMap::new() }
     }
 
-    pub fn has_master(&self) -> bool {
+    pub fn has_master_socket(&self) -> bool {
         self.master.is_some()
     }
 
-    pub fn remember(&mut self, current: Current, backend: &Backend) {
-        self.known.retain(|worker, _| worker.is_alive());
-        self.known.extend(current.process.map(|process| (process.identity, backend.addresses())));
+    /// `asked` is a time before the worker answered.
+    pub fn remember(&mut self, current: Current, backend: &Backend, asked: Time, config: &Config) {
+        if let Some(known) = self.meet(current.id, config).filter(|_| current.process.is_some()) {
+            known.last_current = Some((backend.addresses(), asked));
+        }
     }
 
     /// Notes a server before it is added: a reload may come before the worker is read again.
     pub fn remember_one(&mut self, current: Current, address: SocketAddr) {
-        if let Some(process) = current.process {
-            self.known.entry(process.identity).or_default().insert(address);
+        let known = self.known.get_mut(&current.id);
+        if let Some((addresses, _)) = known.and_then(|known| known.last_current.as_mut()) {
+            addresses.insert(address);
         }
+    }
+
+    pub fn forget_ended(&mut self, is_needed: impl Fn(Identity) -> bool) {
+        self.known.retain(|&worker, _| is_needed(worker) || worker.is_alive());
+    }
+
+    /// `None` if `/proc` has never shown it.
+    fn meet(&mut self, worker: Identity, config: &Config) -> Option<&mut Known> {
+        if !self.known.contains_key(&worker) {
+            let process = haproxy_process(worker.pid).filter(|it| it.identity == worker)?;
+            let known = Known {
+                last_current: None,
+                was_relieved: false,
+                master: haproxy_process(process.parent).map(|master| master.identity),
+                exit: Exit::watch(worker),
+                config: config.clone(),
+            };
+            self.known.insert(worker, known);
+        }
+        self.known.get_mut(&worker)
+    }
+
+    /// How the requests have ended that a worker had until just now. `None` while it has exited and
+    /// its master is yet to collect the status.
+    pub fn fate(&self, worker: Identity) -> Option<Outcome> {
+        let Some(known) = self.known.get(&worker) else { return Some(Outcome::Doubtful) };
+        let doubt_if = |doubt| if doubt { Outcome::Doubtful } else { Outcome::Whole };
+        let mut fate = match (known.config.hard_stop_after, &known.last_current) {
+            (Some(limit), Some((_, at))) if clock::now().time >= *at + limit => {
+                Outcome::Cut(HARD_STOP)
+            }
+            (Some(_), None) => Outcome::Doubtful,
+            _ => doubt_if(!known.config.is_whole),
+        };
+        if !worker.is_alive() {
+            let master_lives = known.master.map(Identity::is_alive);
+            if master_lives == Some(true) && Identity::of(worker.pid).is_ok_and(|it| it == worker) {
+                return None;
+            }
+            fate.add(match (known.exit.as_ref().and_then(Exit::succeeded), master_lives) {
+                (Some(true), _) => Outcome::Whole,
+                (Some(false), _) | (None, Some(false)) => Outcome::Cut(DIED),
+                (None, Some(true)) => doubt_if(known.config.limits_reloads),
+                (None, None) => doubt_if(!known.was_relieved),
+            });
+        }
+        Some(fate)
     }
 
     /// The pids of all workers, if there is a master socket to ask.
@@ -88,18 +206,23 @@ impl Workers {
     }
 
     pub async fn others(
-        &self,
+        &mut self,
         current: Current,
         backend: &str,
-        addresses: &BTreeSet<SocketAddr>,
+        config: &Config,
     ) -> Result<Others, Fault> {
         let listed = self.listed(current).await?;
-        let mut busy = BTreeSet::new();
+        let mut workers = BTreeMap::new();
         if let Some(master) = &self.master {
             for &pid in listed.iter().filter(|&&pid| pid != current.pid) {
-                busy.extend(reachable_from(master, pid, backend, addresses).await);
+                let process = current.process.and_then(|_| haproxy_process(pid));
+                let worker = process.map_or(Identity { pid, start_time: 0 }, |it| it.identity);
+                workers.insert(worker, read(master, pid, backend).await.unwrap_or(Other::Silent));
             }
         }
+        // Before the look at its children, so that a worker which it is starting shows in one of them.
+        let master = current.master().filter(|_| self.master.is_none());
+        let is_reloading = master.is_some_and(|master| Status::of(master.pid).blocks(Signal::USR2));
         let (relatives, is_complete) = match (&self.master, current.process) {
             (Some(_), _) => (Vec::new(), true),
             (None, Some(process)) => relatives(process),
@@ -110,31 +233,27 @@ impl Workers {
         let unlisted = relatives.iter().chain(self.known.keys());
         let unlisted = unlisted.filter(|one| one.pid != current.pid && !listed.contains(&one.pid));
         for worker in unlisted.filter(|worker| worker.is_alive()) {
-            busy.extend(self.known.get(worker).unwrap_or(addresses));
+            let last = self.known.get(worker).and_then(|known| known.last_current.clone());
+            workers.insert(*worker, Other::Closed(last.map(|(addresses, _)| addresses)));
         }
-        Ok(Others { busy, is_complete })
+        for &worker in workers.keys() {
+            if let Some(known) = self.meet(worker, config) {
+                known.was_relieved = true;
+            }
+        }
+        let has_master = self.master.is_some() || master.is_some();
+        Ok(Others { workers, is_complete, is_reloading, has_master })
     }
 }
 
-/// All of `addresses` if the worker gives no proper answer: it may be exiting, and the next question
-/// will tell.
-async fn reachable_from(
-    master: &Socket,
-    pid: u32,
-    name: &str,
-    addresses: &BTreeSet<SocketAddr>,
-) -> BTreeSet<SocketAddr> {
-    let read = async {
-        let ask = async |command: &str| master.ask(&format!("@!{pid} {command}")).await.ok();
-        let state = ask(&format!("show servers state {name}")).await?.text;
-        if state.starts_with(super::NO_BACKEND) {
-            return Some(BTreeSet::new());
-        }
-        let backend = Backend::parse(&state)?;
-        let sessions = Sessions::parse(&ask(Sessions::COMMAND).await?.text, name)?;
-        Some(addresses.iter().copied().filter(|&at| backend.may_reach(at, &sessions)).collect())
-    };
-    read.await.unwrap_or_else(|| addresses.clone())
+async fn read(master: &Socket, pid: u32, name: &str) -> Option<Other> {
+    let ask = async |command: &str| master.ask(&format!("@!{pid} {command}")).await.ok();
+    let state = ask(&format!("show servers state {name}")).await?.text;
+    if state.contains(super::NO_BACKEND) {
+        return Some(Other::Closed(Some(BTreeSet::new())));
+    }
+    let backend = Backend::parse(&state)?;
+    Some(Other::Read(backend, Sessions::parse(&ask(Sessions::COMMAND).await?.text, name)?))
 }
 
 /// The other workers that `/proc` shows, and whether that must be all of them.

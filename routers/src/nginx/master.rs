@@ -8,7 +8,12 @@ use std::time::Duration;
 use rustix::process::{Signal, pidfd_send_signal};
 use tokio::time::{Instant, sleep};
 use usher_client::route::Fault;
+use usher_model::time::Time;
 use usher_process::procfs::{Identity, Stat};
+
+use super::dump::Config;
+use super::inquiry;
+use crate::signals::Status;
 
 /// How long nginx may take to read its configuration.
 const RELOAD_TIMEOUT: Duration = Duration::from_secs(60);
@@ -43,6 +48,33 @@ impl Master {
         Stat::read(pid).ok().filter(|_| title(pid).starts_with("nginx: master process")).map(Self)
     }
 
+    pub fn identity(self) -> Identity {
+        self.0.identity
+    }
+
+    /// What it would load at a reload.
+    pub async fn config(self, upstream_file: &Path) -> std::io::Result<Config> {
+        let pid = self.0.identity.pid;
+        inquiry::config(pid, &title(pid), upstream_file).await
+    }
+
+    /// Whether `master` still serves after these workers have ended. Waits until it has logged how they
+    /// did, which it does as it reaps them.
+    pub async fn outlives(master: Identity, ended: &[Identity]) -> Result<bool, Fault> {
+        let Some(master) = Self::with_pid(master.pid).filter(|it| it.identity() == master) else {
+            return Ok(false);
+        };
+        let is_reaped = |worker: &Identity| Identity::of(worker.pid).ok() != Some(*worker);
+        match master
+            .poll(|| (ended.iter().all(is_reaped) && master.is_resting()).then_some(()))
+            .await
+        {
+            Ok(()) => Ok(!master.workers().is_empty()),
+            Err(_) if !master.identity().is_alive() => Ok(false),
+            Err(fault) => Err(fault),
+        }
+    }
+
     /// Current and old. During an upgrade of the binary, those of the old master too.
     pub fn workers(self) -> BTreeSet<Identity> {
         let masters = [Some(self), Self::with_pid(self.0.parent)].into_iter().flatten();
@@ -62,23 +94,26 @@ impl Master {
 
     /// Sends SIGHUP, and waits until there is a worker that is not among the `old`. That is the only
     /// sign of success: `nginx -s reload` reports none of what happens after the signal.
-    pub async fn reload(self, old: &BTreeSet<Identity>) -> Result<(), Fault> {
+    ///
+    /// Returns when the first new worker started. The old ones are told to exit just after that.
+    pub async fn reload(self, old: &BTreeSet<Identity>) -> Result<Time, Fault> {
         self.hang_up().map_err(|error| {
             Fault(format!("cannot signal nginx's master: {error}; run the router as the same user"))
         })?;
         let mut resting_since = None;
-        let has_new_workers = self.poll(|| {
+        let first_start = self.poll(|| {
             if !self.is_resting() {
                 resting_since = None;
                 return None;
             }
             let rested = resting_since.get_or_insert_with(Instant::now).elapsed() > REST;
-            let has_new_workers = !self.workers().is_subset(old);
-            (has_new_workers || rested).then_some(has_new_workers)
+            let first_start = self.workers().difference(old).map(|new| new.start_time).min();
+            (first_start.is_some() || rested).then_some(first_start)
         });
-        if has_new_workers.await? {
+        if let Some(ticks) = first_start.await? {
             stop_accepting(old).await;
-            return Ok(());
+            let millis = ticks * 1000 / rustix::param::clock_ticks_per_second();
+            return Ok(Time(Duration::from_millis(millis)));
         }
         Err(Fault(
             "nginx's reload failed, and it keeps its old routes; its error log says why, and `nginx -t` often does".into(),
@@ -93,16 +128,8 @@ impl Master {
     /// The master blocks SIGHUP whenever it works, and lets it in only while it sleeps with nothing
     /// to do. So this tells a slow reload from a failed one, however slow.
     fn is_resting(self) -> bool {
-        let status =
-            fs::read_to_string(format!("/proc/{}/status", self.0.identity.pid)).unwrap_or_default();
-        let field = |name| status.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
-        let has_hangup = |name| {
-            let set = field(name).and_then(|set| u64::from_str_radix(set, 16).ok());
-            set.is_some_and(|set| set & 1 << (Signal::HUP.as_raw() - 1) != 0)
-        };
-        field("State:").is_some_and(|state| state.starts_with('S'))
-            && !has_hangup("SigBlk:")
-            && !has_hangup("ShdPnd:")
+        let status = Status::of(self.0.identity.pid);
+        status.is_asleep() && !status.blocks(Signal::HUP) && !status.has_pending(Signal::HUP)
     }
 
     async fn poll<T>(self, mut look: impl FnMut() -> Option<T>) -> Result<T, Fault> {
@@ -129,11 +156,13 @@ impl Master {
 /// One that is stuck holds up drains, but should not hold up additions.
 async fn stop_accepting(old: &BTreeSet<Identity>) {
     let deadline = Instant::now() + STOP_ACCEPTING;
-    let accepts =
-        |worker: &Identity| worker.is_alive() && !title(worker.pid).contains("shutting down");
-    while old.iter().any(accepts) && Instant::now() < deadline {
+    while old.iter().copied().any(accepts) && Instant::now() < deadline {
         sleep(POLL).await;
     }
+}
+
+pub(super) fn accepts(worker: Identity) -> bool {
+    worker.is_alive() && !title(worker.pid).contains("shutting down")
 }
 
 fn title(pid: u32) -> String {

@@ -5,11 +5,13 @@ use std::fs;
 use futures_util::FutureExt;
 use usher_testkit::{Nginx as Real, Signal, address, http, pids, wait};
 
+use usher_client::route::Traffic;
+
 use super::*;
 use crate::fixtures::{Origin, fault, settled, targets, traffic};
 
 fn router(real: &Real) -> Nginx {
-    Nginx::new(real.upstream_file().to_str().unwrap(), real.pid_file().to_str().unwrap())
+    Nginx::new(real.upstream_file().to_str().unwrap(), real.pid_file().to_str().unwrap(), "")
 }
 
 /// Until then an old worker may take a request, and send it by the old routes.
@@ -85,6 +87,60 @@ async fn a_worker_that_never_had_the_address_does_not_hold_its_drain() {
 }
 
 #[tokio::test]
+async fn a_cut_is_not_forgotten_by_later_questions_reloads_or_routers() {
+    let (real, origin) =
+        (Real::start_with("worker_shutdown_timeout 200ms;", ""), Origin::start().await);
+    let mut first = serving(&real, &origin).await;
+    let _request = origin.request_through(real.address()).await;
+    first.apply(&targets(&[], &[origin.address])).await.unwrap();
+    let cut = Traffic::Cut(drain::SHUTDOWN_TIMEOUT);
+    assert_eq!(settled(&mut first, origin.address).await, cut);
+
+    let later = targets(&[address()], &[origin.address]);
+    first.apply(&later).await.unwrap();
+    assert_eq!(settled(&mut first, origin.address).await, cut);
+    let mut second = router(&real);
+    second.apply(&later).await.unwrap();
+    assert_eq!(settled(&mut second, origin.address).await, cut);
+}
+
+#[tokio::test]
+async fn a_drain_is_idle_only_within_the_timeout_and_with_a_log_to_show_it() {
+    for (main, wanted) in [
+        ("worker_shutdown_timeout 10m;", Traffic::Idle),
+        ("error_log errors.log;", Traffic::Idle),
+        ("error_log rotated.log;", Traffic::Unknown),
+    ] {
+        let (real, origin) = (Real::start_with(main, ""), Origin::start().await);
+        let mut router = serving(&real, &origin).await;
+        let request = origin.request_through(real.address()).await;
+        router.apply(&targets(&[], &[origin.address])).await.unwrap();
+        let _ = fs::remove_file(real.pid_file().with_file_name("rotated.log"));
+        request.finish().await;
+        assert_eq!(settled(&mut router, origin.address).await, wanted, "{main}");
+    }
+}
+
+#[tokio::test]
+async fn a_record_with_no_history_costs_no_reload_and_its_old_workers_are_waited_for() {
+    let (real, origin) = (Real::start(), Origin::start().await);
+    let mut first = serving(&real, &origin).await;
+    let (request, draining) =
+        (origin.request_through(real.address()).await, targets(&[], &[origin.address]));
+    first.apply(&draining).await.unwrap();
+    let path = real.pid_file().with_file_name(".upstream.conf.usher");
+    let mut record: serde_json::Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
+    record.as_object_mut().unwrap().remove("history").unwrap();
+    fs::write(path, record.to_string()).unwrap();
+
+    let mut second = router(&real);
+    second.apply(&draining).await.unwrap();
+    assert_eq!((real.reloads(), traffic(&mut second, origin.address).await), (2, Traffic::Busy));
+    request.finish().await;
+    assert_eq!(settled(&mut second, origin.address).await, Traffic::Unknown);
+}
+
+#[tokio::test]
 async fn many_changes_take_one_reload_and_no_change_takes_none() {
     let mut real = Real::start();
     let wanted = targets(&[address(), address(), address()], &[]);
@@ -149,7 +205,7 @@ async fn a_change_by_hand_is_undone_even_if_the_file_was_put_back() {
 async fn a_file_that_nginx_does_not_include_is_a_fault_and_costs_one_reload() {
     let real = Real::start();
     let elsewhere = real.upstream_file().with_file_name("elsewhere.conf");
-    let mut router = Nginx::new(elsewhere.to_str().unwrap(), real.pid_file().to_str().unwrap());
+    let mut router = Nginx::new(elsewhere.to_str().unwrap(), real.pid_file().to_str().unwrap(), "");
     let wanted = targets(&[address()], &[]);
     for _ in 0..2 {
         assert!(fault(&mut router, &wanted).await.contains("include"));
@@ -175,7 +231,7 @@ async fn wrong_paths_are_explained_and_harm_nothing() {
         ("missing/upstream.conf", "nginx.pid", "cannot write upstream_file"),
         ("nginx.conf", "nginx.pid", "would be lost"),
     ] {
-        let mut router = Nginx::new(&path(upstream_file), &path(pid_file));
+        let mut router = Nginx::new(&path(upstream_file), &path(pid_file), "");
         let fault = fault(&mut router, &Targets::default()).await;
         assert!(fault.contains(words), "{fault}");
     }

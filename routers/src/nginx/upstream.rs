@@ -1,6 +1,6 @@
 //! The upstream file, and the record of which version of it nginx has loaded.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
@@ -13,13 +13,17 @@ use serde::{Deserialize, Serialize};
 use usher_client::route::Fault;
 use usher_process::procfs::Identity;
 
+use super::drain::{Drain, Leaver, Limit};
+use super::dump::Config;
 use crate::managed_file;
 
 const FORMAT: u32 = 1;
 
 #[derive(Debug)]
 pub(super) struct UpstreamFile {
-    path: PathBuf,
+    pub path: PathBuf,
+    /// Empty, or with a leading space.
+    options: String,
 }
 
 /// Changes with every write, even one that is undone: nginx may have been reloaded in between.
@@ -36,23 +40,51 @@ pub(super) struct Loaded {
     format: u32,
     pub stamp: Stamp,
     pub pid_file: PathBuf,
-    pub old_workers: BTreeSet<Identity>,
+    old_workers: BTreeSet<Identity>,
+    #[serde(default)]
+    pub history: History,
+}
+
+/// What the reloads so far mean for drains.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct History {
+    /// At the last reload, if it could be read.
+    pub config: Option<Config>,
+    /// The old workers of the last reload.
+    pub leavers: Vec<Leaver>,
+    /// Later reloads add no worker to a drain, so that a stream of them cannot hold it up.
+    pub drains: BTreeMap<SocketAddr, Drain>,
 }
 
 impl Loaded {
-    pub fn new(stamp: Stamp, pid_file: &Path, old_workers: BTreeSet<Identity>) -> Self {
-        Self { format: FORMAT, stamp, pid_file: pid_file.into(), old_workers }
+    pub fn new(
+        stamp: Stamp,
+        pid_file: &Path,
+        old_workers: BTreeSet<Identity>,
+        history: History,
+    ) -> Self {
+        Self { format: FORMAT, stamp, pid_file: pid_file.into(), old_workers, history }
+    }
+
+    /// A record with no history names only the old workers.
+    pub fn into_history(mut self) -> History {
+        if self.history.leavers.is_empty() {
+            let leaver = |&worker| Leaver { worker, limit: Limit::Unknown };
+            self.history.leavers = self.old_workers.iter().map(leaver).collect();
+        }
+        self.history
     }
 }
 
 impl UpstreamFile {
-    pub fn new(path: &str) -> Self {
-        Self { path: path.into() }
+    pub fn new(path: &str, options: &str) -> Self {
+        let options = options.split_whitespace().flat_map(|word| [" ", word]).collect();
+        Self { path: path.into(), options }
     }
 
     /// Writes only if the file says anything else.
     pub async fn keep(&self, servers: impl Iterator<Item = &SocketAddr>) -> Result<Stamp, Fault> {
-        let wanted = render(servers);
+        let wanted = render(servers, &self.options);
         self.write_if_different(wanted).await.map_err(|error| {
             Fault(format!(
                 "cannot write upstream_file {self}: {error}; it must be a file of its own, included from \
@@ -125,8 +157,8 @@ impl Opens {
     }
 }
 
-fn render<'a>(servers: impl Iterator<Item = &'a SocketAddr>) -> String {
-    let mut lines: String = servers.map(|server| format!("server {server};\n")).collect();
+fn render<'a>(servers: impl Iterator<Item = &'a SocketAddr>, options: &str) -> String {
+    let mut lines: String = servers.map(|server| format!("server {server}{options};\n")).collect();
     if lines.is_empty() {
         // nginx refuses an upstream with no server, and would keep its old routes.
         lines = "server 127.0.0.1:1 down;\n".into();

@@ -4,6 +4,8 @@ use std::net::SocketAddr;
 
 use usher_model::spec::{Balancer, Command, Network};
 
+use crate::error::Error;
+
 #[derive(Clone, clap::Subcommand)]
 pub enum Kind {
     /// The built-in proxy: HTTP/1.1, h2c and WebSockets
@@ -31,7 +33,8 @@ pub enum Kind {
         /// Options for each server, such as "check maxconn 100"
         #[arg(long, alias = "server_options", value_name = "TEXT")]
         server_options: Option<String>,
-        /// A file in which to keep the servers, so that a reload keeps them
+        /// Required: the configuration file with the backend's section, in which the servers are kept
+        /// for a reload; `none` accepts 503s after each reload
         #[arg(long, alias = "server_file", value_name = "PATH")]
         server_file: Option<String>,
     },
@@ -91,13 +94,20 @@ pub enum Kind {
 
 impl Kind {
     /// `None` for a placed router.
-    pub fn balancer(self) -> Option<Balancer> {
-        Some(match self {
+    pub fn balancer(self) -> Result<Option<Balancer>, Error> {
+        Ok(Some(match self {
             Self::Http { listen, trusted_proxies } => Balancer::Http {
                 listen,
                 trusted_proxies: trusted_proxies.unwrap_or_else(Network::localhost),
             },
             Self::Haproxy { socket, backend, master_socket, server_options, server_file } => {
+                let server_file = server_file.ok_or_else(|| {
+                    Error::input(
+                        "HAProxy would answer 503 after each reload: give --server-file the configuration \
+                         file that holds the backend, or accept that with --server-file none",
+                    )
+                })?;
+                let server_file = Some(server_file).filter(|file| file != "none");
                 Balancer::Haproxy { socket, backend, master_socket, server_options, server_file }
             }
             Self::Nginx { upstream_file, pid_file, server_options } => {
@@ -112,7 +122,7 @@ impl Kind {
             Self::Kubernetes { namespace, name, service_port, kubeconfig, context } => {
                 Balancer::Kubernetes { namespace, name, service_port, kubeconfig, context }
             }
-            Self::Placed => return None,
-        })
+            Self::Placed => return Ok(None),
+        }))
     }
 }

@@ -51,7 +51,7 @@ struct Order {
 
 impl Args {
     fn order(self, globals: &Globals) -> Result<Order, Error> {
-        let Some(balancer) = self.kind.balancer() else { return Order::placed() };
+        let Some(balancer) = self.kind.balancer()? else { return Order::placed() };
         let missing = || Error::input("say which service to route, as in --service shop/web");
         let service = self.service.ok_or_else(missing)?;
         let router = spec::Router { service, port: self.port.unwrap_or_default(), balancer };

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use usher_testkit::{Haproxy, HaproxyOptions, Load, Process, wait};
 
-use super::{SERVICE, run_haproxy_router};
+use super::{SERVICE, run_haproxy_router, run_router};
 use crate::harness::{Fleet, Held, Instance, shop};
 use crate::routing::{installed, on_record, wait_until_held};
 
@@ -37,7 +37,7 @@ fn routed(replicas: usize) -> (Fleet, Haproxy, Arc<Process>) {
 }
 
 /// A restart whose drain a slow request holds up.
-fn stalled_restart<'a>(fleet: &'a Fleet, haproxy: &Haproxy) -> (Held<'a>, Arc<Process>) {
+pub fn stalled_restart<'a>(fleet: &'a Fleet, haproxy: &Haproxy) -> (Held<'a>, Arc<Process>) {
     let slow = fleet.hold(haproxy.address(), "slow");
     let restart = fleet.spawn(&["restart", SERVICE]);
     wait::until("HAProxy has withdrawn it", || !haproxy.serving().contains(&slow.by.address));
@@ -45,7 +45,7 @@ fn stalled_restart<'a>(fleet: &'a Fleet, haproxy: &Haproxy) -> (Held<'a>, Arc<Pr
 }
 
 /// Checks that the drain still waits, lets it end, and checks that it lost nothing.
-fn finish_cleanly(fleet: &Fleet, slow: Held<'_>, restart: &Process, load: Load) {
+pub fn finish_cleanly(fleet: &Fleet, slow: Held<'_>, restart: &Process, load: Load) {
     wait_until_held(fleet, &slow.by);
     assert_eq!(slow.release(), Ok(()));
     assert!(restart.wait().success());
@@ -110,8 +110,11 @@ fn a_node_drain_warns_before_it_empties_the_only_haproxy_of_a_service() {
 
 #[test]
 fn drift_is_repaired_while_the_coordinator_is_down() {
-    let (fleet, mut haproxy, _) = routed(2);
-    let endpoints = fleet.endpoints(SERVICE);
+    let (fleet, mut haproxy) = (installed(&shop(2)), Haproxy::start());
+    let (socket, endpoints) =
+        (format!("--socket={}", haproxy.socket().display()), fleet.endpoints(SERVICE));
+    run_router(&fleet, "haproxy", &[&socket, "--backend=web", "--server-file=none"]);
+    wait::equal("HAProxy has the servers", endpoints.clone(), || haproxy.serving());
     fleet.coordinator(0).kill();
 
     haproxy.reload();
@@ -160,8 +163,27 @@ fn a_set_up_that_cannot_work_is_explained_with_no_instance_running() {
 }
 
 #[test]
+fn a_router_that_would_let_a_reload_empty_the_backend_is_refused_unless_that_is_accepted() {
+    let fleet = Fleet::start();
+    let plan = shop(1) + "routers:\n  front: {service: web, haproxy: {socket: s, backend: web}}\n";
+    fleet.write("plan.yaml", &plan);
+    fleet.run(&["plan", "check", "plan.yaml"]).expect_code(2).expect_text("server_file: none");
+    fleet.write("plan.yaml", &plan.replace("socket: s", "socket: s, server_file: none"));
+    fleet.ok(&["plan", "check", "plan.yaml"]);
+
+    let flags = ["router", "run", "haproxy", "--service", SERVICE, "--socket=s", "--backend=web"];
+    fleet.run(&flags).expect_code(2).expect_text("--server-file none");
+}
+
+#[test]
 fn a_backend_name_that_holds_a_command_is_bad_input() {
-    let flags = ["--service", SERVICE, "--socket=admin.sock", "--backend=web; show info"];
+    let flags = [
+        "--service",
+        SERVICE,
+        "--socket=admin.sock",
+        "--server-file=none",
+        "--backend=web; show info",
+    ];
     Fleet::start()
         .run(&[&["router", "run", "haproxy"], &flags[..]].concat())
         .expect_code(2)

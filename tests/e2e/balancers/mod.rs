@@ -3,7 +3,9 @@
 mod exec;
 mod front;
 mod haproxy;
+mod haproxy_settings;
 mod nginx;
+mod nginx_settings;
 mod shutdowns;
 
 use std::sync::Arc;
@@ -19,10 +21,18 @@ fn run_router(fleet: &Fleet, kind: &str, flags: &[&str]) -> Arc<Process> {
     fleet.spawn(&[&["router", "run", kind, "--service", SERVICE, "--id", kind], flags].concat())
 }
 
+/// Checks that the plan's one drain was `forced`, for a reason with these words.
+#[track_caller]
+fn assert_forced(fleet: &Fleet, words: &str) {
+    assert_eq!(fleet.drain_outcomes("shop"), ["forced"]);
+    fleet.ok(&["events", "shop"]).expect_text(words);
+}
+
 fn run_haproxy_router(fleet: &Fleet, haproxy: &Haproxy) -> Arc<Process> {
     let socket = format!("--socket={}", haproxy.socket().display());
     let master = format!("--master-socket={}", haproxy.master_socket().display());
-    run_router(fleet, "haproxy", &[&socket, &master, "--backend=web"])
+    let file = format!("--server-file={}", haproxy.server_file().display());
+    run_router(fleet, "haproxy", &[&socket, &master, &file, "--backend=web"])
 }
 
 fn run_nginx_router(fleet: &Fleet, nginx: &Nginx) -> Arc<Process> {

@@ -8,7 +8,7 @@ use super::SERVICE;
 use crate::harness::{Instance, shop};
 use crate::routing::installed;
 
-fn plan(nginx: &Nginx) -> String {
+pub fn plan(nginx: &Nginx) -> String {
     format!(
         "{}routers:\n  front: {{service: web, nginx: {{upstream_file: {}, pid_file: {}}}}}\n",
         shop(1),
@@ -17,7 +17,7 @@ fn plan(nginx: &Nginx) -> String {
     )
 }
 
-fn wait_for_old_workers(nginx: &Nginx) {
+pub fn wait_for_old_workers(nginx: &Nginx) {
     wait::until("only the new worker is left", || nginx.workers().len() == 1);
 }
 

@@ -6,6 +6,9 @@
 #[path = "../../../routers/src/haproxy/backend.rs"]
 #[allow(dead_code)]
 mod backend;
+#[path = "../../../routers/src/haproxy/layout.rs"]
+#[allow(dead_code)]
+mod layout;
 #[path = "../../../routers/src/haproxy/section.rs"]
 mod section;
 
@@ -38,13 +41,19 @@ fn check_answer(answer: &str) {
         // Commands name a server by its address, so no other text goes back to the socket.
         assert_eq!(server.name, server_name(address));
         assert!(!(server.is_ready() && server.is_withdrawn()));
-        if let Some(sessions) = sessions.as_ref().filter(|it| !backend.may_reach(address, it)) {
+        if let Some(sessions) =
+            sessions.as_ref().filter(|it| !backend.sight(address, it).may_reach())
+        {
             assert!(server.is_withdrawn() && sessions.is_idle(&server.name));
         }
     }
 }
 
 fn check_server_file(old: &[u8]) {
+    let spared = layout::spare_idle_clients(old, BACKEND);
+    assert_eq!(layout::spare_idle_clients(&spared, BACKEND), spared, "a needless rewrite");
+    assert_eq!(users_lines(&spared), users_lines(old));
+
     let section = Section { backend: BACKEND.into(), options: " check".into() };
     let servers = ["127.0.0.1:80", "[::1]:8080"].map(|text| text.parse().unwrap()).into();
     let Some(filled) = section.edit(old, &servers) else { return };

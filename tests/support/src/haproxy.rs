@@ -1,4 +1,5 @@
-//! A real HAProxy in master-worker mode, with one frontend and the backend `web`. It never retries.
+//! A real HAProxy in master-worker mode, with one frontend and the backend `web`. It never retries, and
+//! by default a reload closes no connection under a client.
 
 use std::fs;
 use std::io::{self, Read, Write};
@@ -10,8 +11,14 @@ use crate::{Process, Signal, TempDir, address, pids, temp_dir, tool, wait};
 
 #[derive(Clone, Debug)]
 pub struct HaproxyOptions {
-    /// Of the runtime socket.
+    /// Of the runtime socket, with any more of its options.
     pub level: &'static str,
+    /// More lines of `global`.
+    pub global: &'static str,
+    /// More lines of `defaults`.
+    pub defaults: &'static str,
+    /// Whether the whole configuration is in the server file, as in Debian's package.
+    pub one_file: bool,
     /// The lines of the backend.
     pub backend: String,
     pub threads: usize,
@@ -23,6 +30,9 @@ impl Default for HaproxyOptions {
     fn default() -> Self {
         Self {
             level: "admin",
+            global: "",
+            defaults: "option idle-close-on-response",
+            one_file: false,
             backend: "balance roundrobin".into(),
             threads: 1,
             max_connections: 200,
@@ -43,7 +53,8 @@ impl Haproxy {
     }
 
     pub fn start_with(options: &HaproxyOptions) -> Self {
-        let HaproxyOptions { level, backend, threads, max_connections } = options;
+        let HaproxyOptions { level, global, defaults, one_file, backend, threads, max_connections } =
+            options;
         let (dir, address) = (temp_dir(), address());
         let path = dir.path().display();
         let config = format!(
@@ -51,18 +62,21 @@ impl Haproxy {
                 nbthread {threads}
                 maxconn {max_connections}
                 stats socket {path}/admin.sock level {level}
+                {global}
             defaults
                 mode http
                 retries 0
                 timeout connect 60s
                 timeout client 120s
                 timeout server 120s
+                {defaults}
             frontend front
                 bind {address}
                 default_backend web\n"
         );
-        fs::write(dir.path().join("haproxy.cfg"), config).expect("haproxy.cfg");
-        fs::write(dir.path().join("web.cfg"), format!("backend web\n    {backend}\n"))
+        let (first, second) = if *one_file { ("", &*config) } else { (&*config, "") };
+        fs::write(dir.path().join("haproxy.cfg"), first).expect("haproxy.cfg");
+        fs::write(dir.path().join("web.cfg"), format!("{second}backend web\n    {backend}\n"))
             .expect("web.cfg");
         let haproxy = Self { master: spawn(&dir), address, dir };
         haproxy.wait_for_worker(&[]);
@@ -85,6 +99,10 @@ impl Haproxy {
     /// The configuration file that holds the backend.
     pub fn server_file(&self) -> PathBuf {
         self.dir.path().join("web.cfg")
+    }
+
+    pub fn master(&self) -> &Process {
+        &self.master
     }
 
     /// Sends one line to the runtime socket and returns the answer.

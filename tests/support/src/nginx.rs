@@ -17,12 +17,18 @@ pub struct Nginx {
 impl Nginx {
     /// Starts with no server in the upstream.
     pub fn start() -> Self {
+        Self::start_with("", "")
+    }
+
+    /// With more directives at the top level, and in the `server` block.
+    pub fn start_with(main: &str, server: &str) -> Self {
         let (dir, address) = (temp_dir(), address());
         let config = format!(
             "daemon off;
             worker_processes 1;
             pid nginx.pid;
             error_log stderr notice;
+            {main}
             events {{}}
             http {{
                 access_log off;
@@ -32,16 +38,15 @@ impl Nginx {
                 uwsgi_temp_path temp;
                 scgi_temp_path temp;
                 keepalive_timeout 0;
+                proxy_http_version 1.1;
+                proxy_next_upstream off;
+                proxy_read_timeout 120s;
                 upstream web {{ include upstream.conf; }}
                 server {{
                     listen {address};
                     location = /nginx-worker {{ return 200 $pid; }}
-                    location / {{
-                        proxy_pass http://web;
-                        proxy_http_version 1.1;
-                        proxy_next_upstream off;
-                        proxy_read_timeout 120s;
-                    }}
+                    location / {{ proxy_pass http://web; }}
+                    {server}
                 }}
             }}\n"
         );
@@ -98,7 +103,9 @@ impl Nginx {
 
 fn spawn(dir: &TempDir, address: SocketAddr) -> Process {
     let mut command = tool("nginx");
-    command.env_clear().args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(dir.path());
+    // nginx writes its master's title over its environment, and cuts it short if there is none.
+    command.env_clear().env("ROOM_FOR_THE_TITLE", "-".repeat(64));
+    command.args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(dir.path());
     let master = Process::spawn("nginx", &mut command);
     master.wait_until("it answers", || http::get(address, "/nginx-worker").is_ok());
     master

@@ -62,7 +62,7 @@ fn balancer(value: Value<'_>) -> Option<Balancer> {
             Balancer::Haproxy {
                 master_socket: fields.read("master_socket", Value::path),
                 server_options: fields.read("server_options", server_options),
-                server_file: fields.read("server_file", Value::path),
+                server_file: server_file(fields),
                 socket: fields.read("socket", Value::path)?,
                 backend: fields.read("backend", backend)?,
             }
@@ -117,6 +117,17 @@ fn backend(value: Value<'_>) -> Option<String> {
     match value.line()? {
         name if name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.:".contains(c)) => Some(name),
         _ => value.must_be("a backend's name", "HAProxy allows letters, digits, -, _, . and :"),
+    }
+}
+
+fn server_file(fields: Fields<'_>) -> Option<String> {
+    match fields.get("server_file") {
+        Some(value) => value.path().filter(|file| file != "none"),
+        None => fields.lacks(
+            "`server_file`, so HAProxy would answer 503 after each reload",
+            "name the configuration file that holds the backend, such as /etc/haproxy/haproxy.cfg, \
+             or write `server_file: none` to accept that",
+        ),
     }
 }
 

@@ -112,9 +112,17 @@ fn a_router_needs_a_service_with_its_port_and_one_balancer() {
         "0.0.0.0:81",
     );
     assert_refused(
-        &routed("port: 1", "r: {service: web, haproxy: {socket: s, backend: »'a; b'}}"),
+        &routed(
+            "port: 1",
+            "r: {service: web, haproxy: {socket: s, server_file: none, backend: »'a; b'}}",
+        ),
         BadValue,
         "letters",
+    );
+    assert_refused(
+        &routed("port: 1", "r: {service: web, »haproxy: {socket: s, backend: b}}"),
+        MissingKey,
+        "`server_file: none`",
     );
     assert_refused(
         &routed("port: 1", "r: {service: web, kubernetes: {name: »Web}}"),

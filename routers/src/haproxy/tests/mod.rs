@@ -6,8 +6,11 @@ use std::path::PathBuf;
 use usher_testkit::http::Connection;
 use usher_testkit::{Haproxy as Real, HaproxyOptions, Process, address, tool, wait};
 
+use super::backend::server_name;
 use super::*;
 use crate::fixtures::{Origin, Request, fault, settled, targets, traffic};
+
+mod evidence;
 
 #[derive(Clone, Copy)]
 struct With {
@@ -149,7 +152,7 @@ async fn after_a_reload_with_no_master_it_waits_for_what_it_knows_and_claims_no_
             command.current_dir(&dir).args(["-db", "-f", "cfg"]).args(flags),
         );
         wait::until_async("it answers", async || {
-            router.read("").await.is_ok_and(|(current, ..)| current.pid == process.pid())
+            router.look(false).await.is_ok_and(|look| look.current.pid == process.pid())
         })
         .await;
         router.apply(&targets(&[origin.address], &[])).await.unwrap();
@@ -170,7 +173,7 @@ async fn drift_is_repaired_whatever_caused_it() {
     let (mut real, server) = (Real::start(), address());
     let (mut router, wanted) = (router(&real, PLAIN), targets(&[server], &[]));
     router.apply(&wanted).await.unwrap();
-    let name = router.server(server);
+    let name = router.servers.name(server);
     let orders = [
         "state maint".into(),
         "state drain".into(),
@@ -221,14 +224,6 @@ async fn the_server_file_keeps_the_servers_through_a_reload_and_a_restart() {
         fs::read_to_string(real.server_file()).unwrap(),
         "backend web\n    balance roundrobin\n"
     );
-}
-
-#[tokio::test]
-async fn with_a_server_file_and_no_master_socket_it_does_not_claim_to_know() {
-    let (real, server) = (Real::start(), address());
-    let mut router = router(&real, With { file: true, ..PLAIN });
-    router.apply(&targets(&[], &[server])).await.unwrap();
-    assert_eq!(traffic(&mut router, server).await, Traffic::Unknown);
 }
 
 #[tokio::test]
