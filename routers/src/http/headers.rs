@@ -110,10 +110,13 @@ pub(super) fn from_client<B>(request: &mut Request<B>, peer: &Peer) -> bool {
 
 pub(super) fn from_endpoint(headers: &mut HeaderMap) {
     remove_hop_by_hop(headers);
-    // hyper drops the connection rather than answer a HEAD with the same length twice.
-    let mut lengths = headers.get_all(CONTENT_LENGTH).iter();
-    if let (Some(length), Some(_)) = (lengths.next(), lengths.next()) {
-        headers.insert(CONTENT_LENGTH, length.clone());
+    // hyper accepts one length that is stated twice, but cannot always send that on.
+    let length = {
+        let mut lengths = tokens(headers, &CONTENT_LENGTH);
+        lengths.next().filter(|_| lengths.next().is_some()).map(HeaderValue::from_bytes)
+    };
+    if let Some(Ok(length)) = length {
+        headers.insert(CONTENT_LENGTH, length);
     }
     if headers.get(TRANSFER_ENCODING).is_some_and(|coding| coding == "chunked") {
         headers.remove(TRANSFER_ENCODING);

@@ -1,6 +1,7 @@
 //! The built-in router, and the barrier as it is seen through one.
 
 mod barrier;
+mod exchanges;
 mod order;
 mod outages;
 mod placed;
