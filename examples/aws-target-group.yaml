@@ -23,14 +23,17 @@ routers:
           aws elbv2 wait target-in-service --target-group-arn "$GROUP" --targets "$target"
       remove: |
         target="Id=$USHER_ENDPOINT_HOST,Port=$USHER_ENDPOINT_PORT"
-        aws elbv2 deregister-targets --target-group-arn "$GROUP" --targets "$target" ||
-          test "$(aws elbv2 describe-target-health --target-group-arn "$GROUP" --targets "$target" \
-            --output text --query 'TargetHealthDescriptions[0].TargetHealth.State')" = unused
+        said=$(aws elbv2 deregister-targets --target-group-arn "$GROUP" --targets "$target" 2>&1) ||
+          case $said in *"(InvalidTarget)"*) ;; *) echo "$said" >&2; exit 2 ;; esac
       drained: |
         target="Id=$USHER_ENDPOINT_HOST,Port=$USHER_ENDPOINT_PORT"
-        state=$(aws elbv2 describe-target-health --target-group-arn "$GROUP" --targets "$target" \
-          --output text --query 'TargetHealthDescriptions[0].TargetHealth.State') || exit 2
-        test "$state" = unused
+        said=$(aws elbv2 describe-target-health --target-group-arn "$GROUP" --targets "$target" \
+          --output text --query 'TargetHealthDescriptions[0].TargetHealth.State' 2>&1)
+        case $?:$said in
+          0:*unused | *"(InvalidTarget)"*) echo unknown ;; # AWS does not say what was still in flight
+          0:*) exit 1 ;;
+          *) echo "$said" >&2; exit 2 ;;
+        esac
       list: |
         aws elbv2 describe-target-health --target-group-arn "$GROUP" --output text --query \
-          "TargetHealthDescriptions[?!contains(TargetHealth.State, 'draining')].join(':', [Target.Id, to_string(Target.Port)])"
+          "TargetHealthDescriptions[?!contains(['initial', 'draining', 'unhealthy.draining'], TargetHealth.State)].join(':', [Target.Id, to_string(Target.Port)])"

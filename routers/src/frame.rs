@@ -60,12 +60,16 @@ impl Opened {
             spec::Balancer::Nginx { upstream_file, pid_file, server_options } => {
                 Box::new(Nginx::new(upstream_file, pid_file, server_options))
             }
-            spec::Balancer::Exec { add, remove, drained, list } => Box::new(Exec::new(Commands {
-                add: add.clone(),
-                remove: remove.clone(),
-                drained: drained.clone(),
-                list: list.clone(),
-            })),
+            spec::Balancer::Exec { add, remove, drained, list } => {
+                let commands = Commands {
+                    add: add.clone(),
+                    remove: remove.clone(),
+                    drained: drained.clone(),
+                    list: list.clone(),
+                };
+                let ledger = router.memory.as_ref().map(|file| file.with_extension("added"));
+                Box::new(Exec::new(commands, ledger))
+            }
             spec::Balancer::Kubernetes { namespace, name, service_port, kubeconfig, context } => {
                 Box::new(kubernetes::Publisher::new(kubernetes::Settings {
                     service: router.service.clone(),
