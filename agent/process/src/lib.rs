@@ -26,7 +26,7 @@ mod process;
 pub mod procfs;
 mod records;
 pub mod shim;
-mod shortage;
+pub mod shortage;
 mod signals;
 mod wire;
 

@@ -18,7 +18,7 @@ pub(crate) fn behind(error: &(dyn Error + 'static)) -> Option<io::Error> {
 }
 
 /// The shortage that kept a command from starting. A shim reports its error only as text.
-pub(crate) fn behind_exit(exit: &Exit) -> Option<io::Error> {
+pub fn behind_exit(exit: &Exit) -> Option<io::Error> {
     let Exit::NotStarted(why) = exit else { return None };
     SHORTAGES.map(io::Error::from).into_iter().find(|error| why.contains(&error.to_string()))
 }

@@ -13,6 +13,7 @@ use usher_client::Client;
 use usher_model::text::printable;
 use usher_model::time::Time;
 use usher_node::{Action, Effects, Event, Node, Outcome, Record, Write};
+use usher_process::shortage;
 use usher_proto::ToAgent;
 use usher_telemetry::{clock, metrics, trace};
 
@@ -84,7 +85,7 @@ impl Driver {
         let wake = self.node.wake_at().into_iter().chain(retry).min();
         loop {
             let heard = tokio::select! {
-                event = self.processes.next() => return event,
+                event = self.processes.next() => return attributed(event),
                 event = self.checks.next() => return event,
                 heard = self.stream.next() => heard,
                 () = sleep_until(wake) => return Event::Tick,
@@ -212,6 +213,16 @@ impl Driver {
             Action::Exit(outcome) => return Some(outcome),
         }
         None
+    }
+}
+
+/// Tells a start for which this node had no room from one that the command is to blame for.
+fn attributed(event: Event) -> Event {
+    match event {
+        Event::Exited { process, ending } if shortage::behind_exit(&ending.exit).is_some() => {
+            Event::NotSpawned { process, ending }
+        }
+        other => other,
     }
 }
 

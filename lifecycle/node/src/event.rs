@@ -43,6 +43,11 @@ pub enum Event {
         process: ProcessId,
         ending: Ending,
     },
+    /// As `Exited`, where it could not start because the agent lacked something, such as a descriptor.
+    NotSpawned {
+        process: ProcessId,
+        ending: Ending,
+    },
     /// A task of usher's own says what it waits for.
     Waiting {
         process: ProcessId,

@@ -127,6 +127,9 @@ impl Node {
             Event::Exited { process, ending } => self.with_unit(&process.unit, |unit, turn| {
                 unit.exited(turn, process.number, ending);
             }),
+            Event::NotSpawned { process, ending } => self.with_unit(&process.unit, |unit, turn| {
+                unit.not_spawned(turn, process.number, ending);
+            }),
             Event::Waiting { process, reason } => {
                 self.with_unit(&process.unit, |unit, _| unit.waiting(process.number, &reason));
             }

@@ -1,9 +1,15 @@
 //! An agent that is short of descriptors.
 
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
-use usher_testkit::{Signal, wait};
+use usher_testkit::{Process, Signal, wait};
 
 use crate::harness::Fleet;
+
+/// `None` puts it back.
+fn limit_files(agent: &Process, soft: Option<u64>) {
+    let (pid, own) = (Pid::from_raw(agent.pid().cast_signed()), getrlimit(Resource::Nofile));
+    prlimit(pid, Resource::Nofile, Rlimit { current: soft.or(own.current), ..own }).unwrap();
+}
 
 #[test]
 fn a_low_soft_limit_on_files_binds_the_commands_and_not_the_agent_even_after_a_reload() {
@@ -41,15 +47,36 @@ fn a_probe_that_the_agent_cannot_make_withdraws_nothing() {
     let withdrawals =
         || fleet.events("shop").iter().filter(|it| it["kind"] == "instance_unready").count();
 
-    let (pid, own) = (Pid::from_raw(agent.pid().cast_signed()), getrlimit(Resource::Nofile));
-    prlimit(pid, Resource::Nofile, Rlimit { current: Some(3), ..own }).unwrap();
+    limit_files(&agent, Some(3));
     // The second warning comes seconds after the first, when every probe has had many turns.
     wait::until("it has tried for a while", || {
         withdrawals() > 0 || agent.log().matches("cannot probe it").count() > 1
     });
     assert_eq!(withdrawals(), 0);
 
-    prlimit(pid, Resource::Nofile, own).unwrap();
+    limit_files(&agent, None);
     fleet.write("unready", "");
     wait::equal("the probes count again", 3, withdrawals);
+}
+
+#[test]
+fn an_instance_that_the_agent_cannot_start_just_now_fails_no_run() {
+    let fleet = Fleet::start();
+    let agent = fleet.agent("a");
+    agent.wait_for_log("connected to the coordinator");
+    limit_files(&agent, Some(3));
+    fleet.write(
+        "plan.yaml",
+        "name: shop
+services:
+  web: {run: [server], port: auto}
+  worker: {run: [sleep, '600'], restart: never}",
+    );
+    let apply = fleet.spawn(&["apply", "plan.yaml"]);
+    apply.wait_until("it has tried three times", || {
+        agent.log().matches("no port could be reserved").count() >= 3
+    });
+    fleet.ok(&["status", "shop"]).expect_text("Too many open files");
+    limit_files(&agent, None);
+    assert!(apply.wait().success());
 }

@@ -137,3 +137,28 @@ fn a_router_that_keeps_exiting_has_failures_although_its_probe_passes() {
         process = rig.start().process;
     }
 }
+
+#[test]
+fn a_start_for_which_the_agent_lacks_something_is_tried_again_and_is_no_failure() {
+    let mut rig = Rig::led();
+    rig.assign(service("web/1", |it| {
+        (it.prepare, it.restart) = (Some(shell("fetch")), Restart::Never);
+    }));
+    rig.go("web/1", None);
+    for pauses in [[500, 1000], [2000, 4000]] {
+        for pause in pauses {
+            let process = rig.launches().remove(0).process;
+            let ending = ending(Exit::NotStarted("no descriptors".into()));
+            rig.event(Event::NotSpawned { process, ending });
+            let status = rig.status("web/1");
+            assert_eq!((status.failures, status.last_exit), (0, None));
+            assert!(status.note.ends_with("no descriptors"));
+            assert_eq!(rig.time_until(is_spawn), millis(pause));
+        }
+        let started = rig.start();
+        if started.role == Role::Prepare {
+            rig.exit(&started.process, Exit::Code(0));
+        }
+    }
+    assert_eq!(rig.state("web/1"), State::Running);
+}

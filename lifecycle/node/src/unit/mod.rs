@@ -44,6 +44,8 @@ pub(crate) struct Unit {
     cover: Option<(Token, Time)>,
     /// Whether the driver is finding its ports.
     reserving: bool,
+    /// How often in a row the agent has lacked what it needs to start it.
+    shortages: u32,
     prober: Option<Prober>,
     candidate_prober: Option<Prober>,
     /// When a watch next asks, or the number of the question under way.
@@ -81,6 +83,7 @@ impl Unit {
             notice: None,
             cover: None,
             reserving: false,
+            shortages: 0,
             prober: None,
             candidate_prober: None,
             question: None,

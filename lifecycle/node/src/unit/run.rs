@@ -54,11 +54,36 @@ impl Unit {
                 self.queue();
             }
             (Phase::Reserving, Err(why)) => {
-                self.retry(turn, Ending { exit: Exit::NotStarted(why), output: String::new() });
+                self.record.phase = Phase::Retrying { at: self.put_off(turn, &why) };
             }
             (Phase::Restarting { .. }, Ok(ports)) => self.record.ports = ports,
             _ => {}
         }
+    }
+
+    /// An instance is not to blame, so neither its `restart` policy nor its count of failures applies.
+    /// A task's attempt fails, and `usher exec` leaves trying again to its supervisor.
+    pub fn not_spawned(&mut self, turn: &mut Turn, number: u64, ending: Ending) {
+        let supervised = instance(&self.record.assignment).is_some()
+            && self.record.unit().serial < UnitId::FIRST_GUEST;
+        let why = format!("its agent is short of something: it {}", ending.exit);
+        match self.record.phase {
+            Phase::Preparing { process, .. } if process == number => {
+                self.record.phase = Phase::Retrying { at: self.put_off(turn, &why) };
+            }
+            Phase::Running { process, .. } if process == number && supervised => {
+                self.record.phase = Phase::Restarting { at: self.put_off(turn, &why) };
+            }
+            _ => self.exited(turn, number, ending),
+        }
+    }
+
+    /// Returns when to try again.
+    fn put_off(&mut self, turn: &mut Turn, why: &str) -> Time {
+        self.note(why);
+        self.log(turn, true, why.to_owned());
+        self.shortages = self.shortages.saturating_add(1);
+        turn.now.time + PREPARE.after(self.shortages)
     }
 
     fn queue(&mut self) {
@@ -175,6 +200,7 @@ impl Unit {
     pub fn started(&mut self, turn: &mut Turn, number: u64, pid: u32) {
         if self.record.main() == Some(number) {
             self.pid = Some(pid);
+            self.shortages = 0;
             self.log(turn, false, format!("started as pid {pid}"));
         }
     }
