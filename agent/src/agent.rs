@@ -78,6 +78,7 @@ impl Agent {
                 found.insert(id.clone(), processes.adopt(&id, task).await?);
             }
         }
+        processes.stop_the_rest().await?;
         let adopted = found.values().filter(|it| matches!(it, Found::Running { .. })).count();
         tracing::info!(address = %address.ip, adopted, "running as node {name}");
 

@@ -22,11 +22,16 @@ impl Folder {
     pub fn create(data_dir: &Path, node: &NodeName) -> Result<Self, Error> {
         let path = data_dir.join("nodes").join(node.as_str());
         let folder = Self(std::path::absolute(&path).map_err(Error::at(&path))?);
-        for dir in [folder.journal(), folder.all_processes(), folder.all_logs()] {
-            create_private(&dir).map_err(Error::at(&path))?;
-        }
-        fs::set_permissions(&path, Permissions::from_mode(0o700)).map_err(Error::at(&path))?;
+        folder.make().map_err(Error::at(&path))?;
         Ok(folder)
+    }
+
+    /// Makes those of its folders that are missing.
+    pub fn make(&self) -> io::Result<()> {
+        for dir in [self.journal(), self.all_processes(), self.all_logs()] {
+            create_private(&dir)?;
+        }
+        fs::set_permissions(&self.0, Permissions::from_mode(0o700))
     }
 
     /// No other agent can use the folder until the result is dropped.

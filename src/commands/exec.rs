@@ -63,7 +63,7 @@ pub struct Args {
     /// The signal that it gets once it is drained
     #[arg(long, value_name = "SIGNAL", default_value = "TERM", value_parser = parse_signal)]
     stop_signal: Signal,
-    /// Send that to its whole process group, for a wrapper script that does not pass it on
+    /// Send that to its whole process group, its workers too
     #[arg(long)]
     stop_group: bool,
     /// The command and its arguments

@@ -12,14 +12,15 @@ use tokio::process::{Child, ChildStderr, ChildStdout};
 use tokio::sync::{Mutex, OnceCell};
 use usher_model::agent::Exit;
 
-use crate::Launch;
-use crate::procfs::{Died, Identity, kill_strays};
+use crate::procfs::Identity;
+use crate::remains::{Died, Remains};
 use crate::wire::{self, Folders, Report, Request};
+use crate::{Launch, cgroup};
 
 #[derive(Debug)]
 pub(crate) struct Attached {
     pub pid: Option<u32>,
-    pub shim: Identity,
+    pub remains: Remains,
     orders: OwnedWriteHalf,
     watched: Mutex<(Child, Reports)>,
     exit: OnceCell<Exit>,
@@ -37,14 +38,15 @@ impl Attached {
         let child =
             tokio::process::Command::from(command).stdout(output()).stderr(output()).spawn()?;
         let shim = Identity::of(child.id().unwrap_or_default())?;
-        let (mut reports, orders) = request(socket, launch, None).await?;
+        let remains = Remains { shim, cgroups: cgroup::home() };
+        let (mut reports, orders) = request(socket, launch, None, &remains).await?;
         let (pid, exit) = match reports.next().await {
             Some(Report::Started(pid)) => (Some(pid), None),
             Some(Report::Ended(exit)) => (None, Some(exit)),
             None => (None, None),
         };
         let watched = Mutex::new((child, reports));
-        Ok(Self { pid, shim, orders, watched, exit: OnceCell::new_with(exit) })
+        Ok(Self { pid, remains, orders, watched, exit: OnceCell::new_with(exit) })
     }
 
     pub fn take_output(&mut self) -> Option<(ChildStdout, ChildStderr)> {
@@ -65,8 +67,8 @@ impl Attached {
             if let Some(Report::Ended(exit)) = reports.next().await {
                 return exit;
             }
-            let shim = self.shim;
-            let _ = tokio::task::spawn_blocking(move || kill_strays(shim, Died::JustNow)).await;
+            let remains = self.remains.clone();
+            let _ = tokio::task::spawn_blocking(move || remains.clear(Died::JustNow)).await;
             Exit::Unknown
         };
         self.exit.get_or_init(|| read_exit).await.clone()
@@ -78,9 +80,11 @@ pub(crate) async fn request(
     socket: UnixStream,
     launch: &Launch,
     folders: Option<Folders>,
+    remains: &Remains,
 ) -> io::Result<(Reports, OwnedWriteHalf)> {
     let (reports, mut orders) = socket.into_split();
-    orders.write_all(&wire::line(&Request { launch: launch.clone(), folders })?).await?;
+    let request = Request { launch: launch.clone(), folders, cgroups: remains.cgroups.clone() };
+    orders.write_all(&wire::line(&request)?).await?;
     Ok((Reports(BufReader::new(reports).lines()), orders))
 }
 

@@ -11,6 +11,7 @@
 //! [`Process`]. The binary's `main` must begin with [`shim::intercept`].
 
 mod attached;
+mod cgroup;
 pub mod dotenv;
 mod environment;
 mod error;
@@ -25,11 +26,14 @@ pub mod probe;
 mod process;
 pub mod procfs;
 mod records;
+mod remains;
+mod search;
 pub mod shim;
 pub mod shortage;
 mod signals;
 mod wire;
 
+pub use self::cgroup::sweep;
 pub use self::error::Error;
 pub use self::launch::Launch;
 pub use self::limit::{raise_file_limit, restore_file_limit};

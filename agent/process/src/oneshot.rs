@@ -1,6 +1,5 @@
 //! Running a short command to its end: a probe, a condition, a router's command.
 
-use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
 use std::process::Stdio;
@@ -12,6 +11,7 @@ use usher_model::text;
 
 use crate::Launch;
 use crate::attached::Attached;
+use crate::wire::no_input;
 
 /// The most that is kept of each stream.
 const STREAM_LIMIT: usize = 1024 * 1024;
@@ -63,8 +63,7 @@ impl Launch {
 }
 
 async fn run(launch: &Launch, stdout: &mut Capture, stderr: &mut Capture) -> io::Result<Exit> {
-    let mut command =
-        Attached::start(launch, File::open("/dev/null")?.as_fd(), Stdio::piped).await?;
+    let mut command = Attached::start(launch, no_input()?.as_fd(), Stdio::piped).await?;
     let (out, err) = command.take_output().ok_or(io::ErrorKind::BrokenPipe)?;
     let ended_a_while_ago = async {
         command.wait().await;

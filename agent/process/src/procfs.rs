@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
 use std::{fs, io};
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use serde::{Deserialize, Serialize};
@@ -87,11 +86,21 @@ impl Identity {
 
     /// Sends SIGKILL. Returns a pidfd that becomes readable at its death, unless it is out of reach.
     pub fn kill(self) -> Option<OwnedFd> {
-        let pidfd = self.open().ok()??;
-        pidfd_send_signal(&pidfd, Signal::KILL).ok().map(|()| pidfd)
+        self.signal(Signal::KILL)
     }
 
-    fn carries(self, entry: &str) -> bool {
+    pub(crate) fn signal(self, signal: Signal) -> Option<OwnedFd> {
+        let pidfd = self.open().ok()??;
+        pidfd_send_signal(&pidfd, signal).ok().map(|()| pidfd)
+    }
+
+    /// Its command line. Empty if it has ended.
+    pub(crate) fn words(self) -> Vec<String> {
+        let line = fs::read(format!("/proc/{}/cmdline", self.pid)).unwrap_or_default();
+        String::from_utf8_lossy(&line).split_terminator('\0').map(str::to_owned).collect()
+    }
+
+    pub(crate) fn carries(self, entry: &str) -> bool {
         fs::read(format!("/proc/{}/environ", self.pid))
             .is_ok_and(|environ| environ.split(|byte| *byte == 0).any(|e| e == entry.as_bytes()))
     }
@@ -102,7 +111,10 @@ impl Identity {
 pub struct Stat {
     pub identity: Identity,
     pub parent: u32,
-    session: u32,
+    pub(crate) group: u32,
+    pub(crate) session: u32,
+    /// Of its first thread, as `ps` shows it.
+    pub(crate) state: char,
     /// A zombie with no thread left.
     dead: bool,
 }
@@ -120,6 +132,8 @@ impl Stat {
         Some(Self {
             identity: Identity { pid, start_time: field(22)?.parse().ok()? },
             parent: field(4)?.parse().ok()?,
+            group: field(5)?.parse().unwrap_or_default(),
+            state: field(3)?.chars().next()?,
             session: field(6)?.parse().unwrap_or_default(),
             dead: field(3)? == "Z" && field(20)? == "1",
         })
@@ -134,7 +148,7 @@ pub(crate) fn living() -> impl Iterator<Item = Stat> {
 }
 
 /// The living processes that `is_root` picks, and all that descend from them.
-fn trees(is_root: impl Fn(&Stat) -> bool) -> Vec<Identity> {
+pub(crate) fn trees(is_root: impl Fn(&Stat) -> bool) -> Vec<Identity> {
     let mut found = Vec::new();
     let mut children: BTreeMap<u32, Vec<Identity>> = BTreeMap::new();
     for stat in living() {
@@ -154,38 +168,6 @@ pub(crate) fn descendants_of(pid: u32) -> Vec<Identity> {
     trees(|stat| stat.parent == pid)
 }
 
-/// When a shim was found dead.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Died {
-    /// So its session's number cannot have passed to a stranger.
-    JustNow,
-    Earlier,
-}
-
-/// Kills what a killed shim left behind, and blocks until it is gone. A process that is stuck in the
-/// kernel is given up on after a few seconds: it has its SIGKILL and will run no more code.
-pub(crate) fn kill_strays(shim: Identity, died: Died) {
-    const ROUNDS: usize = 10;
-    const PATIENCE: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
-    let entry = format!("{MARK}={}", shim.mark());
-    for _ in 0..ROUNDS {
-        let strays = trees(|stat| {
-            stat.identity.start_time >= shim.start_time
-                && ((died == Died::JustNow && stat.session == shim.pid)
-                    || stat.identity.carries(&entry))
-        });
-        if strays.is_empty() {
-            return;
-        }
-        let dying: Vec<OwnedFd> = strays.into_iter().filter_map(Identity::kill).collect();
-        for pidfd in dying {
-            if poll(&mut [PollFd::new(&pidfd, PollFlags::IN)], Some(&PATIENCE)) == Ok(0) {
-                break;
-            }
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -196,7 +178,7 @@ mod tests {
         let identity = Identity { pid: 7, start_time: 99 };
         assert_eq!(
             Stat::parse(7, text),
-            Some(Stat { identity, parent: 5, session: 6, dead: false })
+            Some(Stat { identity, parent: 5, group: 7, session: 6, state: 'S', dead: false })
         );
     }
 

@@ -1,9 +1,9 @@
 //! The folder of a command that outlives its starter. Shims outlive upgrades, so every later version
 //! must read these files.
 
-use std::fs::{self, File};
+use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use usher_model::agent::Ending;
 
 use crate::Error;
-use crate::procfs::Identity;
+use crate::remains::Remains;
 
 const FORMAT: u32 = 1;
 
@@ -27,7 +27,8 @@ pub(crate) const CONTROL: &str = "control";
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Claim {
     pub boot_id: String,
-    pub shim: Identity,
+    #[serde(flatten)]
+    pub remains: Remains,
 }
 
 /// The command's main process.
@@ -65,10 +66,15 @@ pub(crate) trait Record: Serialize + DeserializeOwned {
         open_private(&draft::<Self>(dir))?.write_all(&[b' '; 4096])
     }
 
-    /// Readers see all of it or nothing.
+    fn exists(dir: &Path) -> bool {
+        dir.join(Self::NAME).exists()
+    }
+
+    /// Readers see all of it or nothing. A folder that was deleted is made again.
     fn write(&self, dir: &Path) -> io::Result<()> {
         let mut bytes = serde_json::to_vec(&Versioned { format: FORMAT, body: self })?;
         bytes.push(b'\n');
+        create_private(dir)?;
         let mut file = open_private(&draft::<Self>(dir))?;
         file.write_all(&bytes)?;
         file.set_len(bytes.len() as u64)?;
@@ -99,6 +105,10 @@ fn draft<R: Record>(dir: &Path) -> PathBuf {
     dir.join(R::NAME).with_extension("draft")
 }
 
+pub(crate) fn create_private(dir: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(dir)
+}
+
 pub(crate) fn open_private(path: &Path) -> io::Result<File> {
     File::options().write(true).create(true).truncate(false).mode(0o600).open(path)
 }
@@ -109,6 +119,7 @@ mod tests {
     use usher_model::spec::Signal;
 
     use super::*;
+    use crate::procfs::Identity;
 
     fn reads_and_writes_as_the_sample<R: Record + PartialEq + std::fmt::Debug>(record: R) {
         let sample = Path::new(env!("CARGO_MANIFEST_DIR")).join("samples/format-1");
@@ -124,7 +135,7 @@ mod tests {
     fn the_files_of_format_1_are_still_read() {
         reads_and_writes_as_the_sample(Claim {
             boot_id: "5f0c1d0e-8a54-4c3b-9d0a-7e1f2b3c4d5e".into(),
-            shim: Identity { pid: 4100, start_time: 987_654 },
+            remains: Remains { shim: Identity { pid: 4100, start_time: 987_654 }, cgroups: None },
         });
         reads_and_writes_as_the_sample(Started { pid: 4101 });
         reads_and_writes_as_the_sample(Ending {

@@ -1,6 +1,7 @@
 //! What passes between a shim and whoever holds it: lines of JSON. The shim's standard input is a
 //! socket to its starter, so that no `env` value is on a disk or in a command line.
 
+use std::fs::File;
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -25,6 +26,8 @@ pub(crate) struct Request {
     pub launch: Launch,
     /// Without them the command writes to the shim's own output, and dies when the socket closes.
     pub folders: Option<Folders>,
+    /// The cgroup below which to make one for the command.
+    pub cgroups: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -74,6 +77,12 @@ pub(crate) fn shim_command(
     let mut command = std::process::Command::new(binary);
     command.arg0("usher").arg("shim").stdin(OwnedFd::from(theirs));
     Ok((command, tokio::net::UnixStream::from_std(ours)?))
+}
+
+/// The standard input of a command that has none. A shell opens `/dev/null` for its background jobs
+/// only for reading, which tells them from its other children.
+pub(crate) fn no_input() -> io::Result<File> {
+    File::options().read(true).write(true).open("/dev/null")
 }
 
 /// The shim's side of [`shim_command`]: the socket, and the standard input for its command.

@@ -164,10 +164,9 @@ impl Driver {
         outcome
     }
 
-    /// Leaves nothing half deleted.
     pub async fn close(self) {
-        if let Some(mut journal) = self.journal {
-            journal.tidied().await;
+        if let Some(journal) = self.journal {
+            journal.close().await;
         }
     }
 

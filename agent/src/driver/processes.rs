@@ -5,12 +5,12 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, join_all};
 use futures_util::stream::{BoxStream, FuturesUnordered, SelectAll};
 use futures_util::{FutureExt, StreamExt, stream};
 use usher_model::agent::{Ending, Exit, Program};
 use usher_model::ids::Incarnation;
-use usher_model::spec::Signal;
+use usher_model::spec::{Signal, Stop};
 use usher_model::time::Time;
 use usher_node::{Event, Found, Launch, ProcessId, Role};
 use usher_process::{Process, logs};
@@ -24,6 +24,7 @@ use crate::logs::mark_restart;
 /// A task of usher's own begins a line with this to say what it waits for.
 const WAITING: &str = "waiting: ";
 const WAITING_INTERVAL: Duration = Duration::from_millis(250);
+const KILL_PATIENCE: Duration = Duration::from_secs(5);
 
 /// Where processes run.
 pub(crate) enum Home {
@@ -83,8 +84,11 @@ impl Processes {
         program: Option<&Program>,
     ) -> Result<Found, Error> {
         let Some(folder) = self.folder() else { return Ok(Found::Nothing) };
-        let Some(process) = Process::adopt(&folder.process(id)).await? else {
-            return Ok(Found::Nothing);
+        let dir = folder.process(id);
+        let Some(process) = Process::adopt(&dir).await? else {
+            // The journal makes the folder first. Without it, the command may have run.
+            let unknown = Ending { exit: Exit::Unknown, output: String::new() };
+            return Ok(if dir.exists() { Found::Nothing } else { Found::Ended(unknown) });
         };
         match process.pid().filter(|_| !process.has_ended()) {
             Some(pid) => {
@@ -97,6 +101,29 @@ impl Processes {
                 Ok(Found::Ended(process.wait().await))
             }
         }
+    }
+
+    /// Stops what earlier agents of this node left running and [`Self::adopt`] has not taken. Its
+    /// journal is lost, so the leader will start it a second time.
+    pub async fn stop_the_rest(&self) -> Result<(), Error> {
+        let Some(folder) = self.folder() else { return Ok(()) };
+        let adopted: Vec<PathBuf> = self.slots.keys().map(|id| folder.process(id)).collect();
+        let stop = |(dir, process): (PathBuf, Process)| async move {
+            tracing::warn!(
+                "the journal has no record of the command in {}; stopping it",
+                dir.display()
+            );
+            process.signal(Signal::TERM, false);
+            if tokio::time::timeout(Stop::DEFAULT_GRACE, process.wait()).await.is_err() {
+                process.kill();
+                let _ = tokio::time::timeout(KILL_PATIENCE, process.wait()).await;
+            }
+            let _ = std::fs::remove_dir_all(dir);
+        };
+        join_all(Process::others(&folder.all_processes(), &adopted).await?.into_iter().map(stop))
+            .await;
+        let _ = tokio::task::spawn_blocking(usher_process::sweep).await;
+        Ok(())
     }
 
     pub(super) fn spawn(&mut self, wanted: Launch, commands: &Commands, address: IpAddr) {

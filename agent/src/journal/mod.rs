@@ -6,6 +6,7 @@ mod tests;
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use tokio::task::{JoinHandle, spawn_blocking};
@@ -15,15 +16,20 @@ use usher_node::{Identity, Record, Write};
 use usher_telemetry::clock;
 
 use crate::Error;
-use crate::folder::{Folder, entries, unit_of};
+use crate::folder::{Folder, create_private, entries, unit_of};
 
 const RETRY: Duration = Duration::from_secs(1);
+/// How often it looks for files that someone has deleted.
+const AUDIT: Duration = Duration::from_secs(5);
 
 pub(crate) struct Journal {
     folder: Folder,
     _lock: File,
     /// The latest write to each file that is not on the disk yet. The identity's key is `None`.
     pending: BTreeMap<Option<UnitId>, Write>,
+    /// What each file is to hold, to write it again if it is deleted.
+    latest: BTreeMap<Option<UnitId>, Write>,
+    audit_at: Time,
     /// Why, and when to try again.
     failure: Option<(String, Time)>,
     /// Deletes what the last commit made needless. That can be slower than the commit itself.
@@ -34,7 +40,7 @@ impl Journal {
     pub async fn open(folder: Folder) -> Result<(Self, Identity, Vec<Record>), Error> {
         let lock = folder.lock().await?;
         let path = folder.identity();
-        let identity = if path.try_exists().map_err(Error::at(&path))? {
+        let identity: Identity = if path.try_exists().map_err(Error::at(&path))? {
             file::read(&path)?
         } else {
             let identity = Identity::new(Nonce(fastrand::u64(..)));
@@ -58,19 +64,61 @@ impl Journal {
             }
         }
         let (pending, failure, tidying) = Default::default();
-        Ok((Self { folder, _lock: lock, pending, failure, tidying }, identity, records))
+        let writes = records.iter().map(|record| Write::Unit(Box::new(record.clone())));
+        let writes = writes.chain([Write::Identity(identity.clone())]);
+        let latest = writes.map(|write| (key(&write), write)).collect();
+        let audit_at = clock::now().time + AUDIT;
+        let journal = Self { folder, _lock: lock, pending, latest, audit_at, failure, tidying };
+        Ok((journal, identity, records))
     }
 
     /// What cannot be written is kept for the next time: a full disk must not keep anything from
     /// being stopped or reported. Ask [`Self::covers`] before a start.
     pub async fn commit(&mut self, writes: Vec<Write>) {
-        let retry = self.retry_at().is_some_and(|at| at <= clock::now().time);
-        if writes.is_empty() && !retry {
-            return;
+        let now = clock::now().time;
+        let retry = self.retry_at().is_some_and(|at| at <= now);
+        let restore = (retry || self.audit_at <= now) && self.audit();
+        if !writes.is_empty() || retry || restore {
+            self.write(writes).await;
         }
+    }
+
+    /// Makes a last try at all that is not on the disk, and leaves nothing half deleted.
+    pub async fn close(mut self) {
+        if self.audit() || !self.pending.is_empty() {
+            self.write(Vec::new()).await;
+        }
+        self.tidied().await;
+    }
+
+    /// Queues the files that are missing, and says whether there were any.
+    fn audit(&mut self) -> bool {
+        self.audit_at = clock::now().time + AUDIT;
+        let before = self.pending.len();
+        for (key, write) in &self.latest {
+            if !path(&self.folder, write).exists() {
+                self.pending.entry(key.clone()).or_insert_with(|| write.clone());
+            }
+        }
+        let any = self.pending.len() > before;
+        if any {
+            tracing::warn!("files of the journal were deleted; writing them again");
+        }
+        any
+    }
+
+    async fn write(&mut self, writes: Vec<Write>) {
         // It would take the files of a process that these writes let start for leftovers.
         self.tidied().await;
-        self.pending.extend(writes.into_iter().map(|write| (key(&write), write)));
+        for write in writes {
+            match write {
+                Write::Forget(_) => self.latest.remove(&key(&write)),
+                Write::Identity(_) | Write::Unit(_) => {
+                    self.latest.insert(key(&write), write.clone())
+                }
+            };
+            self.pending.insert(key(&write), write);
+        }
         let (folder, mut pending) = (self.folder.clone(), self.pending.clone());
         let afresh = self.failure.is_some();
         let store_all = move || {
@@ -96,7 +144,7 @@ impl Journal {
         self.failure = failure.map(|why| (why, clock::now().time + RETRY));
     }
 
-    pub async fn tidied(&mut self) {
+    async fn tidied(&mut self) {
         if let Some(tidying) = self.tidying.take() {
             let _ = tidying.await;
         }
@@ -124,28 +172,34 @@ fn key(write: &Write) -> Option<UnitId> {
     }
 }
 
-/// After a failure nothing is known of what the disk holds, so files are written `afresh`.
-fn store(folder: &Folder, write: &Write, afresh: bool) -> Result<(), Error> {
-    match write {
-        Write::Identity(identity) => {
-            let path = folder.identity();
-            file::replace(&path, identity).map_err(Error::at(&path))
-        }
-        Write::Unit(record) => {
-            let path = folder.record(record.unit());
-            let write = if afresh { file::replace } else { file::update };
-            write(&path, record).map_err(Error::at(&path))
-        }
-        // Need not be durable: the unit has ended, and the leader would have it forgotten again.
-        Write::Forget(unit) => {
-            let path = folder.record(unit);
-            file::remove(&path).map_err(Error::at(&path))
-        }
-    }
+fn path(folder: &Folder, write: &Write) -> PathBuf {
+    key(write).map_or_else(|| folder.identity(), |unit| folder.record(&unit))
 }
 
-/// A shim's files are deleted only once no record on the disk names them, as their absence would
-/// read as a start that was never made.
+/// After a failure nothing is known of what the disk holds, so files are written `afresh`.
+fn store(folder: &Folder, write: &Write, afresh: bool) -> Result<(), Error> {
+    let path = path(folder, write);
+    if !folder.journal().exists() {
+        folder.make().map_err(Error::at(&path))?;
+    }
+    let stored = match write {
+        Write::Identity(identity) => file::replace(&path, identity),
+        Write::Unit(record) => {
+            // An empty folder then means that a start was never made, and none that the folder was
+            // deleted. If this fails, so will the start, or its result counts as unknown.
+            for process in record.processes() {
+                let _ = create_private(&folder.process(&process));
+            }
+            if afresh { file::replace(&path, record) } else { file::update(&path, record) }
+        }
+        // Need not be durable: the unit has ended, and the leader would have it forgotten again.
+        Write::Forget(_) => file::remove(&path),
+    };
+    stored.map_err(Error::at(&path))
+}
+
+/// A shim's files are deleted only once no record on the disk names them, as the next agent
+/// would need them.
 fn tidy(folder: &Folder, stored: &Write) {
     match stored {
         Write::Identity(_) => {}

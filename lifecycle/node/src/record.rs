@@ -45,6 +45,11 @@ pub struct Record {
     pub(crate) crashes: u32,
     pub(crate) last_exit: Option<Arc<Ending>>,
     pub(crate) note: String,
+    /// Its main process is stopped through its process group, whatever a later edition says: the shim
+    /// of the first release would otherwise signal a shell and kill the program behind it. `None` in a
+    /// record which that release wrote.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) keeps_group: Option<bool>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -136,6 +141,7 @@ impl Record {
             crashes: 0,
             last_exit: None,
             note: String::new(),
+            keeps_group: Some(false),
         }
     }
 

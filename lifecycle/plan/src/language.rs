@@ -158,7 +158,7 @@ pub(crate) static HOOK: Section = Section { what: "a hook", example: "{name: flu
 pub(crate) static STOP: Section = Section { what: "`stop`", example: "{signal: TERM, grace: 30s}", keys: &[&[
     key("signal", Text, "Such as TERM or SIGTERM. Default: TERM."),
     key("grace", Duration, "Until whatever is left is killed. Default: 30s."),
-    key("group", Flag, "Signal the whole process group. Default: true for a string command."),
+    key("group", Flag, "Signal the whole process group, a program's workers too. Default: false."),
 ]] };
 
 #[rustfmt::skip]

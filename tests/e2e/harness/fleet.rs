@@ -211,6 +211,7 @@ impl Drop for Fleet {
         }
         self.processes().clear();
         pids::kill_users_of(self.dir());
+        usher_process::sweep();
         if thread::panicking() {
             show_logs(self.dir());
         }

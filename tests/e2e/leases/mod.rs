@@ -1,5 +1,6 @@
 //! Named leases: two holders never overlap, and each has a higher token.
 
+mod killed;
 mod run;
 mod singleton;
 

@@ -1,9 +1,12 @@
 //! Commands under the real shim: first through `usher-process` alone, then as a plan's steps.
 
+mod cgroups;
 mod commands;
+mod files;
 mod init;
 mod shim;
 mod steps;
+mod stopping;
 
 use std::fs;
 
@@ -23,6 +26,22 @@ const STRAYS: &str = "
     setsid sleep 600 & b=$!
     c=$(env -i setsid sleep 600 >/dev/null 2>&1 & echo $!)
     echo $a $b $c >> strays";
+
+/// The same command, started by `prefix`, which ends by executing the words that follow it.
+pub fn behind(prefix: &[String], command: &std::process::Command) -> std::process::Command {
+    let mut outer = std::process::Command::new(&prefix[0]);
+    outer.args(&prefix[1..]).arg(command.get_program()).args(command.get_args());
+    outer.env_clear().envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    outer.current_dir(command.get_current_dir().unwrap());
+    outer
+}
+
+/// So that none can act on the death of another.
+pub fn kill_together(all: &[u32]) {
+    all.iter().for_each(|pid| pids::freeze(*pid));
+    all.iter().for_each(|pid| pids::signal(*pid, usher_testkit::Signal::KILL));
+    wait::until("they have died", || !all.iter().copied().any(pids::is_running));
+}
 
 fn context(fleet: &Fleet) -> Context {
     Context { dir: Some(fleet.dir().display().to_string()), ..Context::default() }
@@ -46,7 +65,7 @@ async fn end_of(process: &Process) -> Ending {
 
 /// Waits until the file has a whole line, and returns all the pids in it.
 #[track_caller]
-fn pids_in(fleet: &Fleet, file: &str) -> Vec<u32> {
+pub fn pids_in(fleet: &Fleet, file: &str) -> Vec<u32> {
     let text = wait::matching(file, || fleet.read(file), |text| text.ends_with('\n'));
     text.split_whitespace().map(|pid| pid.parse().unwrap()).collect()
 }
@@ -60,7 +79,7 @@ fn unreaped(fleet: &Fleet, pids: &[u32]) -> Vec<u32> {
     pids.iter().copied().filter(|pid| users.contains(pid) || zombie(*pid)).collect()
 }
 
-fn parent_of(pid: u32) -> u32 {
+pub fn parent_of(pid: u32) -> u32 {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
     status.lines().find_map(|line| line.strip_prefix("PPid:")?.trim().parse().ok()).unwrap()
 }

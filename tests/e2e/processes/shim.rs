@@ -161,9 +161,21 @@ async fn a_log_keeps_its_newest_files_and_its_last_words() {
 #[tokio::test]
 async fn a_log_that_cannot_be_written_does_not_stop_the_command() {
     let fleet = Fleet::empty();
-    let script = "rmdir logs && yes | head -c 1000000 && echo done";
+    let script = "rmdir logs && touch logs && yes | head -c 1000000 && echo done";
     let ending = end_of(&spawn(&fleet, &shell(&fleet, script)).await).await;
     assert!(ending.exit == Exit::Code(0) && ending.output.ends_with("done\n"), "{:?}", ending.exit);
+}
+
+#[tokio::test]
+async fn an_order_that_finds_the_fifo_full_is_sent_later() {
+    let fleet = Fleet::empty();
+    let process = spawn(&fleet, &shell(&fleet, "exec sleep 600")).await;
+    let shim = parent_of(process.pid().unwrap());
+    pids::freeze(shim);
+    (0..5000).for_each(|_| process.forward(Signal::from_name("WINCH").unwrap()));
+    process.signal(Signal::TERM, false);
+    pids::signal(shim, usher_testkit::Signal::CONT);
+    assert_eq!(end_of(&process).await.exit, Exit::Signal(Signal::TERM));
 }
 
 #[test]

@@ -12,6 +12,7 @@
 //! wait::until("etcd has the key", || etcd.ctl(&["get", "greeting"]).contains("hello"));
 //! ```
 
+mod cgroup;
 mod endpoints;
 mod etcd;
 mod haproxy;
@@ -27,6 +28,7 @@ mod systemd;
 mod tools;
 pub mod wait;
 
+pub use cgroup::Cgroup;
 pub use endpoints::endpoints;
 pub use etcd::{Etcd, EtcdOptions};
 pub use haproxy::{Haproxy, HaproxyOptions};

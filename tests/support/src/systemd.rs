@@ -9,7 +9,7 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::{Process, TempDir, pids, temp_dir, tool, tool_path, wait};
+use crate::{Cgroup, Process, TempDir, pids, temp_dir, tool, tool_path, wait};
 
 const UNITS: &str = "/etc/systemd/system";
 const TARGETS: [&str; 5] = ["sysinit", "basic", "network-online", "multi-user", "shutdown"];
@@ -192,41 +192,4 @@ fn write(root: &Path, path: &str, text: &str) {
     let path = root.join(path.trim_start_matches('/'));
     fs::create_dir_all(path.parent().expect("a file is in a folder")).expect("a folder");
     fs::write(path, text).expect("a file in the sandbox");
-}
-
-/// A new group below this process's own. On drop, all that is in it is killed, and it is removed.
-#[derive(Debug)]
-struct Cgroup(PathBuf);
-
-impl Cgroup {
-    #[track_caller]
-    fn create(named_after: &Path) -> Self {
-        let mounts = fs::read_to_string("/proc/self/mountinfo").expect("the mounts");
-        let mount = mounts.lines().find(|line| line.contains(" - cgroup2 "));
-        let mount = mount.and_then(|line| line.split(' ').nth(4)).expect("a cgroup2 mount");
-        let groups = fs::read_to_string("/proc/self/cgroup").expect("this process's groups");
-        let own = groups.lines().find_map(|line| line.strip_prefix("0::/")).expect("a cgroup2");
-        let path = Path::new(mount).join(own).join(named_after.file_name().expect("a name"));
-        if let Err(error) = fs::create_dir(&path) {
-            panic!("cannot make the cgroup {}: {error}; run this test as root", path.display());
-        }
-        Self(path)
-    }
-}
-
-impl Drop for Cgroup {
-    fn drop(&mut self) {
-        let _ = fs::write(self.0.join("cgroup.kill"), "1");
-        wait::ok("the sandbox's cgroups are removed", || remove_groups(&self.0));
-    }
-}
-
-fn remove_groups(group: &Path) -> std::io::Result<()> {
-    for entry in fs::read_dir(group)? {
-        let entry = entry?;
-        if entry.file_type()?.is_dir() {
-            remove_groups(&entry.path())?;
-        }
-    }
-    fs::remove_dir(group)
 }

@@ -5,12 +5,13 @@ mod reader;
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 pub use self::reader::{Reader, tail};
+use crate::records::create_private;
 
 /// A file is full once it has this many bytes.
 pub const FILE_SIZE: u64 = 10 * 1024 * 1024;
@@ -53,24 +54,52 @@ pub(crate) struct Writer {
     dir: PathBuf,
     file_size: u64,
     file: Option<File>,
+    /// How many bytes could not be written since the last that could, and why.
+    lost: Option<(usize, io::Error)>,
 }
 
 impl Writer {
     pub fn new(dir: PathBuf) -> Self {
-        Self { dir, file_size: FILE_SIZE, file: None }
+        Self { dir, file_size: FILE_SIZE, file: None, lost: None }
     }
 
-    pub fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
-        // The size is read each time, as another shim may have filled the file.
-        let has_room = |file: &File| file.metadata().is_ok_and(|m| m.len() < self.file_size);
+    /// What cannot be written is dropped, and the log says so in its place once there is room.
+    pub fn write_or_count(&mut self, mut bytes: &[u8]) {
+        if let Some((count, why)) = self.lost.take() {
+            let notice = format!("\n[usher: {count} bytes of output were lost here: {why}]\n");
+            if self.write(notice.as_bytes()).is_err() {
+                self.lost = Some((count + bytes.len(), why));
+                return;
+            }
+        }
+        while !bytes.is_empty() {
+            match self.file().and_then(|file| file.write(bytes)) {
+                Ok(written) => bytes = &bytes[written..],
+                Err(why) => {
+                    self.lost = Some((bytes.len(), why));
+                    return;
+                }
+            }
+        }
+    }
+
+    fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.file()?.write_all(bytes)
+    }
+
+    fn file(&mut self) -> io::Result<&mut File> {
+        // Asked each time, as another shim may have filled the file, or someone deleted it.
+        let has_room =
+            |file: &File| file.metadata().is_ok_and(|m| m.len() < self.file_size && m.nlink() > 0);
         let file = match self.file.take().filter(has_room) {
             Some(file) => file,
             None => self.open_newest()?,
         };
-        self.file.insert(file).write_all(bytes)
+        Ok(self.file.insert(file))
     }
 
     fn open_newest(&self) -> io::Result<File> {
+        create_private(&self.dir)?;
         let end = end(&self.dir);
         let newest = end.file + u64::from(end.file == 0 || end.offset >= self.file_size);
         for old in numbers(&self.dir).into_iter().filter(|number| number + FILES <= newest) {
@@ -118,6 +147,22 @@ mod tests {
         assert_eq!(numbers(dir.path()), [7, 8, 9, 10]);
         assert_eq!(tail(dir.path(), 1000), lines(18..30));
         assert_eq!(tail(dir.path(), 12), lines(26..30));
+    }
+
+    #[test]
+    fn a_deleted_log_goes_on_and_says_what_it_could_not_hold() {
+        let parent = tempfile::tempdir().unwrap();
+        let dir = parent.path().join("log");
+        let mut writer = Writer::new(dir.clone());
+        writer.write_or_count(b"deleted\n");
+        fs::remove_dir_all(&dir).unwrap();
+        fs::write(&dir, "in the way").unwrap();
+        writer.write_or_count(b"12345");
+        writer.write_or_count(b"678");
+        fs::remove_file(&dir).unwrap();
+        writer.write_or_count(b"kept\n");
+        let log = tail(&dir, 1000);
+        assert!(log.contains("8 bytes of output were lost") && log.ends_with("]\nkept\n"), "{log}");
     }
 
     #[tokio::test]

@@ -14,6 +14,7 @@ use nix::unistd::{Gid, Uid, User, getgrouplist, setgid, setgroups, setuid};
 use rustix::process::{Signal, getpid, getppid, set_parent_process_death_signal};
 use usher_model::spec::Command;
 
+use super::tether::Entry;
 use crate::dotenv::{self, BadLine};
 use crate::environment::{BadReference, Environment, expand};
 use crate::launch::{Launch, Program};
@@ -64,12 +65,12 @@ pub(super) struct Prepared {
 }
 
 impl Prepared {
-    pub fn new(launch: &Launch) -> Result<Self, NotStarted> {
+    pub fn new(launch: &Launch, entry: Entry) -> Result<Self, NotStarted> {
         let launch = launch.clone();
-        within(LOOKUP_PATIENCE, move || Self::look_up(&launch))
+        within(LOOKUP_PATIENCE, move || Self::look_up(&launch, entry))
     }
 
-    fn look_up(launch: &Launch) -> Result<Self, NotStarted> {
+    fn look_up(launch: &Launch, entry: Entry) -> Result<Self, NotStarted> {
         let dir = launch.context.dir.as_deref();
         let user = launch.context.user.as_deref().map(find_user).transpose()?;
         if let Some(dir) = dir {
@@ -91,7 +92,7 @@ impl Prepared {
         }
         let other_user = user.filter(|user| user.uid != Uid::effective());
         let user = other_user.as_ref().map(|user| user.uid);
-        before_exec(&mut command, other_user.map(Credentials::of).transpose()?);
+        before_exec(&mut command, entry, other_user.map(Credentials::of).transpose()?);
         Ok(Self { command, name, user })
     }
 
@@ -205,9 +206,14 @@ impl Credentials {
 
 /// Changes user, and has the kernel kill the command if the shim is killed.
 #[allow(unsafe_code)]
-fn before_exec(command: &mut std::process::Command, credentials: Option<Credentials>) {
+fn before_exec(
+    command: &mut std::process::Command,
+    entry: Entry,
+    credentials: Option<Credentials>,
+) {
     let shim = getpid();
     let set_up = move || {
+        entry.enter();
         if let Some(Credentials { uid, gid, groups }) = &credentials {
             setgroups(groups)?;
             setgid(*gid)?;

@@ -7,7 +7,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::thread::{self, JoinHandle};
 
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::ioctl_fionread;
 use usher_model::agent::OUTPUT_LIMIT;
 use usher_model::text;
@@ -18,6 +18,7 @@ use crate::wire::{Folders, Report};
 
 /// Small, because every shim on a node keeps a buffer of this size.
 const READ_SIZE: usize = 16 * 1024;
+const RETRY: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
 
 pub(super) struct Recorder {
     started: SyncSender<u32>,
@@ -36,9 +37,10 @@ impl Recorder {
         let thread = thread::Builder::new().spawn(move || {
             let Ok(pid) = pids.recv() else { return String::new() };
             // The command runs whether or not the disk has room for its pid.
-            let _ = Started { pid }.write(&folders.records);
+            let write_pid = || Started { pid }.write(&folders.records).is_ok();
+            let unwritten = (!write_pid()).then_some(write_pid);
             super::report(&starter, &Report::Started(pid));
-            copy(output, &ended, logs::Writer::new(folders.logs))
+            copy(output, &ended, logs::Writer::new(folders.logs.clone()), unwritten)
         })?;
         Ok((Self { started, running, thread }, command_end))
     }
@@ -54,11 +56,17 @@ impl Recorder {
     }
 }
 
-fn copy(mut output: PipeReader, ended: &PipeReader, mut log: logs::Writer) -> String {
+/// Also repeats `unwritten` until it returns true.
+fn copy(
+    mut output: PipeReader,
+    ended: &PipeReader,
+    mut log: logs::Writer,
+    mut unwritten: Option<impl Fn() -> bool>,
+) -> String {
     let mut last = VecDeque::with_capacity(OUTPUT_LIMIT);
     let mut record = |bytes: &[u8]| {
         // A full disk costs output, but must not stop the command.
-        let _ = log.write(bytes);
+        log.write_or_count(bytes);
         // Room is made first, so that the queue never grows beyond the limit.
         let newest = &bytes[bytes.len().saturating_sub(OUTPUT_LIMIT)..];
         last.drain(..(last.len() + newest.len()).saturating_sub(OUTPUT_LIMIT));
@@ -67,8 +75,13 @@ fn copy(mut output: PipeReader, ended: &PipeReader, mut log: logs::Writer) -> St
     let mut buffer = vec![0; READ_SIZE];
     loop {
         let mut fds = [PollFd::new(&output, PollFlags::IN), PollFd::new(ended, PollFlags::IN)];
-        if poll(&mut fds, None).is_err() {
-            continue;
+        match poll(&mut fds, unwritten.as_ref().map(|_| &RETRY)) {
+            Ok(0) => {
+                unwritten.take_if(|write| write());
+                continue;
+            }
+            Ok(_) => {}
+            Err(_) => continue,
         }
         if !fds[1].revents().is_empty() {
             // The command may have handed the pipe to a stranger, who would keep it open for ever.
@@ -83,5 +96,6 @@ fn copy(mut output: PipeReader, ended: &PipeReader, mut log: logs::Writer) -> St
             Ok(count) => record(&buffer[..count]),
         }
     }
+    log.write_or_count(&[]);
     text::tail(&String::from_utf8_lossy(last.make_contiguous()), OUTPUT_LIMIT).to_owned()
 }

@@ -22,6 +22,12 @@ use usher_model::spec::Signal;
 use usher_model::time::Time;
 
 use super::command::{NotStarted, Prepared};
+use super::guard;
+use super::stop::Stop;
+use super::tether::{Reach, Tether};
+use crate::cgroup::{self, Cgroup};
+use crate::procfs::Identity;
+use crate::remains::Remains;
 use crate::signals::{exit_of, native};
 use crate::wire::Order;
 use crate::{Launch, procfs};
@@ -33,21 +39,38 @@ pub(super) struct Supervisor {
     exit: Option<Exit>,
     /// The group was told to stop, so its other members may finish after the main process.
     group_is_stopping: bool,
+    /// Its programs were told to stop, and likewise.
+    stop: Option<Stop>,
     lease: Option<Time>,
     timeout: Option<Time>,
     wakers: Wakers,
+    cgroup: Option<Cgroup>,
+    guard: Option<Identity>,
+    _tether: Tether,
 }
 
 impl Supervisor {
     /// Fails with how the command ended, if it never ran.
     pub fn start(
         launch: &Launch,
+        remains: &Remains,
         input: OwnedFd,
         output: Option<PipeWriter>,
     ) -> Result<Self, Exit> {
         let not_started = |why: NotStarted| Exit::NotStarted(why.to_string());
-        let wakers = Wakers::new().map_err(|error| not_started(error.into()))?;
-        let prepared = Prepared::new(launch).map_err(not_started)?;
+        let failed = |error: io::Error| not_started(error.into());
+        let wakers = Wakers::new().map_err(failed)?;
+        let tether = Tether::new().map_err(failed)?;
+        let reach = if launch.lease.is_some() { Reach::Group } else { Reach::Main };
+        if launch.lease.is_some() {
+            // The last holder may have run here, and lost both its shim and its guard.
+            cgroup::sweep();
+        }
+        let guard =
+            launch.lease.map(|_| guard::spawn(remains, &tether)).transpose().map_err(failed)?;
+        let (cgroup, door) = remains.cgroup().and_then(Cgroup::create).unzip();
+        let entry = tether.entry(reach, door).map_err(failed)?;
+        let prepared = Prepared::new(launch, entry).map_err(not_started)?;
         if launch.lease.is_some_and(|deadline| deadline <= now()) {
             return Err(Exit::LeaseLost);
         }
@@ -56,9 +79,13 @@ impl Supervisor {
             main: Pid::from_raw(pid.cast_signed()).expect("a child's pid is positive"),
             exit: None,
             group_is_stopping: false,
+            stop: None,
             lease: launch.lease,
             timeout: launch.timeout.map(|timeout| now() + timeout),
             wakers,
+            cgroup,
+            guard,
+            _tether: tether,
         })
     }
 
@@ -70,17 +97,16 @@ impl Supervisor {
     pub fn run(mut self, orders: File) -> Exit {
         // A shim that can no longer watch must not leave the command running.
         let cut_short = self.watch(orders).unwrap_or_default();
-        // A main process that ended by itself keeps its own status.
-        let cut_short = cut_short.filter(|_| self.exit.is_none());
         self.kill_all();
-        cut_short.or(self.exit).unwrap_or(Exit::Unknown)
+        cut_short.or(self.stop.and_then(Stop::exit)).or(self.exit).unwrap_or(Exit::Unknown)
     }
 
     /// Returns when all that is left must be killed; with the reason, if it is a deadline.
     fn watch(&mut self, mut orders: File) -> io::Result<Option<Exit>> {
         let mut pending = Vec::new();
         loop {
-            let deadline = self.lease.into_iter().chain(self.timeout).min();
+            let look = self.stop.as_ref().and_then(Stop::patience).map(|pause| now() + pause);
+            let deadline = [self.lease, self.timeout, look].into_iter().flatten().min();
             if self.wakers.sleep(&orders, deadline)? {
                 let mut buffer = [0; 4096];
                 let count = orders.read(&mut buffer)?;
@@ -89,9 +115,11 @@ impl Supervisor {
                     return Ok(None);
                 }
             }
-            self.reap(WaitOptions::NOHANG);
-            let group_lives = || test_kill_process_group(self.main).is_ok();
-            if self.exit.is_some() && !(self.group_is_stopping && group_lives()) {
+            let any_left = self.reap(WaitOptions::NOHANG);
+            if let Some(stop) = &mut self.stop {
+                stop.advance(any_left);
+            }
+            if self.has_ended() {
                 return Ok(None);
             }
             for (deadline, reason) in
@@ -104,15 +132,26 @@ impl Supervisor {
         }
     }
 
+    fn has_ended(&self) -> bool {
+        self.exit.is_some()
+            && self.stop.as_ref().is_none_or(Stop::is_over)
+            && !(self.group_is_stopping && test_kill_process_group(self.main).is_ok())
+    }
+
     /// Takes the whole lines out of `pending`.
     fn obey(&mut self, pending: &mut Vec<u8>) -> Next {
         while let Some(end) = pending.iter().position(|byte| *byte == b'\n') {
             let line: Vec<u8> = pending.drain(..=end).collect();
             match serde_json::from_slice(&line) {
                 Ok(Order::Kill) => return Next::Kill,
-                Ok(Order::Signal { signal, group }) => {
-                    self.group_is_stopping |= group;
-                    self.signal(signal, group);
+                Ok(Order::Signal { signal, group: true }) => {
+                    self.group_is_stopping = true;
+                    self.signal(signal, true);
+                }
+                Ok(
+                    Order::Signal { signal, group: false } | Order::Forward(signal @ Signal::TERM),
+                ) => {
+                    self.stop_programs(signal);
                 }
                 Ok(Order::Forward(signal)) => {
                     self.signal(signal, matches!(signal.0, SIGINT | SIGQUIT | SIGWINCH));
@@ -123,6 +162,17 @@ impl Supervisor {
             }
         }
         Next::Watch
+    }
+
+    fn stop_programs(&mut self, signal: Signal) {
+        let Some(signal) = native(signal) else { return };
+        if let Some(stop) = &self.stop {
+            stop.repeat(signal);
+        } else if self.exit.is_none()
+            && let Ok(main) = Identity::of(self.pid())
+        {
+            self.stop = Some(Stop::begin(main, signal, self.guard));
+        }
     }
 
     fn signal(&self, signal: Signal, group: bool) {
@@ -138,10 +188,16 @@ impl Supervisor {
     fn reap(&mut self, mut options: WaitOptions) -> bool {
         loop {
             match wait(options) {
-                Ok(Some((pid, status))) if pid == self.main && self.exit.is_none() => {
-                    self.exit = Some(exit_of(status));
+                Ok(Some((pid, status))) => {
+                    let exit = exit_of(status);
+                    if let Some(stop) = &mut self.stop {
+                        stop.reaped(pid.as_raw_pid().cast_unsigned(), &exit);
+                    }
+                    if pid == self.main {
+                        self.exit.get_or_insert(exit);
+                    }
                 }
-                Ok(Some(_)) | Err(Errno::INTR) => {}
+                Err(Errno::INTR) => {}
                 Ok(None) => return true,
                 Err(_) => return false,
             }
@@ -151,6 +207,9 @@ impl Supervisor {
 
     /// Every orphan becomes the shim's child, so a shim with no child has no descendant.
     fn kill_all(&mut self) {
+        if let Some(cgroup) = &self.cgroup {
+            cgroup.kill();
+        }
         if self.exit.is_none() {
             // One call, where reading /proc takes a while on a busy node.
             self.signal(Signal::KILL, true);

@@ -111,16 +111,17 @@ pub struct Hook {
 pub struct Stop {
     pub signal: Signal,
     pub grace: Duration,
-    /// Signal the whole process group and not only the main process.
+    /// Signal the whole process group, and not only the programs that the command names.
     pub group: bool,
 }
 
 impl Stop {
     pub const DEFAULT_GRACE: Duration = Duration::from_secs(30);
+}
 
-    pub fn default_for(command: &Command) -> Self {
-        let group = matches!(command, Command::Shell(_));
-        Self { signal: Signal::TERM, grace: Self::DEFAULT_GRACE, group }
+impl Default for Stop {
+    fn default() -> Self {
+        Self { signal: Signal::TERM, grace: Self::DEFAULT_GRACE, group: false }
     }
 }
 

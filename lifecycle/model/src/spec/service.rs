@@ -28,7 +28,7 @@ impl Service {
     /// With every other key at its default.
     pub fn new(run: Command, ports: Ports<Port>) -> Self {
         Self {
-            stop: Stop::default_for(&run),
+            stop: Stop::default(),
             ready: Probe::new(if ports.contains_key("") { Check::Tcp } else { Check::Up }),
             run,
             version: None,

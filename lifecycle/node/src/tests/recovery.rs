@@ -113,3 +113,36 @@ fn a_reboot_ends_a_stop_and_repeats_a_prepare() {
     rig.restart("second", |_| Found::Nothing);
     assert_eq!((rig.end("web/1").forced, rig.start().role), (None, Role::Prepare));
 }
+
+#[test]
+fn what_the_first_release_started_is_stopped_through_its_group_until_it_starts_again() {
+    let groups = |rig: &mut Rig| take!(rig, Action::Signal { group, .. } => group);
+    let upgrade = |rig: &mut Rig| {
+        rig.records.values_mut().for_each(|record| record.keeps_group = None);
+        rig.restart("first", running);
+        rig.connect(TTL);
+    };
+    for (had_group, crashes) in [(true, false), (true, true), (false, false)] {
+        let (mut rig, main) = Rig::serving(service("web/1", |it| it.stop.group = had_group));
+        upgrade(&mut rig);
+        rig.assign(Assignment { edition: Edition(2), ..web() });
+        rig.restart("first", running);
+        rig.connect(TTL);
+        if crashes {
+            rig.exit(&main, Exit::Code(1));
+            rig.time_until(is_spawn);
+            rig.start();
+        }
+        rig.stop("web/1");
+        assert_eq!(groups(&mut rig), [had_group && !crashes]);
+    }
+    for upgraded in [true, false] {
+        let mut rig = Rig::led();
+        rig.run(task(None, None));
+        if upgraded {
+            upgrade(&mut rig);
+        }
+        rig.stop("job/1");
+        assert_eq!(groups(&mut rig), [upgraded]);
+    }
+}

@@ -48,7 +48,7 @@ pub fn service(unit: &str, change: impl FnOnce(&mut Instance)) -> Assignment {
         restart: Restart::Always,
         drain: Drain::default(),
         pre_stop: Vec::new(),
-        stop: Stop::default_for(&shell("serve")),
+        stop: Stop::default(),
     };
     change(&mut instance);
     assignment(unit, Work::Instance(Box::new(instance)))

@@ -86,10 +86,11 @@ fn a_stop_ends_a_prepare_and_nothing_starts_after_it() {
     rig.go("web/1", None);
     let prepare = rig.start().process;
     rig.stop("web/1");
-    assert_eq!(rig.killed(), std::slice::from_ref(&prepare));
+    assert_eq!(rig.signalled(), std::slice::from_ref(&prepare));
+    assert_eq!(rig.time_until(is_kill), secs(30));
     rig.exit(&prepare, Exit::Code(0));
     rig.go("web/1", None);
-    assert_eq!((rig.end("web/1"), rig.launches()), (End::default(), vec![]));
+    assert_eq!((rig.end("web/1").problems.len(), rig.launches()), (1, vec![]));
 }
 
 #[test]

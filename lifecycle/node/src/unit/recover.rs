@@ -5,13 +5,15 @@ use std::sync::Arc;
 use usher_model::agent::{Ending, Exit, Work};
 
 use super::{Turn, Unit};
-use crate::record::{Phase, Readiness};
+use crate::record::{Phase, Readiness, instance};
 use crate::{Found, ProcessId};
 
 impl Unit {
     pub fn recover(&mut self, turn: &mut Turn, found: &mut impl FnMut(&ProcessId) -> Found) {
         let rebooted = self.record.boot != turn.config.boot;
         self.record.boot = turn.config.boot.clone();
+        let had_group = instance(&self.record.assignment).is_none_or(|it| it.stop.group);
+        self.record.keeps_group.get_or_insert(had_group);
         let mut vanished = false;
         for process in self.record.processes() {
             let is_main = self.record.main() == Some(process.number);

@@ -191,6 +191,7 @@ impl Unit {
             }
         };
         self.record.incarnation.0 += 1;
+        self.record.keeps_group = Some(false);
         self.record.note.clear();
         let process = self.spawn(turn, Role::Main(self.record.incarnation), program, trace);
         let (since, readiness) = (turn.now.time, Readiness::NotYet);

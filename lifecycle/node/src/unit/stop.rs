@@ -12,8 +12,8 @@ use super::{Turn, Unit, earlier};
 use crate::record::{Phase, Step, Stopping, instance};
 use crate::{Action, Role};
 
-/// A task has no `stop` of its own.
-const TASK_STOP: Stop = Stop { signal: Signal::TERM, grace: Duration::from_secs(10), group: true };
+/// A task has no `stop` of its own, and a `prepare` is signalled as a task is.
+const TASK_STOP: Stop = Stop { signal: Signal::TERM, grace: Duration::from_secs(10), group: false };
 /// What is left of any grace period after a second signal.
 const FORCED_GRACE: Duration = Duration::from_secs(2);
 /// Hooks leave the process a fifth of the grace period, up to this much, to act on its signal.
@@ -93,9 +93,11 @@ impl Unit {
     }
 
     fn send_signal(&mut self, turn: &mut Turn, stopping: &mut Stopping) -> Option<Step> {
-        let Some(number) = stopping.main else { return Some(Step::Kill) };
-        if self.sent == Sent::Nothing && self.pid.is_some() {
-            let Stop { signal, group, .. } = stop_of(&self.record.assignment);
+        let Some(number) = stopping.main.or(stopping.helper) else { return Some(Step::Kill) };
+        if self.sent == Sent::Nothing && (self.pid.is_some() || stopping.main.is_none()) {
+            let Stop { signal, group, .. } =
+                stopping.main.map_or(TASK_STOP, |_| stop_of(&self.record.assignment));
+            let group = group || self.record.keeps_group == Some(true);
             let process = self.record.process(number);
             turn.actions.push(Action::Signal { process, signal, group });
             self.sent = Sent::Signal;
@@ -110,7 +112,7 @@ impl Unit {
     }
 
     fn wait_for_exit(&mut self, turn: &mut Turn, stopping: &mut Stopping) -> Option<Step> {
-        if stopping.main.is_some() {
+        if stopping.main.is_some() || stopping.helper.is_some() {
             if !self.due(turn, stopping.deadline) {
                 return None;
             }
