@@ -53,7 +53,8 @@ impl Guest {
         let mut signals = Signals::listen().map_err(uncaught)?;
         // What systemd's watchdog sends, for a core dump of the process that hangs.
         let mut aborts = signal(SignalKind::from_raw(ABORT.0)).map_err(uncaught)?;
-        let relay = std::env::var_os(relay::VARIABLE).map(|systemd| Relay::open(&systemd));
+        let relay = std::env::var_os(relay::VARIABLE).filter(|systemd| !systemd.is_empty());
+        let relay = relay.map(|systemd| Relay::open(&systemd));
         let relay = relay.transpose().map_err(|it| Error::System("relay notifications", it))?;
         let stop_signal = self.stop.signal;
         let (mut driver, start) = self.open(relay.as_ref()).await?;

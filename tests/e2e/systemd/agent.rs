@@ -41,6 +41,8 @@ fn a_reload_a_restart_and_a_crash_stop_nothing_and_a_stop_drains() {
     let (before, load) = (servers(&host), Load::start(front));
     let slow = fleet.hold(front, "slow");
     assert_eq!(systemd.show(AGENT, "Delegate"), "yes");
+    let cgroup = format!("/proc/{}/cgroup", slow.by.pid);
+    Output::of(systemd.command("cat").arg(cgroup)).expect_text("/usher-agent.service/usher-");
 
     let kill = ["kill", "--kill-who=main", "--signal=KILL"];
     let orders =
