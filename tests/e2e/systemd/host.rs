@@ -121,6 +121,15 @@ impl Host {
     }
 }
 
+impl Drop for Host {
+    /// Before the fleet is dropped, which kills the sandbox.
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.systemd.print_journal();
+        }
+    }
+}
+
 /// `$USHER_TEST_DEPLOY` names the `deploy` folder that belongs to `$USHER_TEST_BINARY`.
 pub fn deploy(path: &str) -> PathBuf {
     let own = Path::new(env!("CARGO_MANIFEST_DIR")).join("deploy");

@@ -148,14 +148,11 @@ impl Systemd {
         let stat = fs::read_to_string(format!("/proc/{}/root/proc/{pid}/stat", self.init));
         stat.is_ok_and(|stat| !stat.contains(") Z "))
     }
-}
 
-impl Drop for Systemd {
-    fn drop(&mut self) {
-        if std::thread::panicking()
-            && let Ok(journal) =
-                self.command("journalctl").args(["--output=short-precise", PRINTED_LINES]).output()
-        {
+    /// Prints the end of the whole journal, for a test that is failing. It does not panic.
+    pub fn print_journal(&self) {
+        let mut command = self.command("journalctl");
+        if let Ok(journal) = command.args(["--output=short-precise", PRINTED_LINES]).output() {
             eprintln!("----- the journal\n{}", String::from_utf8_lossy(&journal.stdout));
         }
     }
