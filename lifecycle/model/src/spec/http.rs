@@ -87,6 +87,7 @@ as_text!(Network);
 /// Refuses a header that a probe could not send as it is written.
 pub fn check_header(name: &str, value: &str) -> Result<(), &'static str> {
     let token = |c: char| c.is_ascii_alphanumeric() || "!#$%&'*+-.^_`|~".contains(c);
+    let in_host = |c: char| c.is_ascii_alphanumeric() || "-._:[]".contains(c);
     let framing = ["connection", "content-length", "transfer-encoding", "upgrade"];
     if name.is_empty() || !name.chars().all(token) {
         Err("a header's name has ASCII letters, digits and `-`, and no space or colon")
@@ -94,6 +95,9 @@ pub fn check_header(name: &str, value: &str) -> Result<(), &'static str> {
         Err("the probe sets this header itself")
     } else if value.contains(|c: char| c.is_control() && c != '\t') {
         Err("a header's value is one line, with no control characters")
+    } else if name.eq_ignore_ascii_case("host") && (value.is_empty() || !value.chars().all(in_host))
+    {
+        Err("Host is a name in ASCII or an address, perhaps with a port: no scheme and no path")
     } else {
         Ok(())
     }

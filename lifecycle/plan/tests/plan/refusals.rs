@@ -154,3 +154,11 @@ fn all_mistakes_are_reported_at_once_in_order_and_one_under_an_anchor_only_once(
         check(text).unwrap_err().iter().map(|error| error.labels[0].line).collect();
     assert_eq!(lines, [2, 4, 5]);
 }
+
+#[test]
+fn a_host_header_is_a_name_and_not_a_url() {
+    let with = |host| web(&format!("port: auto\nready: {{http: /, headers: {{{host}}}}}"));
+    assert_refused(&with("»Host: 'https://shop.test'"), BadValue, "no scheme");
+    assert_refused(&with("»host: ''"), BadValue, "no scheme");
+    crate::accepted(with("Host: '[::1]:80'"));
+}
