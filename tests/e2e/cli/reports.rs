@@ -34,14 +34,14 @@ fn only_a_drains_event_has_an_outcome() {
     let fleet = one_node();
     fleet.apply(&shop(1));
     let old = fleet.endpoints("shop/web");
-    fleet.ok(&["restart", "shop/web"]).expect_text("clean");
+    fleet.ok(&["restart", "shop/web"]).expect_text("unrouted");
     assert_ne!(fleet.endpoints("shop/web"), old);
 
     let events = fleet.events("shop");
     let with_outcome = events.iter().filter(|event| event.get("outcome").is_some());
     let drains: Vec<_> =
         with_outcome.map(|event| json!([event["kind"], event["outcome"]])).collect();
-    assert_eq!(drains, [json!(["drain", "clean"])]);
+    assert_eq!(drains, [json!(["drain", "unrouted"])]);
     assert_eq!(fleet.ok(&["events", "shop"]).stdout.lines().count(), events.len());
     fleet.ok(&["runs", "shop"]).expect_text("install").expect_text("restart of web");
 }
