@@ -10,6 +10,6 @@ mod managed_file;
 mod nginx;
 mod outcome;
 mod repairs;
-mod signals;
+mod status;
 
 pub use self::frame::Opened;

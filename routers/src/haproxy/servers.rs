@@ -70,7 +70,8 @@ impl Servers {
             orders.push(format!("set server {name} state ready"));
         }
         if server.agent.is_configured() && !server.agent.is_enabled() {
-            orders.push(format!("enable agent {name}"));
+            // HAProxy 2.6 starts a dynamic server's agent as failed, which only the word `up` would end.
+            orders.push(format!("enable agent {name}; set server {name} agent up"));
         }
         if orders.is_empty() {
             // With no check, nothing would undo a `health down`, or one from a server-state file.

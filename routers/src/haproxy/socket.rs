@@ -59,8 +59,9 @@ impl Socket {
     async fn exchange(&self, line: &str) -> io::Result<Answer> {
         let mut stream = UnixStream::connect(&self.path).await?;
         let is_near = stream.peer_cred().is_ok_and(|peer| peer.pid().is_some_and(|pid| pid != 0));
-        // A runtime socket hangs up by itself, but a master socket has to be told.
-        stream.write_all(format!("{}{line}; quit\n", self.preamble).as_bytes()).await?;
+        stream.write_all(format!("{}{line}\n", self.preamble).as_bytes()).await?;
+        // A master socket waits for more. `quit` would not do: 3.0 ignores it after an unknown worker.
+        stream.shutdown().await?;
         let mut answer = Vec::new();
         stream.take(ANSWER_LIMIT).read_to_end(&mut answer).await?;
         // Even a bare success is a blank line.

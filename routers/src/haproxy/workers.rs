@@ -19,7 +19,7 @@ use super::config::Config;
 use super::exit::Exit;
 use super::socket::{Socket, excerpt};
 use crate::outcome::Outcome;
-use crate::signals::Status;
+use crate::status::Status;
 
 pub(super) const DIED: &str = "HAProxy's worker was killed or crashed during the drain";
 pub(super) const HARD_STOP: &str =

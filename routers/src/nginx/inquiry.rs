@@ -1,6 +1,5 @@
 //! Asking nginx's own binary for the configuration that its master would load.
 
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
@@ -9,15 +8,17 @@ use std::{fs, io};
 use tokio::process::Command;
 
 use super::dump::Config;
+use crate::status::Status;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Runs `nginx -T` as the master was run: the same binary, user, folder and flags.
 pub(super) async fn config(pid: u32, title: &str, upstream_file: &Path) -> io::Result<Config> {
     let process = PathBuf::from(format!("/proc/{pid}"));
-    let (owner, folder, flags) = (fs::metadata(&process)?, process.join("cwd"), flags(title));
+    let (user, group) = Status::of(pid).owner().ok_or(io::ErrorKind::NotFound)?;
+    let (folder, flags) = (process.join("cwd"), flags(title));
     let mut command = Command::new(process.join("exe"));
-    command.uid(owner.uid()).gid(owner.gid()).env_clear().current_dir(&folder).arg("-T");
+    command.uid(user).gid(group).env_clear().current_dir(&folder).arg("-T");
     for (flag, value) in &flags {
         command.args([flag, value.as_str()]);
     }

@@ -13,7 +13,7 @@ use usher_process::procfs::{Identity, Stat};
 
 use super::dump::Config;
 use super::inquiry;
-use crate::signals::Status;
+use crate::status::Status;
 
 /// How long nginx may take to read its configuration.
 const RELOAD_TIMEOUT: Duration = Duration::from_secs(60);

@@ -9,7 +9,7 @@ use crate::harness::{Fleet, Held, Instance, shop};
 use crate::routing::{installed, on_record, wait_until_held};
 
 /// The shop, with a router that has every key.
-fn plan(replicas: usize, haproxy: &Haproxy) -> String {
+pub fn plan(replicas: usize, haproxy: &Haproxy) -> String {
     format!(
         "{}routers:
   front:

@@ -71,7 +71,7 @@ fn an_agent_that_answers_ready_does_not_bring_a_drained_server_back() {
     let listener = runtime.block_on(tokio::net::TcpListener::bind(agent)).unwrap();
     runtime.spawn(async move {
         while let Ok((mut check, _)) = listener.accept().await {
-            let _ = tokio::io::AsyncWriteExt::write_all(&mut check, b"ready\n").await;
+            let _ = tokio::io::AsyncWriteExt::write_all(&mut check, b"up ready\n").await;
         }
     });
     let options = format!("agent-check agent-port {} agent-inter 50ms", agent.port());
@@ -210,7 +210,8 @@ fn a_request_that_haproxy_times_out_forces_the_drain() {
 
 #[test]
 fn a_backend_that_persists_to_withdrawn_servers_is_never_clean() {
-    let (fleet, _haproxy) = start(with_backend(&format!("{STICKY}\noption persist")), "");
+    let haproxy = Haproxy::start_with(&with_backend(&format!("{STICKY}\noption persist")));
+    let fleet = installed(&super::haproxy::plan(1, &haproxy));
     fleet.ok(&["restart", SERVICE]);
     assert_eq!(fleet.drain_outcomes("shop"), ["assumed"]);
 }

@@ -3,7 +3,7 @@
 
 use std::fs;
 use std::io::{self, Read, Write};
-use std::net::SocketAddr;
+use std::net::{Shutdown, SocketAddr};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
@@ -133,7 +133,7 @@ impl Haproxy {
         // Until then an old worker shares the listeners, the runtime socket included.
         for pid in old {
             self.master.wait_until("the old worker has stopped listening", || {
-                let info = ask(self.master_socket(), &format!("@!{pid} show info; quit"));
+                let info = ask(self.master_socket(), &format!("@!{pid} show info"));
                 !pids::is_running(pid) || info.is_ok_and(|info| info.contains("Stopping: 1"))
             });
         }
@@ -164,7 +164,7 @@ impl Haproxy {
             let pid = |info: io::Result<String>| {
                 info.ok()?.lines().find_map(|line| line.strip_prefix("Pid: ")?.parse::<u32>().ok())
             };
-            pid(ask(self.master_socket(), "@1 show info; quit")).is_some_and(|new| {
+            pid(ask(self.master_socket(), "@1 show info")).is_some_and(|new| {
                 !old.contains(&new) && pid(ask(self.socket(), "show info")) == Some(new)
             })
         });
@@ -181,6 +181,7 @@ fn ask(socket: PathBuf, line: &str) -> io::Result<String> {
     let mut stream = UnixStream::connect(socket)?;
     stream.set_read_timeout(Some(wait::BOUND))?;
     stream.write_all(format!("{line}\n").as_bytes())?;
+    stream.shutdown(Shutdown::Write)?;
     let mut answer = String::new();
     stream.read_to_string(&mut answer)?;
     Ok(answer)

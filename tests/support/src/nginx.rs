@@ -25,6 +25,7 @@ impl Nginx {
         let (dir, address) = (temp_dir(), address());
         let config = format!(
             "daemon off;
+            user nobody nogroup;
             worker_processes 1;
             pid nginx.pid;
             error_log stderr notice;

@@ -1,4 +1,4 @@
-//! A master process blocks its reload signal while it reloads, which `/proc` shows.
+//! What `/proc` says of a balancer's master process. One blocks its reload signal while it reloads.
 
 use std::fs;
 
@@ -10,6 +10,12 @@ pub(crate) struct Status(String);
 impl Status {
     pub fn of(pid: u32) -> Self {
         Self(fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default())
+    }
+
+    /// Its real user and group.
+    pub fn owner(&self) -> Option<(u32, u32)> {
+        let real = |name| self.field(name)?.split_whitespace().next()?.parse().ok();
+        real("Uid:").zip(real("Gid:"))
     }
 
     pub fn is_asleep(&self) -> bool {
