@@ -1,6 +1,5 @@
 //! The `usher` command: coordinator, agent, routers and the operator's tools in one binary.
 
-mod agent_signals;
 mod commands;
 mod error;
 mod follow;
@@ -12,6 +11,7 @@ mod plan_file;
 mod reexec;
 mod show;
 mod signals;
+mod steering;
 mod store_flags;
 mod timeline;
 
@@ -71,8 +71,8 @@ fn arguments() -> Result<ArgMatches, Error> {
 #[inline(never)]
 fn run(matches: &ArgMatches) -> Result<(), Error> {
     let Cli { command, globals } = Cli::from_arg_matches(matches).map_err(Error::input)?;
-    if matches!(command, Command::Agent(_)) {
-        agent_signals::block().map_err(Error::failed)?;
+    if command.reloads() {
+        steering::block().map_err(Error::failed)?;
     }
     let (telemetry, span) = observe::start(matches, globals.log_format)?;
     let mut builder = if command.is_parallel() {

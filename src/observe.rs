@@ -13,7 +13,7 @@ use crate::error::Error;
 use crate::globals::Globals;
 
 /// For the commands that keep running.
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct MetricsFlags {
     /// Serve Prometheus metrics at http://IP:PORT/metrics, to anyone who can reach it
     #[arg(long, global = true, value_name = "IP:PORT")]

@@ -1,7 +1,7 @@
 //! Replacing this process with whatever is now installed where it was started from.
 
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 use std::{env, fmt, io};
@@ -27,6 +27,14 @@ impl Binary {
         };
         let named = candidates.into_iter().find(|it| it.canonicalize().is_ok_and(|it| it == real));
         std::path::absolute(named.unwrap_or(real)).map(Self)
+    }
+
+    pub fn at(path: PathBuf) -> Self {
+        Self(path)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
     }
 
     /// Tries it out, as there is no way back from executing one that is broken or half written.

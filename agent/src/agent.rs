@@ -62,9 +62,10 @@ impl Agent {
         // It holds a few descriptors for each instance.
         usher_process::raise_file_limit();
         let address = OwnAddress::find(address, &coordinator.coordinators).await;
-        let commands = Commands { dir, connection: coordinator.env() };
+        let connection = coordinator.env();
         let client = Client::without_pings(coordinator)?;
         let folder = Folder::create(&data_dir, &name)?;
+        let commands = Commands { dir, connection, routers: folder.routers() };
         let (journal, identity, records) = Journal::open(folder.clone()).await?;
 
         let mut processes = Processes::new(Home::Shims(folder));

@@ -78,6 +78,11 @@ impl Folder {
         self.processes(&process.unit).join(process.number.to_string())
     }
 
+    /// Where its built-in proxies keep their last sets.
+    pub fn routers(&self) -> PathBuf {
+        self.0.join("routers")
+    }
+
     pub fn all_logs(&self) -> PathBuf {
         self.0.join("logs")
     }

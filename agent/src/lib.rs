@@ -13,5 +13,6 @@ mod logs;
 
 pub use self::address::host_name;
 pub use self::agent::{Agent, Config, Controls, Outcome};
+pub use self::driver::renewal_bell;
 pub use self::error::Error;
 pub use self::guest::Guest;

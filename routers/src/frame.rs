@@ -1,48 +1,69 @@
 //! A router as a process: opening its balancer, running, and stopping.
 
 use std::future::pending;
-use std::time::Duration;
+use std::path::PathBuf;
 
 use tokio_util::sync::CancellationToken;
 use usher_client::route::{Balancer, Fault, Router};
 use usher_client::{Client, Error};
 use usher_kubernetes::router as kubernetes;
+use usher_model::ids::UnitId;
 use usher_model::spec;
 
 use crate::exec::{Commands, Exec};
 use crate::haproxy::{Haproxy, Settings};
-use crate::http::{Proxy, Workers};
+use crate::http::Tenure;
 use crate::nginx::Nginx;
 
-/// How long a proxy that has stopped tries to get off the record.
-const LEAVE_LIMIT: Duration = Duration::from_secs(5);
+/// What tells a built-in proxy from any other with its id and address.
+#[derive(Clone, Debug)]
+pub struct Seat {
+    /// The plan's unit that it runs as.
+    pub unit: Option<UnitId>,
+    /// Where it keeps its last set.
+    pub folder: PathBuf,
+    pub coordinators: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Controls {
+    pub stop: CancellationToken,
+    /// Cancelled by a built-in proxy, once another process has its port.
+    pub replaced: CancellationToken,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum End {
+    Stopped,
+    /// Another process has its port, and its own requests have ended.
+    Replaced,
+    /// It is a plan's proxy that was replaced, but its successor has stopped first. Open it again.
+    Recalled,
+}
 
 /// A router that is ready to run, and has changed no routes so far.
 pub struct Opened {
     router: Router,
-    balancer: Box<dyn Balancer>,
-    /// The load balancer itself, if it is the built-in one.
-    proxy: Option<(Proxy, Workers)>,
+    balancer: Driven,
+}
+
+enum Driven {
+    BuiltIn(Box<Tenure>),
+    Outside(Box<dyn Balancer>),
 }
 
 impl Opened {
-    /// Fails only for what trying again cannot mend, such as a port in use.
-    pub async fn new(router: Router, balancer: &spec::Balancer) -> Result<Self, Fault> {
+    /// Fails only for what trying again cannot mend, such as a port in use. A built-in proxy
+    /// may have taken its port from another, which serves no longer: run it at once.
+    pub async fn new(
+        router: Router,
+        balancer: &spec::Balancer,
+        seat: &Seat,
+    ) -> Result<Self, Fault> {
         let balancer: Box<dyn Balancer> = match balancer {
             spec::Balancer::Http { listen, trusted_proxies } => {
-                let workers = Workers::start();
-                let workers =
-                    workers.map_err(|why| Fault(format!("cannot start threads: {why}")))?;
-                let (proxy, balancer) = {
-                    let _there = workers.handle.enter();
-                    Proxy::bind(*listen, trusted_proxies.clone())?
-                };
-                tracing::info!("listening on {}", proxy.address().unwrap_or(*listen));
-                return Ok(Self {
-                    router,
-                    balancer: Box::new(balancer),
-                    proxy: Some((proxy, workers)),
-                });
+                let tenure = Tenure::begin(&router, *listen, trusted_proxies.clone(), seat).await?;
+                return Ok(Self { router, balancer: Driven::BuiltIn(Box::new(tenure)) });
             }
             spec::Balancer::Haproxy {
                 socket,
@@ -82,43 +103,26 @@ impl Opened {
                 })?)
             }
         };
-        Ok(Self { router, balancer, proxy: None })
+        Ok(Self { router, balancer: Driven::Outside(balancer) })
     }
 
-    /// Runs until `stop`, even once it has been retired.
+    /// Whether it has its port from another process of the same router.
+    pub fn took_over(&self) -> bool {
+        matches!(&self.balancer, Driven::BuiltIn(tenure) if tenure.took_over())
+    }
+
+    /// Runs until it is stopped or replaced, even once it has been retired.
     ///
     /// A balancer outside this process is left as it is, and its router stays on record. The
-    /// built-in one finishes its requests, and its router then unregisters.
-    pub async fn run(self, client: &Client, stop: CancellationToken) -> Result<(), Error> {
-        let Self { router, mut balancer, proxy } = self;
-        let id = router.id.clone();
-        let Some((proxy, workers)) = proxy else {
-            let routing = router.run(client, balancer.as_mut(), pending());
-            stop.run_until_cancelled(routing).await.transpose()?;
-            stop.cancelled().await;
-            return Ok(());
+    /// built-in one finishes its requests, and unless it was replaced its router then unregisters.
+    pub async fn run(self, client: &Client, controls: &Controls) -> Result<End, Error> {
+        let mut balancer = match self.balancer {
+            Driven::BuiltIn(tenure) => return tenure.run(self.router, client, controls).await,
+            Driven::Outside(balancer) => balancer,
         };
-        let served = CancellationToken::new();
-        let routing = async {
-            router.run(client, balancer.as_mut(), served.cancelled()).await?;
-            served.cancelled().await;
-            Ok(())
-        };
-        let serving = async {
-            if let Err(panic) = workers.handle.spawn(proxy.serve(stop)).await {
-                std::panic::resume_unwind(panic.into_panic());
-            }
-            served.cancel();
-            tokio::time::sleep(LEAVE_LIMIT).await;
-            tracing::warn!(
-                "no leader has taken this router off the record; start it again, or run `usher router forget {id}`"
-            );
-            Ok(())
-        };
-        tokio::select! {
-            biased;
-            outcome = routing => outcome,
-            outcome = serving => outcome,
-        }
+        let routing = self.router.run(client, balancer.as_mut(), pending());
+        controls.stop.run_until_cancelled(routing).await.transpose()?;
+        controls.stop.cancelled().await;
+        Ok(End::Stopped)
     }
 }

@@ -5,11 +5,11 @@ mod exec;
 mod fixtures;
 mod frame;
 mod haproxy;
-pub mod http;
+mod http;
 mod managed_file;
 mod nginx;
 mod outcome;
 mod repairs;
 mod status;
 
-pub use self::frame::Opened;
+pub use self::frame::{Controls, End, Opened, Seat};

@@ -10,11 +10,11 @@ use usher_model::ids::NodeName;
 use usher_model::spec::Labels;
 use usher_telemetry::notify;
 
-use crate::agent_signals::{Request, Requests};
 use crate::error::Error;
 use crate::globals::Globals;
 use crate::observe::MetricsFlags;
 use crate::reexec::Binary;
+use crate::steering::{Request, Requests};
 
 /// Run this node's share of every plan
 ///

@@ -110,6 +110,11 @@ impl Command {
     pub fn is_parallel(&self) -> bool {
         matches!(self, Self::Coordinator(_))
     }
+
+    /// Whether it executes the binary again on SIGHUP, and so reads its signals from a descriptor.
+    pub fn reloads(&self) -> bool {
+        matches!(self, Self::Agent(_)) || matches!(self, Self::Router(args) if args.runs_one())
+    }
 }
 
 impl Operate {

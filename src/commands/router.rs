@@ -27,6 +27,12 @@ enum Command {
     },
 }
 
+impl Args {
+    pub fn runs_one(&self) -> bool {
+        matches!(self.command, Command::Run(_))
+    }
+}
+
 pub async fn run(args: Args, globals: &Globals) -> Result<(), Error> {
     match args.command {
         Command::Run(args) => router_run::run(*args, globals).await,

@@ -11,6 +11,7 @@
 //! [`Process`]. The binary's `main` must begin with [`shim::intercept`].
 
 mod attached;
+mod bell;
 mod cgroup;
 pub mod dotenv;
 mod environment;
@@ -33,6 +34,7 @@ pub mod shortage;
 mod signals;
 mod wire;
 
+pub use self::bell::Bell;
 pub use self::cgroup::sweep;
 pub use self::error::Error;
 pub use self::launch::Launch;

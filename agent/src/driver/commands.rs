@@ -18,6 +18,8 @@ pub(crate) struct Commands {
     pub dir: Option<PathBuf>,
     /// By which a router finds the coordinator.
     pub connection: Vec<(&'static str, OsString)>,
+    /// Where a built-in proxy keeps its last set.
+    pub routers: PathBuf,
 }
 
 impl Commands {
@@ -37,10 +39,18 @@ impl Commands {
     pub fn program(&self, program: &Program, scope: &Scope) -> Launch {
         match program {
             Program::Command(command) => self.command(command, scope),
-            Program::Router { id, router } => self
-                .own_role(&["router", "run", "placed"], scope)
-                .envs(self.connection.iter().map(|(name, value)| (name, value.to_string_lossy())))
-                .env("USHER_ROUTER", json!({"id": id, "router": router})),
+            Program::Router { id, router } => {
+                let placed = json!({
+                    "unit": scope.variables.get("USHER_INSTANCE"),
+                    "folder": self.routers.to_string_lossy(),
+                    "other_user": scope.context.user.is_some(),
+                });
+                self.own_role(&["router", "run", "placed"], scope)
+                    .envs(
+                        self.connection.iter().map(|(name, value)| (name, value.to_string_lossy())),
+                    )
+                    .env("USHER_ROUTER", json!({"id": id, "router": router, "placed": placed}))
+            }
             Program::Kubernetes { verb, manifests } => {
                 let verb = match verb {
                     Verb::Apply => "apply",

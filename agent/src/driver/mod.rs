@@ -4,6 +4,7 @@ mod checks;
 mod commands;
 mod ports;
 mod processes;
+mod renewal;
 mod stream;
 
 use std::collections::VecDeque;
@@ -22,6 +23,7 @@ pub(crate) use self::commands::Commands;
 use self::ports::Reservations;
 use self::processes::Order;
 pub(crate) use self::processes::{Home, Processes};
+pub use self::renewal::renewal_bell;
 pub(crate) use self::stream::Outbox;
 use self::stream::{Heard, Stream};
 use crate::journal::Journal;
@@ -61,6 +63,7 @@ impl Driver {
         let records = records.unwrap_or_default();
         records.iter().for_each(|record| ports.restore(record));
         let logs = Logs::new(parts.processes.folder().cloned(), records);
+        let outdated = renewal::outdated(records, &parts.processes);
         Self {
             node,
             processes: parts.processes,
@@ -70,7 +73,7 @@ impl Driver {
             checks: Checks::default(),
             ports,
             logs,
-            answers: VecDeque::new(),
+            answers: outdated.into_iter().map(Event::Outdated).collect(),
             led: false,
             denied: None,
         }
@@ -192,6 +195,7 @@ impl Driver {
             Action::Signal { process, signal, group } => {
                 self.processes.order(&process, Order::Signal { signal, group });
             }
+            Action::Renew(process) => renewal::renew(&process, &self.processes),
             Action::Kill(process) => self.processes.order(&process, Order::Kill),
             Action::Extend { process, until } => {
                 self.processes.order(&process, Order::Extend(until))

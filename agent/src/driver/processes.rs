@@ -77,6 +77,10 @@ impl Processes {
         if let Home::Shims(folder) = &self.home { Some(folder) } else { None }
     }
 
+    pub(super) fn pid(&self, id: &ProcessId) -> Option<u32> {
+        if let Slot::Started(process) = self.slots.get(id)? { process.pid() } else { None }
+    }
+
     /// Finds a process that an earlier agent started.
     pub async fn adopt(
         &mut self,

@@ -1,6 +1,6 @@
 //! The file in which a router keeps the id of the store that it follows.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use usher_model::ids::ClusterId;
@@ -28,23 +28,24 @@ impl Memory {
     /// A failure only loses a safeguard, so the router carries on.
     pub fn keep(&self, cluster: &ClusterId) {
         let text = format!("{cluster}\n{}\n", self.coordinators.join("\n"));
-        if let Err(error) = self.write(&text) {
+        if let Err(error) = replace(&self.file, &text) {
             tracing::warn!(
                 "cannot write {}: {error}; once restarted, this router would follow an empty store",
                 self.file.display()
             );
         }
     }
+}
 
-    fn write(&self, text: &str) -> io::Result<()> {
-        if fs::read_to_string(&self.file).is_ok_and(|old| old == text) {
-            return Ok(());
-        }
-        self.file.parent().map_or(Ok(()), fs::create_dir_all)?;
-        let draft = self.file.with_added_extension("new");
-        fs::write(&draft, text)?;
-        fs::rename(draft, &self.file)
+/// Writes the file in one step, unless it holds this text already.
+pub(super) fn replace(file: &Path, text: &str) -> io::Result<()> {
+    if fs::read_to_string(file).is_ok_and(|old| old == text) {
+        return Ok(());
     }
+    file.parent().map_or(Ok(()), fs::create_dir_all)?;
+    let draft = file.with_added_extension("new");
+    fs::write(&draft, text)?;
+    fs::rename(draft, file)
 }
 
 #[cfg(test)]

@@ -5,6 +5,7 @@
 
 mod backends;
 mod balancer;
+mod continuity;
 mod memory;
 mod router;
 mod wire;
@@ -14,4 +15,6 @@ pub use usher_model::route::Pending;
 
 pub use self::backends::{Backend, Backends, Flight};
 pub use self::balancer::Balancer;
+#[doc(hidden)]
+pub use self::continuity::Continuity;
 pub use self::router::Router;

@@ -3,20 +3,26 @@
 use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::pin::pin;
+use std::time::Duration;
 
 use futures_util::FutureExt;
+use tokio::time::{Instant, MissedTickBehavior, interval_at};
 use tonic::Status;
 use usher_confirm::{Call, Effect, Hangup, Input, Notice, Outcome};
 use usher_model::agent::Refusal;
 use usher_model::ids::{Nonce, RouterId, StepId};
-use usher_model::route::Hello;
+use usher_model::route::{Confirmation, Hello, Update};
 use usher_model::text::printable;
 use usher_telemetry::{clock, metrics, trace};
 
-use super::Balancer;
+use super::continuity::{Continuity, LastSet, REFRESH};
 use super::memory::Memory;
 use super::wire::Wire;
+use super::{Balancer, Targets};
 use crate::{Client, Error};
+
+/// How long a leader gets to send the present set, before a remembered one is served.
+const RECALL_AFTER: Duration = Duration::from_secs(1);
 
 /// Who a router is, and what it routes.
 #[derive(Clone, Debug)]
@@ -49,9 +55,24 @@ impl Router {
         balancer: &mut dyn Balancer,
         leave: impl Future<Output = ()>,
     ) -> Result<(), Error> {
-        let mut driver = Driver::new(self, client, balancer);
+        self.resume(client, balancer, None, leave).await
+    }
+
+    /// [`Self::run`] for the built-in proxy, which goes on from where its last process was.
+    #[doc(hidden)]
+    pub async fn resume(
+        self,
+        client: &Client,
+        balancer: &mut dyn Balancer,
+        continuity: Option<Continuity>,
+        leave: impl Future<Output = ()>,
+    ) -> Result<(), Error> {
+        let mut driver = Driver::new(self, client, balancer, continuity);
         let mut leave = pin!(leave.fuse());
+        let mut reminder = interval_at(Instant::now() + RECALL_AFTER, REFRESH);
+        reminder.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
+            driver.remember();
             let mut work = pin!(perform(balancer, driver.call.take()));
             let mut working = true;
             while working && driver.call.is_none() {
@@ -63,7 +84,8 @@ impl Router {
                     }
                     heard = driver.wire.next(|| driver.machine.hello()) => driver.judge(heard)?,
                     () = clock::sleep_until(wake_at.unwrap_or_default()), if wake_at.is_some() => Input::Tick,
-                    () = &mut leave => Input::Leave,
+                    _ = reminder.tick(), if driver.last_set.is_some() => driver.remind(),
+                    () = &mut leave => driver.leave(),
                 };
                 if let ControlFlow::Break(outcome) = driver.handle(input) {
                     return outcome;
@@ -94,6 +116,12 @@ struct Driver {
     machine: usher_confirm::Router,
     wire: Wire,
     memory: Option<Memory>,
+    /// `None` once it retires.
+    last_set: Option<LastSet>,
+    /// From `last_set`, until it is served or a leader has answered.
+    recalled: Option<Targets>,
+    /// It retires as soon as a leader answers.
+    leaving: bool,
     /// Asked for, and not yet begun.
     call: Option<Call>,
     accepted: bool,
@@ -102,11 +130,16 @@ struct Driver {
 }
 
 impl Driver {
-    fn new(router: Router, client: &Client, balancer: &dyn Balancer) -> Self {
+    fn new(
+        router: Router,
+        client: &Client,
+        balancer: &dyn Balancer,
+        continuity: Option<Continuity>,
+    ) -> Self {
         let profile = balancer.profile();
         let memory = router.memory.clone();
         let memory = memory.map(|file| Memory::new(file, &client.config().coordinators));
-        let hello = Hello {
+        let mut hello = Hello {
             id: router.id.clone(),
             process: Nonce(fastrand::u64(..)),
             service: router.service.clone(),
@@ -114,10 +147,62 @@ impl Driver {
             kind: profile.kind.into(),
             transient: router.transient,
             cluster: memory.as_ref().and_then(Memory::recall),
+            unit: None,
         };
+        let (mut last_set, mut recalled, mut call) = (None, None, None);
+        if let Some(Continuity { process, unit, file, owner, inherited }) = continuity {
+            let last = last_set.insert(LastSet::new(file, owner, &client.config().coordinators));
+            let kept = if inherited.is_some() { last.read() } else { last.recall() };
+            (hello.process, hello.unit) = (process, unit);
+            hello.cluster = kept.as_ref().and_then(|kept| kept.cluster.clone());
+            call = inherited.map(Call::Apply);
+            let kept = kept.filter(|_| call.is_none());
+            recalled = kept.map(|kept| Targets { serving: kept.serving, ..Targets::default() });
+        }
         metrics::set_connected(false);
         let (machine, wire) = (usher_confirm::Router::new(hello, profile), Wire::new(client));
-        Self { router, machine, wire, memory, call: None, accepted: false, complaint: None }
+        let (accepted, leaving) = (call.is_some(), false);
+        Self {
+            router,
+            machine,
+            wire,
+            memory,
+            last_set,
+            recalled,
+            leaving,
+            call,
+            accepted,
+            complaint: None,
+        }
+    }
+
+    /// Keeps the set that is about to be applied.
+    fn remember(&mut self) {
+        if let (Some(last_set), Some(Call::Apply(targets))) = (&mut self.last_set, &self.call) {
+            last_set.keep(self.machine.hello().cluster, targets);
+        }
+    }
+
+    /// The machine has no set yet, so it takes no notice of the answer to this call.
+    fn remind(&mut self) -> Input {
+        if let Some(targets) = self.recalled.take() {
+            let count = targets.serving.len();
+            tracing::warn!("no leader has answered; serving the last set, of {count} endpoints");
+            (self.call, self.accepted) = (Some(Call::Apply(targets)), true);
+        } else if let Some(last_set) = self.last_set.as_ref().filter(|_| self.accepted) {
+            let _ = last_set.refresh();
+        }
+        Input::Tick
+    }
+
+    /// Retiring forgets the last set, which is still needed if no leader is there to hear of it. So
+    /// it first asks for a sign of one.
+    fn leave(&mut self) -> Input {
+        if self.last_set.is_none() {
+            return Input::Leave;
+        }
+        self.leaving = true;
+        self.wire.send(Confirmation::Heartbeat).err().unwrap_or(Input::Tick)
     }
 
     /// A router that has routes to keep never gives up.
@@ -132,6 +217,7 @@ impl Driver {
     }
 
     fn handle(&mut self, input: Input) -> ControlFlow<Result<(), Error>> {
+        let led = matches!(input, Input::Update(Update::Alive | Update::Snapshot { .. }));
         for effect in self.machine.handle(clock::now(), input) {
             match effect {
                 Effect::Confirm(confirmation) => {
@@ -152,18 +238,26 @@ impl Driver {
                 }
             }
         }
+        if led && self.complaint.is_none() && std::mem::take(&mut self.leaving) {
+            return self.handle(Input::Leave);
+        }
         ControlFlow::Continue(())
     }
 
     fn hang_up(&mut self, why: &Hangup) {
-        let advice = match (why, &self.memory) {
-            (Hangup::Refused(Refusal::OtherCluster(_)), Some(Memory { file, .. })) => {
+        let file = self.memory.as_ref().map(|it| &it.file);
+        let advice = match (why, file.or(self.last_set.as_ref().map(|it| &it.file))) {
+            (Hangup::Refused(Refusal::OtherCluster(_)), Some(file)) => {
                 format!(" (to follow it, delete {} and restart the router)", file.display())
             }
             _ => String::new(),
         };
         match why {
-            Hangup::Refused(Refusal::NameHeld | Refusal::NameTaken) => self.wire.close(),
+            Hangup::Refused(Refusal::NameHeld | Refusal::NameTaken) => {
+                // The leader counts on another process, or on none.
+                self.recalled = None;
+                self.wire.close();
+            }
             _ => self.wire.abandon(),
         }
         self.complain(format!("{why}{advice}"));
@@ -181,7 +275,7 @@ impl Driver {
         let Router { id, service, port, .. } = &self.router;
         match notice {
             Notice::Following { cluster, epoch } => {
-                (self.accepted, self.complaint) = (true, None);
+                (self.accepted, self.complaint, self.recalled) = (true, None, None);
                 metrics::set_connected(true);
                 self.memory.iter().for_each(|memory| memory.keep(&cluster));
                 tracing::info!(router = %id, %epoch, "routing {service}");
@@ -194,7 +288,10 @@ impl Driver {
             Notice::NoSuchPort => {
                 tracing::warn!("no instance of {service} has a port named {}", printable(port));
             }
-            Notice::Retiring => tracing::info!("retiring: withdrawing every endpoint of {service}"),
+            Notice::Retiring => {
+                self.last_set.take().iter().for_each(LastSet::forget);
+                tracing::info!("retiring: withdrawing every endpoint of {service}");
+            }
         }
     }
 }

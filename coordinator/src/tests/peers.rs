@@ -101,6 +101,7 @@ pub async fn route(channel: Channel, id: &str, transient: bool) -> Result<Update
         port: String::new(),
         kind: "test".into(),
         transient,
+        unit: None,
         cluster: None,
     };
     let (requests, stream) = mpsc::unbounded_channel::<RouteRequest>();

@@ -150,7 +150,7 @@ impl Fleet {
             self.db.routers.get(&hello.id).zip(self.contacts.get(&hello.id))
         else {
             // It was told to stop with no need to retire, so it must not fill its balancer now.
-            let stopping = matches!(self.process_of(&hello.id)?.life, Life::Stopping(_));
+            let stopping = matches!(self.sender_of(hello)?.life, Life::Stopping(_));
             return stopping.then_some(Refusal::NameHeld);
         };
         let other = contact.link.as_ref().is_some_and(|link| link.process != hello.process);
@@ -174,11 +174,14 @@ impl Fleet {
             self.effects.push(Effect::ToRouter(stream, Update::Refused(refusal)));
             return self.close(stream);
         }
-        let Hello { id, process, service, port, kind, transient, .. } = hello;
+        let retire = self.sender_of(&hello).is_some_and(|it| matches!(it.life, Life::Retiring(_)));
+        let Hello { id, process, service, port, kind, transient, unit, .. } = hello;
+        let unit = unit.filter(|unit| self.db.units.get(unit).is_some_and(|u| u.router_id() == id));
         self.disconnect_router(&id);
+        unit.iter().for_each(|unit| self.drop_remnant(unit));
         let kind = head(&kind, 64).to_owned();
         let other = |r: &Router| (&r.service, &r.port, &r.kind) != (&service, &port, &kind);
-        if self.db.routers.get(&id).is_some_and(other) {
+        if self.db.routers.get(&id).is_some_and(other) && !self.keep_remnant(&id, unit.as_ref()) {
             let what = "was changed before it had emptied its old balancer, which may still route";
             self.drop_router(&id, EventKind::RouterForgotten, what, None);
         }
@@ -190,6 +193,7 @@ impl Fleet {
             kind,
             transient,
             registered: known.unwrap_or(self.now.wall),
+            unit,
         };
         if known.is_none() {
             let message = format!("router {id} routes {service}");
@@ -203,12 +207,26 @@ impl Fleet {
         let link = RouterLink { stream, process, sent, applied, pending, blind, fault, drained };
         self.open_contact(&id, Some(link));
         self.dirty.snapshots.insert(id.clone());
-        if self.process_of(&id).is_some_and(|unit| matches!(unit.life, Life::Retiring(_))) {
+        if retire {
             self.tell_router(&id, Update::Retire);
         }
     }
 
-    /// The unit that may be running a placed router.
+    /// Puts a router on record that has no stream.
+    pub(crate) fn enter_router(&mut self, router: Router) {
+        let id = router.id.clone();
+        self.index.routers_of.entry(router.service.clone()).or_default().insert(id.clone());
+        self.db.routers.put(router);
+        self.open_contact(&id, None);
+    }
+
+    /// While a proxy is replaced, two units have its id.
+    fn sender_of(&self, hello: &Hello) -> Option<&Unit> {
+        let named = hello.unit.as_ref().and_then(|unit| self.db.units.get(unit));
+        named.filter(|unit| unit.may_run()).or_else(|| self.process_of(&hello.id))
+    }
+
+    /// A unit that may be running a placed router.
     pub(crate) fn process_of(&self, id: &RouterId) -> Option<&Unit> {
         let (step, node) = id.placement()?;
         let unit =

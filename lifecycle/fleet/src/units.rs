@@ -194,6 +194,7 @@ impl Fleet {
         self.publish(id);
         let unit = self.db.units[id].clone();
         if unit.role == Role::Router {
+            self.drop_remnant(id);
             self.router_process_ended(&unit.router_id());
         }
         let logged = unit.status.is_some_and(|status| status.last_exit.is_some());

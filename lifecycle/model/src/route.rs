@@ -59,7 +59,7 @@ pub struct Delta {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Hello {
     pub id: RouterId,
-    /// Drawn once by each process.
+    /// Drawn once by each process. One that takes over another's sockets keeps that one's.
     pub process: Nonce,
     pub service: StepId,
     pub port: String,
@@ -69,6 +69,8 @@ pub struct Hello {
     pub transient: bool,
     /// The store that it has followed so far.
     pub cluster: Option<ClusterId>,
+    /// Set only by a plan's built-in proxy that can hand its port over: the unit that it runs as.
+    pub unit: Option<UnitId>,
 }
 
 /// The addresses at which a balancer does not yet do what it was told, each with the reason: one that

@@ -45,6 +45,8 @@ pub enum Action {
         signal: Signal,
         group: bool,
     },
+    /// Have a built-in proxy move to this agent's binary. It keeps its pid and its port.
+    Renew(ProcessId),
     /// Kill it and all its descendants.
     Kill(ProcessId),
     /// Move the time at which its shim kills it.

@@ -48,6 +48,8 @@ pub enum Event {
         process: ProcessId,
         ending: Ending,
     },
+    /// A router that an earlier agent started runs another binary than this agent does.
+    Outdated(ProcessId),
     /// A task of usher's own says what it waits for.
     Waiting {
         process: ProcessId,

@@ -130,6 +130,9 @@ impl Node {
             Event::NotSpawned { process, ending } => self.with_unit(&process.unit, |unit, turn| {
                 unit.not_spawned(turn, process.number, ending);
             }),
+            Event::Outdated(process) => {
+                self.with_unit(&process.unit, |unit, _| unit.outdated = Some(process.number));
+            }
             Event::Waiting { process, reason } => {
                 self.with_unit(&process.unit, |unit, _| unit.waiting(process.number, &reason));
             }
@@ -224,6 +227,9 @@ impl Node {
             Turn { now: self.now, config: &self.config, actions: &mut self.effects.actions };
         change(unit, &mut turn);
         unit.advance(&mut turn);
+        if self.link.is_up() && self.leaving.is_none() {
+            unit.renew_router(&mut turn);
+        }
         self.effects.writes.extend(unit.unjournaled().map(Box::new).map(Write::Unit));
         if self.link.is_up()
             && let Some(status) = unit.unreported()

@@ -78,6 +78,7 @@ convert!(
         kind: hello.kind,
         transient: hello.transient,
         cluster: or_empty(hello.cluster),
+        instance: or_empty(hello.unit),
     },
     |wire| Self {
         id: parse("id", &wire.id)?,
@@ -86,6 +87,7 @@ convert!(
         port: remark(&wire.port),
         kind: remark(&wire.kind),
         transient: wire.transient,
+        unit: parse_optional("instance", &wire.instance)?,
         cluster: parse_optional("cluster", &wire.cluster)?,
     },
 );

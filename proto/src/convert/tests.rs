@@ -241,6 +241,7 @@ fn both_sides_of_a_route_survive_the_wire() {
         port: "admin".into(),
         kind: "haproxy".into(),
         transient: true,
+        unit: None,
         cluster: None,
     }));
     for confirmation in [

@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use hyper::body::Bytes;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::{SendFlags, send};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
@@ -26,6 +27,8 @@ const CLOSED: &str = "the proxy gave up on a request whose client had closed its
 
 pub(super) struct ClientSocket {
     pub stream: TcpStream,
+    /// Read from `stream` already, and not yet given to hyper.
+    pub unread: Bytes,
     link: Arc<Link>,
     /// Renewed by every write.
     patience: Patience,
@@ -34,8 +37,8 @@ pub(super) struct ClientSocket {
 }
 
 impl ClientSocket {
-    pub fn new(stream: TcpStream, link: Arc<Link>) -> Self {
-        Self { stream, link, patience: Patience::default(), lingering: None }
+    pub fn new(stream: TcpStream, unread: Vec<u8>, link: Arc<Link>) -> Self {
+        Self { stream, unread: unread.into(), link, patience: Patience::default(), lingering: None }
     }
 
     fn events(&self) -> io::Result<PollFlags> {
@@ -124,7 +127,12 @@ impl AsyncRead for ClientSocket {
         cx: &mut Context<'_>,
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_read(cx, buf)
+        if self.unread.is_empty() {
+            return Pin::new(&mut self.stream).poll_read(cx, buf);
+        }
+        let count = self.unread.len().min(buf.remaining());
+        buf.put_slice(&self.unread.split_to(count));
+        Poll::Ready(Ok(()))
     }
 }
 

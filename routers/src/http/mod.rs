@@ -6,19 +6,21 @@ mod complaints;
 mod eager;
 mod endpoint_socket;
 mod forward;
+mod handover;
 mod headers;
 mod http1;
 mod http2;
 mod link;
+mod parting;
 mod patience;
 mod server;
 mod session;
 mod tasks;
+mod tenure;
 #[cfg(test)]
 mod tests;
 mod upload;
 mod upstream;
 mod workers;
 
-pub use self::server::Proxy;
-pub(crate) use self::workers::Workers;
+pub(crate) use self::tenure::Tenure;

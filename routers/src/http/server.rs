@@ -1,53 +1,52 @@
-//! The side that faces clients: listening and stopping.
+//! The side that faces clients: listening, and letting connections in and out.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{self, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::net::TcpListener;
-use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::mpsc;
+use tokio::time::{MissedTickBehavior, interval, sleep};
 use tokio_util::sync::CancellationToken;
-use usher_client::route::{Backends, Balancer, Fault};
+use usher_client::route::{Backends, Balancer};
 use usher_model::spec::Network;
 
 use super::forward::Forwarder;
 use super::http1::IDLE_LIMIT;
+use super::parting::Idle;
 use super::session::{Session, Shared};
 use super::tasks::Tasks;
 use super::upstream::{Upstream, socket_for};
 
-/// How long requests in flight get when the proxy stops: within a step's default `stop.grace`.
-const STOP_LIMIT: Duration = Duration::from_secs(25);
-
 /// After a failed `accept`, which mostly means that no file descriptor is left.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+pub(super) const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 const BACKLOG: u32 = 4096;
 
+/// So many idle connections wait to go to a successor. Further ones wait in their own tasks.
+const LEAVING_QUEUE: usize = 64;
+
 /// A proxy that listens, and is yet to be [served](Self::serve).
-pub struct Proxy {
+pub(super) struct Proxy {
     listener: TcpListener,
     shared: Arc<Shared>,
 }
 
+/// The way for clients' connections to move between this proxy and another process.
+#[derive(Clone)]
+pub(super) struct Entrance {
+    shared: Arc<Shared>,
+    close: CancellationToken,
+}
+
 impl Proxy {
     /// Returns the proxy, and the balancer through which a router gives it its endpoints.
-    pub fn bind(
-        address: SocketAddr,
+    pub fn new(
+        listener: net::TcpListener,
         trusted_proxies: Vec<Network>,
-    ) -> Result<(Self, impl Balancer), Fault> {
-        let listener = listen(address).map_err(|error| {
-            Fault(match error.kind() {
-                io::ErrorKind::AddrInUse => format!(
-                    "cannot listen on {address}: the port is in use; stop what uses it, or choose another"
-                ),
-                _ => format!("cannot listen on {address}: {error}; choose another address"),
-            })
-        })?;
-        // A request takes three descriptors.
-        usher_process::raise_file_limit();
-        let tasks = Tasks::default();
+    ) -> io::Result<(Self, impl Balancer)> {
+        let (listener, tasks) = (TcpListener::from_std(listener)?, Tasks::default());
         let (backends, balancer) = Backends::new("http", {
             let tasks = tasks.clone();
             move |address, flight| Arc::new(Upstream::new(address, flight, &tasks))
@@ -60,39 +59,69 @@ impl Proxy {
         self.listener.local_addr()
     }
 
-    /// Serves until `stop`, then lets requests in flight finish. Dropping it cuts them off.
-    pub async fn serve(self, stop: CancellationToken) {
+    /// `close` is the one that [`Self::serve`] gets.
+    pub fn entrance(&self, close: CancellationToken) -> Entrance {
+        Entrance { shared: Arc::clone(&self.shared), close }
+    }
+
+    /// Serves until `close`, then lets requests in flight finish. Dropping it cuts them off.
+    pub async fn serve(self, close: CancellationToken) {
+        let entrance = self.entrance(close.clone());
         let Self { listener, shared } = self;
         let Forwarder { backends, tasks, .. } = &shared.forwarder;
         let _abort = tasks.abort_on_drop();
         let mut sweep = interval(IDLE_LIMIT);
         sweep.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let start = |stream, from: SocketAddr| {
-            tasks.spawn(Session::new(&shared, from).serve(stream, stop.child_token()));
-        };
         loop {
             tokio::select! {
-                () = stop.cancelled() => break,
+                () = close.cancelled() => break,
                 _ = sweep.tick() => backends.all().iter().for_each(|one| one.upstream.sweep()),
                 accepted = listener.accept() => match accepted {
-                    Ok((stream, from)) => start(stream, from),
+                    Ok((stream, from)) => entrance.start(stream, from, Vec::new()),
                     Err(error) => {
                         tracing::warn!("cannot accept a connection: {error}");
-                        stop.run_until_cancelled(sleep(ACCEPT_PAUSE)).await;
+                        close.run_until_cancelled(sleep(ACCEPT_PAUSE)).await;
                     }
                 },
             }
         }
         drop(listener);
-        if timeout(STOP_LIMIT, tasks.ended()).await.is_err() {
-            tracing::warn!("cutting off the requests still in flight after {STOP_LIMIT:?}");
-        }
+        tasks.ended().await;
     }
 }
 
-fn listen(address: SocketAddr) -> io::Result<TcpListener> {
+impl Entrance {
+    /// Serves a connection that another process has served so far, unless its client has left.
+    pub fn admit(&self, Idle { stream, unread }: Idle) {
+        if let (Ok(from), Ok(stream)) = (stream.peer_addr(), TcpStream::from_std(stream)) {
+            self.start(stream, from, unread);
+        }
+    }
+
+    /// Once the proxy is closed, its HTTP/1 connections come out here, each as it falls idle.
+    pub fn divert(&self) -> mpsc::Receiver<Idle> {
+        let (successor, leaving) = mpsc::channel(LEAVING_QUEUE);
+        self.shared.successor.get_or_init(|| successor);
+        leaving
+    }
+
+    /// Runs a task that the proxy waits for, as for a request.
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.shared.forwarder.tasks.spawn(task);
+    }
+
+    fn start(&self, stream: TcpStream, from: SocketAddr, unread: Vec<u8>) {
+        self.spawn(Session::new(&self.shared, from).serve(
+            stream,
+            unread,
+            self.close.child_token(),
+        ));
+    }
+}
+
+pub(super) fn listen(address: SocketAddr) -> io::Result<net::TcpListener> {
     let socket = socket_for(address)?;
     socket.set_reuseaddr(true)?;
     socket.bind(address)?;
-    socket.listen(BACKLOG)
+    socket.listen(BACKLOG)?.into_std()
 }

@@ -1,21 +1,27 @@
 //! Serving one client's connection.
 
 use std::convert::Infallible;
+use std::future::poll_fn;
 use std::net::SocketAddr;
-use std::pin::pin;
-use std::sync::Arc;
+use std::pin::{Pin, pin};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::task::Poll;
 use std::time::Duration;
 
+use http::{Request, Response};
+use hyper::body::Incoming;
+use hyper::server::conn;
 use hyper::service::service_fn;
-use hyper_util::rt::{TokioIo, TokioTimer};
-use hyper_util::server::conn::auto;
+use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
-use tokio::time::sleep;
+use tokio::sync::mpsc;
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use usher_client::route::Backends;
 use usher_model::spec::Network;
 
+use super::body::Body;
 use super::client_socket::ClientSocket;
 use super::complaints::Complaints;
 use super::eager::eagerly;
@@ -23,6 +29,7 @@ use super::forward::Forwarder;
 use super::headers::{COUNT_LIMIT, Peer, SIZE_LIMIT};
 use super::http2::{CONNECTION_WINDOW, STREAM_WINDOW};
 use super::link::Link;
+use super::parting::{HeadTimer, Idle, speaks_http2};
 use super::tasks::Tasks;
 use super::upstream::Upstream;
 
@@ -33,7 +40,9 @@ const CLIENT_IDLE_LIMIT: Duration = Duration::from_secs(75);
 /// What all of a proxy's connections share.
 pub(super) struct Shared {
     pub forwarder: Forwarder,
-    protocols: auto::Builder<Tasks>,
+    /// Where idle connections go, once another process has the port.
+    pub successor: OnceLock<mpsc::Sender<Idle>>,
+    http2: conn::http2::Builder<Tasks>,
     trusted_proxies: Vec<Network>,
     complaints: Complaints,
 }
@@ -43,7 +52,6 @@ pub(super) struct Session {
     shared: Arc<Shared>,
     peer: Peer,
     link: Arc<Link>,
-    used: AtomicBool,
 }
 
 impl Shared {
@@ -52,15 +60,12 @@ impl Shared {
         tasks: Tasks,
         trusted_proxies: Vec<Network>,
     ) -> Self {
-        let mut protocols = auto::Builder::new(tasks.clone());
-        let mut http1 = protocols.http1();
-        http1.timer(TokioTimer::new()).header_read_timeout(CLIENT_IDLE_LIMIT);
-        http1.title_case_headers(true).half_close(true).max_headers(COUNT_LIMIT);
-        let mut http2 = protocols.http2();
+        let mut http2 = conn::http2::Builder::new(tasks.clone());
         http2.max_header_list_size(SIZE_LIMIT).initial_stream_window_size(STREAM_WINDOW);
         http2.initial_connection_window_size(CONNECTION_WINDOW);
         let complaints = Complaints::new(tasks.clone());
-        Self { forwarder: Forwarder { backends, tasks }, protocols, trusted_proxies, complaints }
+        let (forwarder, successor) = (Forwarder { backends, tasks }, OnceLock::new());
+        Self { forwarder, successor, http2, trusted_proxies, complaints }
     }
 }
 
@@ -68,41 +73,111 @@ impl Session {
     pub fn new(shared: &Arc<Shared>, from: SocketAddr) -> Arc<Self> {
         let peer = Peer::new(from.ip(), &shared.trusted_proxies);
         let link = Link::new(shared.complaints.clone());
-        Arc::new(Self { shared: Arc::clone(shared), peer, link, used: AtomicBool::new(false) })
+        Arc::new(Self { shared: Arc::clone(shared), peer, link })
     }
 
-    pub async fn serve(self: Arc<Self>, stream: TcpStream, stop: CancellationToken) {
+    /// `unread` is what another process has read of the next request.
+    pub async fn serve(
+        self: Arc<Self>,
+        mut stream: TcpStream,
+        mut unread: Vec<u8>,
+        stop: CancellationToken,
+    ) {
+        let opening = timeout(CLIENT_IDLE_LIMIT, speaks_http2(&mut stream, &mut unread));
+        let http2 = match stop.run_until_cancelled(opening).await {
+            Some(Ok(Ok(http2))) => http2,
+            Some(_) => return,
+            None => return self.pass_on(stream, unread).await,
+        };
+        let socket = TokioIo::new(ClientSocket::new(stream, unread, Arc::clone(&self.link)));
+        let result = if http2 {
+            Box::pin(self.serve_http2(socket, stop)).await
+        } else {
+            self.serve_http1(socket, stop).await
+        };
+        if let Err(error) = result {
+            tracing::debug!("a client's connection failed: {error}");
+        }
+    }
+
+    async fn answer(
+        self: Arc<Self>,
+        request: Request<Incoming>,
+    ) -> Result<Response<Body>, Infallible> {
+        Ok(self.shared.forwarder.forward(request, &self.peer, &self.link).await)
+    }
+
+    async fn serve_http1(
+        self: &Arc<Self>,
+        socket: TokioIo<ClientSocket>,
+        stop: CancellationToken,
+    ) -> hyper::Result<()> {
+        let timer = HeadTimer::default();
         let service = service_fn(|request| {
-            self.used.store(true, Ordering::Relaxed);
-            let this = Arc::clone(&self);
-            async move {
-                Ok::<_, Infallible>(
-                    this.shared.forwarder.forward(request, &this.peer, &this.link).await,
-                )
-            }
+            timer.head_arrived();
+            Arc::clone(self).answer(request)
         });
-        let stream = ClientSocket::new(stream, Arc::clone(&self.link));
-        let protocols = &self.shared.protocols;
-        let mut connection =
-            pin!(protocols.serve_connection_with_upgrades(TokioIo::new(stream), service));
-        // hyper's own limit starts only once it knows the protocol.
+        let mut http1 = conn::http1::Builder::new();
+        http1.timer(timer.clone()).header_read_timeout(CLIENT_IDLE_LIMIT);
+        http1.title_case_headers(true).half_close(true).max_headers(COUNT_LIMIT);
+        let mut connection = http1.serve_connection(socket, service).with_upgrades();
+        tokio::select! {
+            biased;
+            result = eagerly(&mut connection) => return result,
+            () = stop.cancelled() => {}
+        }
+        if self.shared.successor.get().is_none() {
+            Pin::new(&mut connection).graceful_shutdown();
+            return connection.await;
+        }
+        let is_idle = || timer.awaits_head() && !self.link.mid_write.load(Ordering::Relaxed);
+        let ended = poll_fn(|cx| match Pin::new(&mut connection).poll(cx) {
+            Poll::Pending if is_idle() => Poll::Ready(None),
+            poll => poll.map(Some),
+        });
+        if let Some(result) = ended.await {
+            return result;
+        }
+        if let Some((socket, read)) = connection.into_parts().map(|it| (it.io, it.read_buf)) {
+            let ClientSocket { stream, unread, .. } = socket.into_inner();
+            self.pass_on(stream, [read, unread].concat()).await;
+        }
+        Ok(())
+    }
+
+    /// At `stop` a GOAWAY lets its streams finish, and has the client open another connection.
+    async fn serve_http2(
+        self: &Arc<Self>,
+        socket: TokioIo<ClientSocket>,
+        stop: CancellationToken,
+    ) -> hyper::Result<()> {
+        let used = AtomicBool::new(false);
+        let service = service_fn(|request| {
+            used.store(true, Ordering::Relaxed);
+            Arc::clone(self).answer(request)
+        });
+        let mut connection = pin!(self.shared.http2.serve_connection(socket, service));
         let unused = async {
             sleep(CLIENT_IDLE_LIMIT).await;
-            if self.used.load(Ordering::Relaxed) {
+            if used.load(Ordering::Relaxed) {
                 std::future::pending().await
             }
         };
-        let result = tokio::select! {
+        tokio::select! {
             biased;
             result = eagerly(&mut connection) => result,
-            () = unused => return,
+            () = unused => Ok(()),
             () = stop.cancelled() => {
                 connection.as_mut().graceful_shutdown();
                 connection.await
             }
-        };
-        if let Err(error) = result {
-            tracing::debug!("a client's connection failed: {error}");
+        }
+    }
+
+    /// With no successor, the connection is closed.
+    async fn pass_on(&self, stream: TcpStream, unread: Vec<u8>) {
+        if let (Some(successor), Ok(stream)) = (self.shared.successor.get(), stream.into_std()) {
+            let _ = successor.send(Idle { stream, unread }).await;
         }
     }
 }

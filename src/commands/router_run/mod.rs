@@ -1,24 +1,38 @@
 //! `usher router run`.
 
+mod helm;
 mod kind;
+mod seat;
+mod stand_in;
 
+use std::convert::Infallible;
 use std::env;
+use std::future::pending;
+use std::time::Duration;
 
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 use usher_client::route::Router;
 use usher_model::ids::{RouterId, StepId};
 use usher_model::spec::{self, Balancer};
-use usher_routers::Opened;
+use usher_routers::{Controls, Opened};
 use usher_telemetry::notify;
 use usher_tls::{Credentials, Role};
 
+use self::helm::Helm;
 use self::kind::Kind;
+use self::seat::Placed;
 use crate::error::Error;
 use crate::globals::Globals;
 use crate::observe::MetricsFlags;
 
+const LETTING_GO: Duration = Duration::from_secs(5);
+
 /// Apply a service's endpoints to a load balancer, and confirm its drains
+///
+/// SIGHUP executes the binary again. The built-in proxy loses no request by that, nor when a second
+/// process with the same id and address takes over from it.
 #[derive(clap::Args)]
 #[command(subcommand_value_name = "KIND", subcommand_help_heading = "Kinds")]
 pub struct Args {
@@ -47,6 +61,7 @@ pub struct Args {
 struct Order {
     id: RouterId,
     router: spec::Router,
+    placed: Option<Placed>,
 }
 
 impl Args {
@@ -64,7 +79,7 @@ impl Args {
             Some(id) => id,
             None => default_id(&router, globals)?,
         };
-        Ok(Order { id, router })
+        Ok(Order { id, router, placed: None })
     }
 }
 
@@ -77,39 +92,73 @@ impl Order {
 }
 
 pub async fn run(args: Args, globals: &Globals) -> Result<(), Error> {
-    let _metrics = args.metrics.serve(globals).await?;
-    let client = globals.client()?;
-    let Order { id, router: spec::Router { service, port, balancer } } = args.order(globals)?;
-    // A plan's router has its agent to hold it still, and the built-in proxy starts empty anyway.
-    let remembers = id.placement().is_none() && !matches!(balancer, Balancer::Http { .. });
-    let file = || globals.data_dir().join("routers").join(id.as_str().replace('/', "+"));
+    let (client, flags) = (globals.client()?, args.metrics.clone());
+    let Order { id, router: spec::Router { service, port, balancer }, placed } =
+        args.order(globals)?;
+    let is_proxy = matches!(balancer, Balancer::Http { .. });
+    let seat = seat::of(placed, globals, &client);
+    // A plan's router has its agent to hold it still, and the proxy keeps the id with its last set.
+    let remembers = id.placement().is_none() && !is_proxy;
+    let file = || seat.folder.join(id.as_str().replace('/', "+"));
     let memory = remembers.then(file).map(|file| file.with_added_extension("cluster"));
-
-    let mut terminate = signal(SignalKind::terminate()).map_err(Error::failed)?;
-    let mut interrupt = signal(SignalKind::interrupt()).map_err(Error::failed)?;
-    // Operators send it to reload, and a router that died of it would hold every drain back.
-    let _ignored = signal(SignalKind::hangup()).map_err(Error::failed)?;
-    let mut signalled = async || {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    };
     let router = Router { id, service, port, transient: false, memory };
-    let opened = Opened::new(router, &balancer).await.map_err(Error::input)?;
-    notify::ready();
 
-    let stop = CancellationToken::new();
-    let forced = async {
-        signalled().await;
-        notify::stopping();
-        stop.cancel();
-        signalled().await;
-    };
-    tokio::select! {
-        outcome = opened.run(&client, stop.clone()) => Ok(outcome?),
-        () = forced => Err(Error::Interrupted),
+    let mut helm = Helm::new(is_proxy, &seat).map_err(Error::failed)?;
+    let mut patient = false;
+    loop {
+        let metrics = flags.serve(globals).await;
+        let open = async || Opened::new(router.clone(), &balancer, &seat).await;
+        let mut opened = open().await;
+        let took_over = opened.as_ref().is_ok_and(Opened::took_over);
+        patient |= !took_over && helm.dismiss_stand_in();
+        if patient && opened.is_err() {
+            opened = once_free(open).await;
+        }
+        let opened = opened.map_err(Error::input)?;
+        let metrics = if took_over || patient { metrics.ok() } else { Some(metrics?) };
+        notify::ready();
+
+        let controls = Controls::default();
+        let end = tokio::select! {
+            end = opened.run(&client, &controls) => Some(end?),
+            steered = helm.steer(&controls) => steered.map(|()| None)?,
+            never = observe(metrics, &flags, globals, &controls.replaced) => match never {},
+        };
+        if !helm.goes_on(end).await? {
+            return Ok(());
+        }
+        patient = true;
     }
+}
+
+/// Tries again for as long as another process of this router may take to let go of a port.
+async fn once_free<T, E>(attempt: impl AsyncFn() -> Result<T, E>) -> Result<T, E> {
+    let give_up = Instant::now() + LETTING_GO;
+    loop {
+        match attempt().await {
+            Err(_) if Instant::now() < give_up => sleep(LETTING_GO / 100).await,
+            outcome => return outcome,
+        }
+    }
+}
+
+/// Serves the metrics until a successor needs their port. Without `serving`, a predecessor still has it.
+async fn observe(
+    serving: Option<Option<AbortOnDropHandle<()>>>,
+    flags: &MetricsFlags,
+    globals: &Globals,
+    replaced: &CancellationToken,
+) -> Infallible {
+    let serve = async {
+        let _serving = match serving {
+            Some(serving) => Ok(serving),
+            None => once_free(async || flags.serve(globals).await).await,
+        }
+        .inspect_err(|error| tracing::error!("{error}; running without metrics"));
+        pending::<()>().await;
+    };
+    replaced.run_until_cancelled(serve).await;
+    pending().await
 }
 
 /// The same for the same command on the same host, and different for two routers of one service.

@@ -2,11 +2,14 @@
 
 mod barrier;
 mod exchanges;
+pub mod handover;
+mod last_set;
 mod order;
 mod outages;
 mod placed;
 mod restarts;
 mod standalone;
+mod upgrades;
 
 use std::net::SocketAddr;
 use std::sync::Arc;

@@ -4,4 +4,5 @@ mod agent;
 mod exec;
 pub mod host;
 mod notify;
+mod router;
 mod shutdown;

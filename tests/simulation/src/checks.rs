@@ -184,6 +184,9 @@ impl World {
                 self.ledger.withdrawn.insert(before.id.clone());
             }
         }
+        for before in changes.units.iter().filter(|unit| unit.life == Life::Started) {
+            self.check_succession(&before.id);
+        }
         for event in &changes.events {
             self.say(format_args!("  {}", event.message));
             *self.ledger.seen.entry(event.kind.name()).or_default() += 1;

@@ -90,6 +90,9 @@ impl World {
         let started =
             Node::recover(now, host.config.clone(), host.identity.clone(), records, found);
         self.launch_agent(index, started);
+        if self.hosts[index].life % 4 == 3 {
+            self.outdate_routers(index);
+        }
     }
 
     fn launch_agent(&mut self, index: usize, (agent, effects): (Node, Effects)) {
@@ -243,6 +246,7 @@ impl World {
             }
             (Action::Spawn(launch), _) => self.spawn(index, *launch),
             (Action::Signal { process, .. }, _) => self.signal(index, &process, false),
+            (Action::Renew(process), _) => self.renew_proxy(index, &process),
             (Action::Kill(process), _) => self.signal(index, &process, true),
             (Action::Extend { process, until }, _) => self.extend(index, process, until),
             (Action::Probe { check, .. }, _) => {

@@ -6,6 +6,7 @@
 mod chaos;
 mod checks;
 mod coordinator;
+mod handover;
 mod heal;
 mod host;
 mod net;

@@ -215,6 +215,12 @@ pub fn release(rng: &mut Rng, plan: &Plan, version: u64, faulty: bool) -> Plan {
                 let create = shell(&format!("{} {version}", task(rng)));
                 resource.provider = Provider::Commands { create, delete: Some(shell(task(rng))) };
             }
+            Kind::Router(router) if matches!(router.balancer, Balancer::Http { .. }) => {
+                step.context.env.insert("VERSION".into(), version.to_string());
+                if version.is_multiple_of(3) {
+                    router.service = step_id(SERVICES[0]);
+                }
+            }
             _ => {}
         }
     }

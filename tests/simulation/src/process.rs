@@ -18,7 +18,9 @@ pub struct Process {
     pub token: Option<u64>,
     pub router: Option<usize>,
     until: Option<Time>,
-    signalled: bool,
+    pub signalled: bool,
+    /// A router whose agent has been told that it runs an older binary.
+    pub outdated: bool,
 }
 
 pub fn ending(exit: Exit) -> Ending {
@@ -53,8 +55,16 @@ impl World {
         ));
         self.check_spawn(host, &id.unit, role, token.filter(|_| main));
         let ready_at = (behaviour == "serve").then(|| self.time + self.millis(0..1500));
-        let process =
-            Process { role, ports: scope.ports, ready_at, token, router, until, signalled: false };
+        let process = Process {
+            role,
+            ports: scope.ports,
+            ready_at,
+            token,
+            router,
+            until,
+            signalled: false,
+            outdated: false,
+        };
         self.hosts[host].processes.insert(id.clone(), process);
         if refused {
             return self.end_process(host, &id, Exit::NotStarted("its port is in use".to_owned()));
@@ -81,7 +91,9 @@ impl World {
         let Some(process) = self.hosts[host].processes.get_mut(id) else { return };
         let (first, router) = (!std::mem::replace(&mut process.signalled, true), process.router);
         let lapsed = process.until.is_some_and(|until| until <= self.time);
-        if first && !lapsed && matches!(process.role, Role::Main(_)) {
+        // It is started again, and its balancer stays as it is.
+        let renewed = process.outdated && router.is_some_and(|it| !self.routers[it].is_built_in());
+        if first && !lapsed && !renewed && matches!(process.role, Role::Main(_)) {
             self.check_stop(host, &id.unit);
         }
         let (id, signal) = (id.clone(), if kill { Signal::KILL } else { Signal::TERM });

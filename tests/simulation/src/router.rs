@@ -36,11 +36,18 @@ pub struct RouterProcess {
     pub retiring: bool,
     /// `None` for one that no plan placed.
     pub process: Option<(usize, ProcessId)>,
-    profile: Profile,
-    leaving: bool,
+    /// For a built-in one.
+    pub listen: Option<SocketAddr>,
+    /// The process that took its port.
+    pub successor: Option<usize>,
+    pub hello: Hello,
+    pub profile: Profile,
+    pub leaving: bool,
+    /// Whether this machine has driven the balancer, which it may have inherited.
+    pub applied: bool,
     stream: Option<StreamId>,
     wake: Option<Time>,
-    calls: u64,
+    pub calls: u64,
 }
 
 impl RouterProcess {
@@ -73,6 +80,8 @@ impl World {
         self.balancers.entry(balancer.clone()).or_default();
         let drift_check = (kind != "http").then_some(secs(5));
         let profile = Profile { kind, blind: kind == "exec", drift_check, poll: Some(secs(1)) };
+        let listen =
+            if let Balancer::Http { listen, .. } = spec.balancer { Some(listen) } else { None };
         let hello = Hello {
             id: id.clone(),
             process: Nonce(self.next_id()),
@@ -81,12 +90,17 @@ impl World {
             kind: kind.to_owned(),
             transient: false,
             cluster: None,
+            unit: process.as_ref().filter(|_| listen.is_some()).map(|(_, id)| id.unit.clone()),
         };
         self.routers.push(RouterProcess {
             id,
             service,
             balancer,
-            machine: Some(Router::new(hello, profile)),
+            machine: Some(Router::new(hello.clone(), profile)),
+            hello,
+            listen,
+            successor: None,
+            applied: false,
             retiring: false,
             process,
             profile,
@@ -95,16 +109,31 @@ impl World {
             wake: None,
             calls: 0,
         });
-        self.redial_router(index);
+        if listen.is_none() || self.take_port(index) {
+            self.redial_router(index);
+        } else {
+            self.routers[index].machine = None;
+            if let Some((host, id)) = self.routers[index].process.clone() {
+                self.after(Duration::ZERO, Needs::Nothing, move |world| {
+                    world.end_process(host, &id, Exit::Code(2))
+                });
+            }
+        }
         index
     }
 
     pub fn kill_router(&mut self, index: usize) {
-        let router = &mut self.routers[index];
-        router.machine = None;
+        self.hang_up_router(index);
+        let router = &self.routers[index];
         if router.is_built_in() {
             self.balancers.insert(router.balancer.clone(), LoadBalancer::default());
+            self.recall_predecessor(index);
         }
+    }
+
+    pub fn hang_up_router(&mut self, index: usize) {
+        let router = &mut self.routers[index];
+        router.machine = None;
         if let Some(stream) = router.stream.take() {
             self.sever(stream, true);
         }
@@ -112,12 +141,16 @@ impl World {
 
     pub fn leave_router(&mut self, index: usize) {
         self.routers[index].leaving = true;
+        if !self.routers[index].applied {
+            // It has closed its port and finished its requests by now.
+            self.balancers.insert(self.routers[index].balancer.clone(), LoadBalancer::default());
+        }
         self.after(Duration::ZERO, Needs::Awake(Actor::Router(index)), move |world| {
             world.feed(index, Input::Leave)
         });
     }
 
-    fn redial_router(&mut self, index: usize) {
+    pub fn redial_router(&mut self, index: usize) {
         if let Some(stream) = self.routers[index].stream.take() {
             self.sever(stream, true);
         }
@@ -229,6 +262,7 @@ impl World {
     }
 
     fn route(&mut self, index: usize, targets: &Targets) {
+        self.routers[index].applied = true;
         let name = self.routers[index].balancer.clone();
         let routed = targets
             .serving

@@ -38,6 +38,7 @@ impl Rig {
             port: String::new(),
             kind: profile.kind.into(),
             transient: false,
+            unit: None,
             cluster: None,
         };
         let router = Router::new(hello, profile);

@@ -94,6 +94,9 @@ pub struct Router {
     pub kind: String,
     pub transient: bool,
     pub registered: WallTime,
+    /// The unit that last spoke for it, if that is a proxy which can hand its port over.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unit: Option<UnitId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

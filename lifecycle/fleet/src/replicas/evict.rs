@@ -33,7 +33,9 @@ impl Fleet {
             let unit = &self.db.units[&id];
             let left = available - usize::from(self.is_available(unit));
             let running = unit.life == Life::Started;
-            if running && cause == Cause::Signal {
+            if cause != Cause::Signal && self.awaits_successor(survey, unit) {
+                continue;
+            } else if running && cause == Cause::Signal {
                 // Its agent says when, and it waits for a replacement only as long as that helps.
                 let Some(eviction) = self.evictions.get(&id) else {
                     waits.push(self.end_of(unit));

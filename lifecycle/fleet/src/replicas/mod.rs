@@ -5,6 +5,7 @@
 //! allows, and victims are drained as the budget does.
 
 mod evict;
+mod handover;
 mod needs;
 mod place;
 mod readiness;

@@ -30,6 +30,7 @@ impl Fleet {
         unit.role == Role::Router
             && unit.life == Life::Started
             && matches!(unit.state(), Some(State::Running | State::Ready))
+            && self.speaks_for_router(unit)
             && self.contacts.get(&unit.router_id()).is_some_and(|contact| contact.is_live())
     }
 
@@ -38,6 +39,7 @@ impl Fleet {
         let routing = || {
             unit.life == Life::Started
                 && unit.proven
+                && self.speaks_for_router(unit)
                 && matches!(unit.state(), Some(State::Running | State::Ready))
                 && self.contacts.get(&unit.router_id()).is_some_and(|contact| !contact.is_out())
         };

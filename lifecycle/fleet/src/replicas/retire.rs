@@ -38,6 +38,7 @@ impl Fleet {
             .any(|id| same && (old.balancer.is_shared() || self.db.units[id].node == unit.node));
         unit.life == Life::Started
             && self.db.routers.contains_key(&unit.router_id())
+            && self.speaks_for_router(unit)
             && !matches!(cause, Cause::Signal | Cause::Unready)
             && !succeeded
     }

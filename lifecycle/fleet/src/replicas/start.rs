@@ -58,7 +58,7 @@ impl Fleet {
         let full = is_pinned(spec)
             && here().filter(|u| u.may_run()).count() >= here().filter(|u| kept(u)).count();
         here().filter(|other| other.may_run()).filter(move |other| {
-            unit.role == Role::Router
+            (unit.role == Role::Router && !self.can_take_over(unit, other))
                 || self.spec_of(other).is_some_and(|other| share_a_port(spec, other))
                 || (full && !kept(other))
         })

@@ -233,6 +233,7 @@ impl Stage {
             port,
             kind,
             transient,
+            unit: None,
             cluster: None,
         };
         self.routers.push(stream);

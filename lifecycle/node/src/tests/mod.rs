@@ -5,6 +5,7 @@ mod leaving;
 mod readiness;
 mod recovery;
 mod rig;
+mod routers;
 mod starting;
 mod stopping;
 mod stream;

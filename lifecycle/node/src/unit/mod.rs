@@ -3,6 +3,7 @@
 mod launch;
 mod probe;
 mod recover;
+mod router;
 mod run;
 mod stop;
 mod watch;
@@ -40,6 +41,8 @@ pub(crate) struct Unit {
     /// The leader is draining it, so it is not restarted.
     pub draining: bool,
     pub notice: Option<Notice>,
+    /// The number of a router's process that is yet to be moved to this agent's binary.
+    pub outdated: Option<u64>,
     /// Until when renewals let it run under this token.
     cover: Option<(Token, Time)>,
     /// Whether the driver is finding its ports.
@@ -81,6 +84,7 @@ impl Unit {
             pid: None,
             draining: false,
             notice: None,
+            outdated: None,
             cover: None,
             reserving: false,
             shortages: 0,

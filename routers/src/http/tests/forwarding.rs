@@ -171,10 +171,3 @@ async fn the_answer_to_head_keeps_its_length_and_the_connection() {
     client.write(POST).await;
     rig.accept().await.read_to("order").await;
 }
-
-#[tokio::test]
-async fn a_port_in_use_is_named() {
-    let rig = Rig::start().await;
-    let fault = Proxy::bind(rig.front, Vec::new()).err().expect("a fault").0;
-    assert!(fault.contains(&rig.front.to_string()) && fault.contains("in use"), "{fault}");
-}

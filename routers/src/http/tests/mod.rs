@@ -3,6 +3,7 @@
 mod draining;
 mod forwarding;
 mod h2c;
+mod parting;
 mod refusals;
 mod stalls;
 
@@ -16,7 +17,7 @@ use usher_client::route::{Balancer, Traffic};
 use usher_model::spec::Network;
 use usher_testkit::wait::within;
 
-use super::Proxy;
+use super::server::{Entrance, Proxy, listen};
 
 const POST: &str = "POST / HTTP/1.1\r\nHost: shop\r\nContent-Length: 5\r\n\r\norder";
 const OK: &str = "HTTP/1.1 200 OK\r\nContent-Length: 4\r\n\r\ndone";
@@ -25,6 +26,7 @@ struct Rig {
     front: SocketAddr,
     endpoint: TcpListener,
     balancer: Box<dyn Balancer>,
+    entrance: Entrance,
     stop: CancellationToken,
     served: AbortOnDropHandle<()>,
 }
@@ -42,11 +44,13 @@ impl Rig {
     }
 
     async fn trusting(proxies: Vec<Network>) -> Self {
-        let (proxy, balancer) = Proxy::bind(usher_testkit::address(), proxies).unwrap();
+        let (proxy, balancer) =
+            Proxy::new(listen(usher_testkit::address()).unwrap(), proxies).unwrap();
         let (front, stop) = (proxy.address().unwrap(), CancellationToken::new());
+        let entrance = proxy.entrance(stop.clone());
         let served = AbortOnDropHandle::new(tokio::spawn(proxy.serve(stop.clone())));
         let endpoint = TcpListener::bind(usher_testkit::address()).await.unwrap();
-        Self { front, endpoint, balancer: Box::new(balancer), stop, served }
+        Self { front, endpoint, balancer: Box::new(balancer), entrance, stop, served }
     }
 
     fn back(&self) -> SocketAddr {

@@ -1,6 +1,6 @@
-//! The signals that steer an agent.
+//! The signals that steer an agent or a router.
 //!
-//! They are blocked for the agent's whole life and read from a descriptor. A handler would take a
+//! They are blocked for the process's whole life and read from a descriptor. A handler would take a
 //! signal that arrives just before a reload, and the note of it would be lost with the old program.
 //! One that nobody has read stays pending across `exec`, for the new program.
 

@@ -1,0 +1,157 @@
+//! The messages between two processes of a proxy, and the sockets that travel with them.
+//!
+//! The two may be of different releases, so a change here must leave older messages readable.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::net::SocketAddr;
+use std::os::fd::{BorrowedFd, OwnedFd};
+
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
+};
+use serde::{Deserialize, Serialize};
+use tokio::io::Interest;
+use tokio::net::UnixStream;
+use tokio::sync::Mutex;
+use usher_client::route::Targets;
+use usher_model::ids::Nonce;
+use usher_model::route::Endpoint;
+
+use super::Identity;
+
+/// Room for a set of over 100,000 endpoints.
+const MESSAGE_LIMIT: usize = 64 << 20;
+const SOCKETS_SPACE: usize = rustix::cmsg_space!(ScmRights(2));
+
+/// In the order in which they first come.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Message {
+    /// From the successor.
+    Ask(Identity),
+    /// From the predecessor, with the reason.
+    Refused(String),
+    /// From the predecessor, with the listening socket and the door. It still serves.
+    Offer,
+    /// From the successor, which has both and can no longer fail to start.
+    Taken,
+    /// From the predecessor, which accepts no more and has left its stream to the leader. `set` is
+    /// missing if it had none, or routes another service. With `returns`, it takes the port back if
+    /// the successor stops first.
+    Released { process: Nonce, set: Option<Set>, returns: bool },
+    /// From the predecessor, with a client's socket, and the bytes that it has read but not acted on.
+    Client { unread: Vec<u8> },
+    /// From the successor: the set that the predecessor is to follow.
+    Route { serial: u64, set: Set },
+    /// From the predecessor.
+    Holds(Holds),
+    /// From the predecessor: all its requests have ended by themselves.
+    Done,
+    /// From the successor, which is stopping.
+    Stop,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Set {
+    serving: BTreeMap<SocketAddr, Endpoint>,
+    draining: BTreeMap<SocketAddr, Endpoint>,
+}
+
+/// Of the addresses that drain in the set with this serial, those that are not simply idle.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Holds {
+    pub serial: u64,
+    pub busy: BTreeSet<SocketAddr>,
+    pub cut: BTreeSet<SocketAddr>,
+}
+
+impl From<Targets> for Set {
+    fn from(Targets { serving, draining }: Targets) -> Self {
+        Self { serving, draining }
+    }
+}
+
+impl From<Set> for Targets {
+    fn from(Set { serving, draining }: Set) -> Self {
+        Self { serving, draining }
+    }
+}
+
+/// Each message is its length and its JSON. Dropping a call half way breaks the channel.
+pub(in crate::http) struct Channel {
+    stream: UnixStream,
+    writing: Mutex<()>,
+}
+
+impl Channel {
+    pub(super) fn new(stream: UnixStream) -> Self {
+        Self { stream, writing: Mutex::new(()) }
+    }
+
+    /// Anyone on the machine can connect to a door, or put one up.
+    pub(super) fn is_with_own_user(&self) -> bool {
+        self.stream.peer_cred().is_ok_and(|peer| peer.uid() == rustix::process::geteuid().as_raw())
+    }
+
+    pub(super) async fn send(
+        &self,
+        message: &Message,
+        mut sockets: &[BorrowedFd<'_>],
+    ) -> io::Result<()> {
+        let json = serde_json::to_vec(message)?;
+        let length = u32::try_from(json.len()).map_err(io::Error::other)?;
+        let frame = [&length.to_be_bytes()[..], &json].concat();
+        let (mut rest, _turn) = (&frame[..], self.writing.lock().await);
+        while !rest.is_empty() {
+            let write = || {
+                let mut space = [MaybeUninit::uninit(); SOCKETS_SPACE];
+                let mut control = SendAncillaryBuffer::new(&mut space);
+                if !sockets.is_empty() {
+                    control.push(SendAncillaryMessage::ScmRights(sockets));
+                }
+                Ok(sendmsg(&self.stream, &[IoSlice::new(rest)], &mut control, SendFlags::NOSIGNAL)?)
+            };
+            let written = self.stream.async_io(Interest::WRITABLE, write).await?;
+            (rest, sockets) = (&rest[written..], &[]);
+        }
+        Ok(())
+    }
+
+    /// A socket for which this process has no descriptor left is missing.
+    pub(super) async fn receive(&self) -> io::Result<(Message, Vec<OwnedFd>)> {
+        let (mut length, mut sockets) = ([0; 4], Vec::new());
+        self.fill(&mut length, &mut sockets).await?;
+        let length = u32::from_be_bytes(length) as usize;
+        if length > MESSAGE_LIMIT {
+            return Err(io::Error::other("a message is too long"));
+        }
+        let mut json = vec![0; length];
+        self.fill(&mut json, &mut sockets).await?;
+        Ok((serde_json::from_slice(&json)?, sockets))
+    }
+
+    async fn fill(&self, mut rest: &mut [u8], sockets: &mut Vec<OwnedFd>) -> io::Result<()> {
+        while !rest.is_empty() {
+            let read = || {
+                let mut space = [MaybeUninit::uninit(); SOCKETS_SPACE];
+                let mut control = RecvAncillaryBuffer::new(&mut space);
+                let (into, flags) = (&mut [IoSliceMut::new(rest)], RecvFlags::CMSG_CLOEXEC);
+                let read = recvmsg(&self.stream, into, &mut control, flags)?.bytes;
+                for attached in control.drain() {
+                    if let RecvAncillaryMessage::ScmRights(received) = attached {
+                        sockets.extend(received);
+                    }
+                }
+                Ok(read)
+            };
+            match self.stream.async_io(Interest::READABLE, read).await? {
+                0 => return Err(io::ErrorKind::UnexpectedEof.into()),
+                read => rest = &mut rest[read..],
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,52 @@
+//! Where a router keeps its files.
+
+use std::fs::{self, DirBuilder};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use sha2::{Digest, Sha256};
+use usher_client::Client;
+use usher_model::ids::UnitId;
+use usher_routers::Seat;
+
+use crate::globals::Globals;
+
+/// What an agent says of the router that it runs.
+#[derive(serde::Deserialize)]
+pub struct Placed {
+    unit: UnitId,
+    folder: PathBuf,
+    /// The step has a `user`, who may not enter `folder`.
+    other_user: bool,
+}
+
+pub fn of(placed: Option<Placed>, globals: &Globals, client: &Client) -> Seat {
+    let coordinators = client.config().coordinators.iter().map(ToString::to_string).collect();
+    let (unit, folder) = match placed {
+        Some(Placed { unit, folder, other_user: true }) => {
+            (Some(unit), in_temporary_folder(&folder).unwrap_or(folder))
+        }
+        Some(Placed { unit, folder, .. }) => (Some(unit), folder),
+        None => {
+            let folder = globals.data_dir().join("routers");
+            (None, std::path::absolute(&folder).unwrap_or(folder))
+        }
+    };
+    Seat { unit, folder, coordinators }
+}
+
+/// A last set need not outlive a reboot. `None` if someone else has made the folder first.
+fn in_temporary_folder(instead_of: &Path) -> Option<PathBuf> {
+    let user = rustix::process::geteuid().as_raw();
+    let name = format!("usher-{user}-{}", fingerprint(instead_of.as_os_str().as_bytes()));
+    let folder = std::env::temp_dir().join(name);
+    let _ = DirBuilder::new().mode(0o700).create(&folder);
+    let found = fs::symlink_metadata(&folder).ok()?;
+    (found.is_dir() && found.uid() == user && found.mode() & 0o077 == 0).then_some(folder)
+}
+
+/// Stands for something that is too long to be part of a name.
+pub fn fingerprint(bytes: &[u8]) -> String {
+    Sha256::digest(bytes).iter().take(8).map(|byte| format!("{byte:02x}")).collect()
+}

@@ -1,0 +1,205 @@
+//! One process of the built-in proxy giving way to the next.
+
+use std::net::TcpStream;
+
+use usher_testkit::http::{self, Connection};
+use usher_testkit::{Load, Signal, pids};
+
+use super::placed::router_pid;
+use super::*;
+
+/// Keep-alive `POST`s with no retries, and a client that is silent throughout.
+pub struct Clients {
+    load: Load,
+    idle: Connection,
+}
+
+impl Clients {
+    pub fn of(front: SocketAddr) -> Self {
+        let mut idle = Connection::open(front).unwrap();
+        assert_eq!(idle.request("POST", "/", "order").unwrap().status, 200);
+        Self { load: Load::start(front), idle }
+    }
+
+    pub fn wait_for_more(&self) {
+        self.load.wait_for_more();
+    }
+
+    #[track_caller]
+    pub fn assert_no_loss(mut self) {
+        self.load.stop().assert_no_loss();
+        let answer = self.idle.request("POST", "/", "order");
+        assert_eq!(answer.expect("the idle connection was lost").status, 200);
+    }
+}
+
+fn with_env(plan: &str, env: &str) -> String {
+    plan.replace("{service: web,", &format!("{{service: web, env: {{{env}}},"))
+}
+
+#[test]
+fn a_plans_proxy_is_changed_and_restarted_with_no_request_lost() {
+    let listen = usher_testkit::address();
+    let plan = shop(2) + &front(listen);
+    let fleet = installed(&plan);
+    let (clients, first) = (Clients::of(listen), router_pid(&fleet));
+    fleet.apply(&with_env(&plan, "USHER_LOG: info"));
+    assert!(!pids::is_running(first));
+    for step in ["shop/front", "shop/web", "shop/front"] {
+        fleet.ok(&["restart", step]);
+    }
+    clients.assert_no_loss();
+    assert_eq!(fleet.drain_outcomes("shop"), ["clean"; 2]);
+    assert_eq!(on_record(&fleet), [("shop/front@a".into(), "live".into())]);
+}
+
+#[test]
+fn the_same_load_loses_requests_to_a_proxy_that_is_stopped_and_then_started() {
+    let (fleet, listen) = (installed(&shop(1)), usher_testkit::address());
+    let router = start_router(&fleet, "edge", listen);
+    let Clients { load, mut idle } = Clients::of(listen);
+    assert!(router.terminate().success());
+    load.wait_for_more();
+    start_router(&fleet, "edge", listen);
+    assert!(load.stop().failed > 0);
+    assert!(idle.request("POST", "/", "order").is_err());
+}
+
+#[test]
+fn a_request_in_a_replaced_proxy_holds_its_drain_but_not_the_port() {
+    let (fleet, listen) = (installed(&shop(1)), usher_testkit::address());
+    let first = start_router(&fleet, "edge", listen);
+    let (clients, held) = (Clients::of(listen), fleet.hold(listen, "slow"));
+    // The third hears of the request through the second.
+    let second = start_router(&fleet, "edge", listen);
+    start_router(&fleet, "edge", listen);
+    let restart = fleet.spawn(&["restart", "shop/web"]);
+    wait_until_held(&fleet, &held.by);
+    clients.wait_for_more();
+    held.release().unwrap();
+    assert!([restart, first, second].iter().all(|process| process.wait().success()));
+    clients.assert_no_loss();
+    assert_eq!(fleet.drain_outcomes("shop"), ["clean"]);
+}
+
+#[test]
+fn a_drain_is_forced_if_the_replaced_proxy_ends_before_its_request_does() {
+    let (fleet, listen) = (installed(&shop(1)), usher_testkit::address());
+    let first = start_router(&fleet, "edge", listen);
+    let held = fleet.hold(listen, "slow");
+    start_router(&fleet, "edge", listen);
+    let restart = fleet.spawn(&["restart", "shop/web"]);
+    wait_until_held(&fleet, &held.by);
+    first.kill();
+    assert!(restart.wait().success());
+    assert_eq!(fleet.drain_outcomes("shop"), ["forced"]);
+}
+
+#[test]
+fn a_proxy_that_is_pointed_at_another_service_answers_throughout_and_holds_the_old_ones_drain() {
+    let listen = usher_testkit::address();
+    let api = "  api: {run: [server, --version, api], port: auto, ready: {http: /healthz, timeout: 30s}}\n";
+    let plan = shop(1) + api + &front(listen);
+    let fleet = installed(&plan);
+    let (clients, held) = (Clients::of(listen), fleet.hold(listen, "slow"));
+    let changed = plan.replace("service: web", "service: api");
+    fleet.try_apply(&changed, &["--var", "version=2", "--detach"]).expect_code(0);
+    wait::equal("it routes the other service", "api", || Instance::at(listen).version);
+    fleet.wait_until_withdrawn("shop/web", held.by.address);
+    fleet.wait_for_text(&["status", "shop"], "router shop/front@a/");
+    held.release().unwrap();
+    fleet.ok(&["wait", "shop"]);
+    clients.assert_no_loss();
+    assert_eq!(on_record(&fleet), [("shop/front@a".into(), "live".into())]);
+}
+
+#[test]
+fn a_successor_that_cannot_start_leaves_the_old_proxy_serving() {
+    let listen = usher_testkit::address();
+    let plan = shop(1) + &front(listen);
+    let fleet = installed(&plan);
+    let (clients, first) = (Clients::of(listen), router_pid(&fleet));
+    fleet.try_apply(&with_env(&plan, "USHER_LOG_FORMAT: neither"), &[]).expect_code(1);
+    fleet.ok(&["restart", "shop/web"]);
+    clients.assert_no_loss();
+    assert!(pids::is_running(first));
+}
+
+#[test]
+fn a_successor_that_is_stopped_before_it_was_live_gives_the_port_back() {
+    let listen = usher_testkit::address();
+    let plan = shop(1) + &front(listen);
+    let fleet = installed(&plan);
+    let (clients, first) = (Clients::of(listen), router_pid(&fleet));
+    // It starts, but speaks TLS to a coordinator that does not.
+    fleet.ok(&["tls", "init", "--tls-dir", "ca"]);
+    fleet.ok(&[
+        "tls",
+        "issue",
+        "--tls-dir",
+        "ca",
+        "--role",
+        "agent",
+        "--name",
+        "a",
+        "--out",
+        "tls",
+    ]);
+    fleet.try_apply(&with_env(&plan, "USHER_TLS_DIR: tls"), &["--detach"]).expect_code(0);
+    wait_for_state(&fleet, "shop/front@a", "silent");
+    fleet.run(&["cancel", "shop"]);
+    wait_for_state(&fleet, "shop/front@a", "live");
+    fleet.ok(&["restart", "shop/web"]);
+    clients.assert_no_loss();
+    assert!(pids::is_running(first));
+}
+
+#[test]
+fn only_the_same_router_gets_the_port() {
+    let (fleet, listen) = (installed(&shop(1)), usher_testkit::address());
+    let router = start_router(&fleet, "edge", listen);
+    let (clients, address) = (Clients::of(listen), listen.to_string());
+    let same = http_args("edge", &address);
+    fleet
+        .run(&http_args("other", &address))
+        .expect_code(2)
+        .expect_text("in use by the router edge");
+    let moved = same.map(|word| if word == "shop/web" { "shop/api" } else { word });
+    fleet.run(&moved).expect_code(2).expect_text("another service");
+
+    let nowhere = usher_testkit::address().to_string();
+    let other_fleet = [&same[..], &["--data-dir", "other", "--coordinator", &nowhere]].concat();
+    fleet.run(&other_fleet).expect_code(2).expect_text("other coordinators");
+    clients.assert_no_loss();
+    assert!(router.is_running());
+}
+
+#[test]
+fn sighup_keeps_the_pid_the_clients_and_the_metrics_and_sigterm_then_ends_all() {
+    let (fleet, listen, metrics) =
+        (installed(&shop(1)), usher_testkit::address(), usher_testkit::address());
+    let (address, observed) = (listen.to_string(), metrics.to_string());
+    let router =
+        fleet.spawn(&[&http_args("edge", &address)[..], &["--metrics-listen", &observed]].concat());
+    wait_for_state(&fleet, "edge", "live");
+    let (clients, held) = (Clients::of(listen), fleet.hold(listen, "slow"));
+    router.signal(Signal::HUP);
+    router.wait_for_log("a new proxy has the port");
+    clients.wait_for_more();
+    held.release().unwrap();
+    router.wait_for_log("executing");
+    router.wait_until("the stand-in is gone", || pids::children(router.pid()).is_empty());
+    wait::ok("metrics are served", || http::get(metrics, "/metrics"));
+    clients.assert_no_loss();
+
+    let held = fleet.hold(listen, "last");
+    router.signal(Signal::HUP);
+    router
+        .wait_until("a stand-in has the port", || router.log().matches("taken over").count() == 3);
+    let stand_in = pids::children(router.pid())[0];
+    router.signal(Signal::TERM);
+    wait::until("it stops listening", || TcpStream::connect(listen).is_err());
+    held.release().unwrap();
+    assert!(router.wait().success() && !pids::is_running(stand_in));
+    assert_eq!(on_record(&fleet), []);
+}
