@@ -42,6 +42,7 @@ pub(super) struct Kept {
     coordinators: Vec<String>,
     pub cluster: Option<ClusterId>,
     pub serving: BTreeMap<SocketAddr, Endpoint>,
+    pub draining: BTreeMap<SocketAddr, Endpoint>,
 }
 
 pub(super) struct LastSet {
@@ -72,7 +73,8 @@ impl LastSet {
 
     pub fn keep(&mut self, cluster: Option<ClusterId>, targets: &Targets) {
         let (owner, coordinators) = (self.owner.clone(), self.coordinators.clone());
-        let kept = Kept { owner, coordinators, cluster, serving: targets.serving.clone() };
+        let Targets { serving, draining } = targets.clone();
+        let kept = Kept { owner, coordinators, cluster, serving, draining };
         let text = serde_json::to_string(&kept).map_err(io::Error::from);
         let written = text.and_then(|text| memory::replace(&self.file, &text));
         if let Err(error) = &written {

@@ -1,5 +1,7 @@
 //! Drives a router's machine with a real stream, clock and balancer.
 
+use std::collections::BTreeSet;
+use std::net::SocketAddr;
 use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::pin::pin;
@@ -18,7 +20,7 @@ use usher_telemetry::{clock, metrics, trace};
 use super::continuity::{Continuity, LastSet, REFRESH};
 use super::memory::Memory;
 use super::wire::Wire;
-use super::{Balancer, Targets};
+use super::{Balancer, Targets, Traffic};
 use crate::{Client, Error};
 
 /// How long a leader gets to send the present set, before a remembered one is served.
@@ -80,7 +82,7 @@ impl Router {
                 let input = tokio::select! {
                     answer = &mut work => {
                         working = false;
-                        answer
+                        driver.doubt(answer)
                     }
                     heard = driver.wire.next(|| driver.machine.hello()) => driver.judge(heard)?,
                     () = clock::sleep_until(wake_at.unwrap_or_default()), if wake_at.is_some() => Input::Tick,
@@ -120,6 +122,8 @@ struct Driver {
     last_set: Option<LastSet>,
     /// From `last_set`, until it is served or a leader has answered.
     recalled: Option<Targets>,
+    /// These were draining when the last process ended, which may have cut requests to them off.
+    unseen: BTreeSet<SocketAddr>,
     /// It retires as soon as a leader answers.
     leaving: bool,
     /// Asked for, and not yet begun.
@@ -157,10 +161,11 @@ impl Driver {
             hello.cluster = kept.as_ref().and_then(|kept| kept.cluster.clone());
             call = inherited.map(Call::Apply);
             let kept = kept.filter(|_| call.is_none());
-            recalled = kept.map(|kept| Targets { serving: kept.serving, ..Targets::default() });
+            recalled = kept.map(|kept| Targets { serving: kept.serving, draining: kept.draining });
         }
         metrics::set_connected(false);
         let (machine, wire) = (usher_confirm::Router::new(hello, profile), Wire::new(client));
+        let unseen = recalled.iter().flat_map(|it| it.draining.keys().copied()).collect();
         let (accepted, leaving) = (call.is_some(), false);
         Self {
             router,
@@ -169,6 +174,7 @@ impl Driver {
             memory,
             last_set,
             recalled,
+            unseen,
             leaving,
             call,
             accepted,
@@ -180,7 +186,18 @@ impl Driver {
     fn remember(&mut self) {
         if let (Some(last_set), Some(Call::Apply(targets))) = (&mut self.last_set, &self.call) {
             last_set.keep(self.machine.hello().cluster, targets);
+            self.unseen.retain(|address| targets.draining.contains_key(address));
         }
+    }
+
+    fn doubt(&self, mut answer: Input) -> Input {
+        if let Input::Inspected(Ok(in_flight)) = &mut answer {
+            let unseen = in_flight.iter_mut().filter(|(address, _)| self.unseen.contains(address));
+            for (_, traffic) in unseen.filter(|(_, traffic)| **traffic == Traffic::Idle) {
+                *traffic = Traffic::Unknown;
+            }
+        }
+        answer
     }
 
     /// The machine has no set yet, so it takes no notice of the answer to this call.

@@ -23,6 +23,7 @@ fn a_plans_router_that_is_killed_in_a_rollout_is_restarted_and_the_run_finishes(
     pids::signal(router_pid(&fleet), Signal::KILL);
     assert!(restart.wait().success());
     assert_eq!(vec![Instance::at(listen)], instances(&fleet));
+    assert_eq!(fleet.drain_outcomes("shop"), ["assumed"]);
 }
 
 #[test]
