@@ -67,10 +67,10 @@ pub fn principal() -> Option<Pid> {
 /// their flags may differ, but the two are in one unit, and so in one cgroup.
 pub fn dismissal_bell(seat: &Seat) -> String {
     let cgroup = fs::read("/proc/self/cgroup").unwrap_or_default();
-    format!(
-        "usher/stand-in/{}",
-        fingerprint(&[seat.folder.as_os_str().as_bytes(), &cgroup].concat())
-    )
+    // Containers that share a network have the same paths.
+    let container = fs::read_link("/proc/self/ns/pid").unwrap_or_default();
+    let place = [seat.folder.as_os_str().as_bytes(), container.as_os_str().as_bytes(), &cgroup];
+    format!("usher/stand-in/{}", fingerprint(&place.concat()))
 }
 
 /// Returns when this stand-in's principal has ended, and no successor is going to take the port.

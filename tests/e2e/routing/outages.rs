@@ -88,5 +88,6 @@ fn a_router_killed_in_the_middle_of_a_rollout_has_confirmed_nothing_until_it_is_
     start_router(&fleet, "doomed", doomed);
     assert!(restart.wait().success());
     load.stop().assert_no_loss();
-    assert_eq!(fleet.drain_outcomes("shop"), ["clean"]);
+    assert!(held.release().is_err());
+    assert_eq!(fleet.drain_outcomes("shop"), ["assumed"]);
 }
