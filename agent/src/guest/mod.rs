@@ -7,9 +7,10 @@ mod systemd;
 use std::ffi::OsString;
 use std::io::IsTerminal;
 use std::net::IpAddr;
+use std::time::Duration;
 
 use futures_util::FutureExt;
-use futures_util::future::OptionFuture;
+use futures_util::future::{Fuse, OptionFuture};
 use tokio::signal::unix::{SignalKind, signal};
 use usher_client::Client;
 use usher_model::agent::{Assignment, Exit, Instance, Program, State, Work};
@@ -29,6 +30,9 @@ use crate::{Error, host_name};
 
 /// How many notifications are still passed on after the command has ended.
 const LAST_WORDS: usize = 64;
+/// When systemd signals every process, the command's end can be noticed just before usher's own
+/// signal. It is set aside for this long, so that it is not taken for a crash.
+const OVERTAKING: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Debug)]
 pub struct Guest {
@@ -60,6 +64,7 @@ impl Guest {
         let (mut driver, start) = self.open(relay.as_ref()).await?;
 
         let mut kill_mode = std::pin::pin!(systemd::check_kill_mode().fuse());
+        let mut set_aside = std::pin::pin!(Fuse::terminated());
         let (mut exit, mut announced) = (Exit::Unknown, false);
         let (mut exposed, mut registered, mut stopping) = (false, false, false);
         let mut outcome = driver.carry_out(start).await;
@@ -98,7 +103,14 @@ impl Guest {
                     exposed = answer;
                     continue;
                 }
-                event = driver.next() => event,
+                event = driver.next() => match event {
+                    Event::Exited { .. } if exposed && !stopping => {
+                        set_aside.set(tokio::time::sleep(OVERTAKING).map(|()| event).fuse());
+                        continue;
+                    }
+                    event => event,
+                },
+                event = &mut set_aside => event,
                 Some(()) = OptionFuture::from(relay.as_ref().map(Relay::pass_on)) => continue,
             };
             outcome = driver.handle(event).await;
