@@ -105,6 +105,7 @@ fn a_trap_runs_and_its_program_is_signalled_once() {
         "trap 'kill $p' TERM; POOL & p=$!; wait",
         "trap 'touch two; exit' TERM; POOL; touch next",
         "trap 'touch three; exit' TERM; POOL & wait; touch next",
+        "trap 'exit 0' TERM; flock lock POOL",
         "sh passes.sh",
         "bash hasty.sh",
         "sh tidies.sh",

@@ -26,7 +26,7 @@ pub(super) struct Stop {
     members: Vec<(Identity, Part)>,
     /// The shim's child that is no part of the command.
     guard: Option<Identity>,
-    /// A program died of the signal, so it has stopped none of its children.
+    /// A program may have died of the signal, and so have stopped none of its children.
     has_orphans: bool,
     /// That of the program which ended last, if the main process was a wrapper.
     exit: Option<Exit>,
@@ -95,9 +95,13 @@ impl Stop {
     /// Call it after reaping, with whether the shim has any child left.
     pub fn advance(&mut self, any_left: bool) {
         self.step_began = Instant::now();
-        // A zombie stays until it is reaped, as its status matters.
-        self.members
-            .retain(|(it, _)| it.is_alive() || Identity::of(it.pid).is_ok_and(|z| z == *it));
+        self.members.retain(|(it, part)| {
+            // A zombie stays until it is reaped, as its status matters.
+            let exists = it.is_alive() || Identity::of(it.pid).is_ok_and(|found| found == *it);
+            // A shell has reaped this one, so there is no telling how it ended.
+            self.has_orphans |= !exists && *part == Part::Program;
+            exists
+        });
         if std::mem::take(&mut self.has_orphans)
             && any_left
             && let Ok(shim) = Identity::of(std::process::id())
