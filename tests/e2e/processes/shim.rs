@@ -178,6 +178,16 @@ async fn an_order_that_finds_the_fifo_full_is_sent_later() {
     assert_eq!(end_of(&process).await.exit, Exit::Signal(Signal::TERM));
 }
 
+#[tokio::test]
+async fn a_shim_shares_the_binarys_constants_with_other_processes() {
+    let fleet = Fleet::empty();
+    let process = spawn(&fleet, &shell(&fleet, "exec sleep 600")).await;
+    let memory = fleet.read(&format!("/proc/{}/smaps_rollup", parent_of(process.pid().unwrap())));
+    let own = memory.lines().find_map(|line| line.strip_prefix("Anonymous:")).unwrap();
+    let kibibytes: u32 = own.trim().trim_end_matches(" kB").parse().unwrap();
+    assert!(kibibytes < 1024, "{memory}");
+}
+
 #[test]
 fn the_shim_run_by_hand_says_that_it_is_not_for_people() {
     Fleet::empty().run(&["shim"]).expect_code(2).expect_text("usher exec");
