@@ -20,7 +20,7 @@ use crate::nginx::Nginx;
 pub struct Seat {
     /// The plan's unit that it runs as.
     pub unit: Option<UnitId>,
-    /// Where it keeps its last set.
+    /// Where it keeps its last set, and an `exec` router what it has added.
     pub folder: PathBuf,
     pub coordinators: Vec<String>,
 }
@@ -88,7 +88,8 @@ impl Opened {
                     drained: drained.clone(),
                     list: list.clone(),
                 };
-                let ledger = router.memory.as_ref().map(|file| file.with_extension("added"));
+                let ledger =
+                    seat.folder.join(format!("{}.added", router.id.as_str().replace('/', "+")));
                 Box::new(Exec::new(commands, ledger))
             }
             spec::Balancer::Kubernetes { namespace, name, service_port, kubeconfig, context } => {

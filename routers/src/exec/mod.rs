@@ -44,8 +44,8 @@ pub struct Exec {
 
 impl Exec {
     /// Without `list`, it keeps what it has added in the file `ledger`.
-    pub fn new(commands: Commands, ledger: Option<PathBuf>) -> Self {
-        let ledger = ledger.filter(|_| commands.list.is_none()).map(Ledger::open);
+    pub fn new(commands: Commands, ledger: PathBuf) -> Self {
+        let ledger = commands.list.is_none().then(|| Ledger::open(ledger));
         let remembered = ledger.iter().flat_map(|ledger| &ledger.addresses);
         Self {
             runner: Runner::new(commands),
