@@ -3,6 +3,7 @@
 //! A reload leaves the old worker running until its clients have gone. It keeps its servers as they
 //! were, takes no more orders, and sends on even new requests that come on a connection it holds.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::net::SocketAddr;
@@ -142,7 +143,7 @@ impl Workers {
 
     /// `None` if `/proc` has never shown it.
     fn meet(&mut self, worker: Identity, config: &Config) -> Option<&mut Known> {
-        if !self.known.contains_key(&worker) {
+        if let Entry::Vacant(entry) = self.known.entry(worker) {
             let process = haproxy_process(worker.pid).filter(|it| it.identity == worker)?;
             let known = Known {
                 last_current: None,
@@ -151,7 +152,7 @@ impl Workers {
                 exit: Exit::watch(worker),
                 config: config.clone(),
             };
-            self.known.insert(worker, known);
+            entry.insert(known);
         }
         self.known.get_mut(&worker)
     }
