@@ -17,7 +17,8 @@ pub enum Request {
     Stop,
     /// SIGHUP.
     Reload,
-    /// SIGUSR2, of which an agent that does not know it dies. That stops no service either.
+    /// SIGUSR2: a supervisor restarts it. An agent that does not know the signal dies of it, which
+    /// stops no service either.
     Detach,
 }
 

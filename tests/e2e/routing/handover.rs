@@ -54,6 +54,29 @@ fn a_plans_proxy_is_changed_and_restarted_with_no_request_lost() {
 }
 
 #[test]
+fn grpc_clients_move_to_the_new_proxy_and_no_call_that_was_sent_is_lost() {
+    let listen = usher_testkit::address();
+    let fleet = installed(&(shop(1) + &front(listen)));
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let endpoint = tonic::transport::Endpoint::from_shared(format!("http://{listen}")).unwrap();
+    let channel = runtime.block_on(endpoint.connect()).unwrap();
+    let load = Load::of(|| {
+        let (runtime, channel) = (runtime.handle().clone(), channel.clone());
+        move || match runtime.block_on(crate::client::call(channel.clone(), "ms=30")) {
+            // At a GOAWAY from any server, tonic fails the calls that it had queued and not yet sent.
+            Err(why) if why.to_string().contains(r#"Canceled, "connection closed""#) => {
+                Ok("unsent".into())
+            }
+            answer => answer.map_err(|why| why.to_string()),
+        }
+    });
+    for _ in 0..3 {
+        fleet.ok(&["restart", "shop/front"]);
+    }
+    load.stop().assert_no_loss();
+}
+
+#[test]
 fn the_same_load_loses_requests_to_a_proxy_that_is_stopped_and_then_started() {
     let (fleet, listen) = (installed(&shop(1)), usher_testkit::address());
     let router = start_router(&fleet, "edge", listen);

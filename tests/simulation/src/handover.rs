@@ -2,10 +2,11 @@
 
 use usher_confirm::Router;
 use usher_fleet::record::{Life, Role, Unit};
-use usher_model::agent::Exit;
-use usher_model::ids::UnitId;
+use usher_model::agent::{Exit, State};
+use usher_model::ids::{RouterId, UnitId};
 use usher_node::{Event, ProcessId};
 
+use crate::process::Process;
 use crate::router::LoadBalancer;
 use crate::world::{Needs, World, secs};
 
@@ -66,7 +67,7 @@ impl World {
     pub fn outdate_routers(&mut self, host: usize) {
         let processes = self.hosts[host].processes.iter_mut();
         let routers = processes.filter(|(_, process)| process.router.is_some());
-        let mark = |(id, process): (&ProcessId, &mut crate::process::Process)| {
+        let mark = |(id, process): (&ProcessId, &mut Process)| {
             process.outdated = true;
             id.clone()
         };
@@ -96,7 +97,11 @@ impl World {
         let Some(old) = self.store.unit(old).filter(|unit| unit.role == Role::Router) else {
             return;
         };
-        let id = usher_model::ids::RouterId::placed(&old.id.step, &old.node);
+        if old.state() == Some(&State::Prepared) {
+            // A reboot has left it with no process.
+            return;
+        }
+        let id = RouterId::placed(&old.id.step, &old.node);
         let holds =
             self.store.routers.get(id.as_str()).is_some_and(|it| it.unit.as_ref() == Some(&old.id));
         let up = self.store.nodes.get(old.node.as_str()).is_some_and(|node| node.state() == "up");

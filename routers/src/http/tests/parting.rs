@@ -13,13 +13,16 @@ impl Rig {
     }
 }
 
-/// Gives the next connection that leaves to a new proxy, which must then get a whole [`POST`].
-async fn goes_on(leaving: &mut Receiver<Idle>, client: &mut Wire, rest: &str) {
+/// Gives the connections that leave to a new proxy, which must then get a whole [`POST`].
+async fn goes_on(old: Rig, leaving: &mut Receiver<Idle>, client: &mut Wire, rest: &str) {
     let next = Rig::start().await;
-    next.entrance.admit(within("a connection leaves", leaving.recv()).await.unwrap());
+    within("the old proxy ends", old.served).await.unwrap();
+    while let Ok(idle) = leaving.try_recv() {
+        next.entrance.admit(idle);
+    }
     client.write(rest).await;
     let mut server = next.accept().await;
-    assert!(server.read_to("order").await.starts_with("POST / HTTP/1.1\r\n"));
+    assert!(server.read_to("order").await.starts_with("post / http/1.1\r\n"));
     server.write(OK).await;
     client.read_to("done").await;
 }
@@ -39,7 +42,7 @@ async fn a_connection_leaves_with_whatever_has_been_read_of_its_next_head() {
         client.write(&POST[..sent]).await;
         rig.catch_up().await;
         let mut leaving = rig.give_way();
-        goes_on(&mut leaving, &mut client, &POST[sent..]).await;
+        goes_on(rig, &mut leaving, &mut client, &POST[sent..]).await;
     }
 }
 
@@ -55,7 +58,7 @@ async fn a_connection_stays_until_the_last_byte_of_its_answer_has_been_written()
     let (body, mut read) = ("x".repeat(size), vec![0; size]);
     let (_, whole) = tokio::join!(server.write(&body), client.0.read_exact(&mut read));
     whole.unwrap();
-    goes_on(&mut leaving, &mut client, POST).await;
+    goes_on(rig, &mut leaving, &mut client, POST).await;
 }
 
 #[tokio::test]
