@@ -2,6 +2,8 @@
 
 mod agent;
 mod exec;
+mod gunicorn;
+mod haproxy;
 pub mod host;
 mod notify;
 mod router;

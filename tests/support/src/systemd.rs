@@ -100,6 +100,11 @@ impl Systemd {
         self.write(&format!("{UNITS}/{name}"), text);
     }
 
+    /// Where the test can reach one of the sandbox's files or sockets.
+    pub fn path(&self, path: &str) -> PathBuf {
+        format!("/proc/{}/root{path}", self.init).into()
+    }
+
     /// A command that runs in the sandbox, outside any unit.
     pub fn command(&self, program: &str) -> Command {
         let mut command = tool("nsenter");
