@@ -52,7 +52,8 @@ pub fn start(matches: &ArgMatches, format: LogFormat) -> Result<(Telemetry, Span
     };
     let (service, filter) = role.unwrap_or(("usher", "warn"));
     let telemetry =
-        usher_telemetry::init(Options { service, format, filter }).map_err(Error::input)?;
+        usher_telemetry::init(Options { service, format, filter, keeps_running: role.is_some() })
+            .map_err(Error::input)?;
     // A role may run for months, and all that it does is not one trace.
     if role.is_some() {
         return Ok((telemetry, Span::none()));

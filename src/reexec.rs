@@ -47,6 +47,7 @@ impl Binary {
     pub fn execute(&self) -> io::Error {
         // The new program takes the limit that it finds for the one that commands should get.
         usher_process::restore_file_limit();
+        usher_telemetry::stderr::flush();
         Command::new(&self.0).args(env::args_os().skip(1)).exec()
     }
 }

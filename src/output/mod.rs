@@ -51,8 +51,7 @@ pub async fn paced(text: impl AsRef<[u8]> + Send + 'static) -> Result<(), Error>
 
 /// A line on standard error, for people.
 pub fn note(text: impl Display) {
-    // There is nowhere left to report a failure.
-    let _ = writeln!(io::stderr(), "{text}");
+    usher_telemetry::stderr::say(&text.to_string());
 }
 
 pub fn warning(text: impl Display) {

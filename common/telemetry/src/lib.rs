@@ -1,7 +1,7 @@
 //! How a running usher is seen from outside: logs, traces, metrics and systemd's notifications.
 //! It also holds the real clock, for the drivers of the pure state machines.
 //!
-//! Nothing here waits for a collector or a scraper: what they do not take in time is dropped.
+//! Nothing here waits for a collector, a scraper or a log's reader: what they do not take in time is dropped.
 
 pub mod clock;
 mod export;
@@ -9,6 +9,7 @@ mod logs;
 pub mod metrics;
 pub mod notify;
 pub mod rpc;
+pub mod stderr;
 pub mod trace;
 
 use opentelemetry::trace::TracerProvider;
@@ -28,6 +29,8 @@ pub struct Options<'a> {
     pub format: LogFormat,
     /// What to log unless `USHER_LOG` says otherwise, such as `info`.
     pub filter: &'a str,
+    /// Whether it has work that must go on when nobody reads standard error.
+    pub keeps_running: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -38,6 +41,8 @@ pub enum Error {
     Filter(#[from] tracing_subscriber::filter::ParseError),
     #[error("logging was already set up in this process")]
     Twice,
+    #[error("cannot start the thread that writes the log: {0}")]
+    Writer(std::io::Error),
 }
 
 /// Keeps spans flowing to the collector, if there is one.
@@ -67,9 +72,12 @@ pub fn init(options: Options<'_>) -> Result<Telemetry, Error> {
         .with_filter(Targets::new().with_target("usher", Level::INFO));
     tracing_subscriber::registry()
         .with(spans)
-        .with(logs::layer(options.format, filter, std::io::stderr))
+        .with(logs::layer(options.format, filter, || stderr::Stderr))
         .try_init()
         .map_err(|_| Error::Twice)?;
+    if options.keeps_running {
+        stderr::detach().map_err(Error::Writer)?;
+    }
     ignored.into_iter().for_each(export::warn);
     let exporter = Exporter::start(options.service).unwrap_or_else(|error| {
         tracing::warn!("traces are not exported: {error}");
@@ -79,10 +87,11 @@ pub fn init(options: Options<'_>) -> Result<Telemetry, Error> {
 }
 
 impl Telemetry {
-    /// Sends the last spans. Blocks for a fraction of a second at most, whatever the collector does.
+    /// Sends the last spans and log lines. The wait is bounded, whatever the collector and the reader do.
     pub fn shutdown(self) {
         if let Some(exporter) = self.exporter {
             exporter.finish();
         }
+        stderr::flush();
     }
 }

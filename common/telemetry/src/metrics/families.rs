@@ -18,6 +18,7 @@ pub(super) struct Metrics {
     pub elections: Counter,
     pub commits: Series<Histogram, 0>,
     pub store_errors: Series<Counter, 1>,
+    pub etcd_uncompacted: Series<Gauge, 0>,
     pub rpcs: Series<Histogram, 2>,
     pub certificate_expiry: Series<Gauge, 0>,
     pub connected: Series<Gauge, 0>,
@@ -25,6 +26,7 @@ pub(super) struct Metrics {
     pub endpoints: Series<Gauge, 0>,
     pub repairs: Counter,
     pub dropped_spans: Counter,
+    pub dropped_log_lines: Counter,
 }
 
 impl Metrics {
@@ -49,6 +51,11 @@ impl Metrics {
                 ["kind"],
                 Counter::default,
             ),
+            etcd_uncompacted: all.gauges(
+                "etcd_uncompacted",
+                "Whether etcd is filling up with history",
+                [],
+            ),
             rpcs: all.series("rpc_duration_seconds", "gRPC calls served", ["method", "code"], fast),
             certificate_expiry: all.gauges(
                 "certificate_expiry_timestamp_seconds",
@@ -60,6 +67,8 @@ impl Metrics {
             endpoints: all.gauges("router_endpoints", "Endpoints that this router serves", []),
             repairs: all.counter("balancer_repairs", "Times that a balancer's drift was repaired"),
             dropped_spans: all.counter("dropped_spans", "Spans that never reached the collector"),
+            dropped_log_lines: all
+                .counter("dropped_log_lines", "Lines that standard error did not take"),
             registry: all.0,
         }
     }

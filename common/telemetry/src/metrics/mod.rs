@@ -70,6 +70,7 @@ pub fn set_leading(leading: bool) {
     for kind in ["full", "deposed", "unavailable", "other"] {
         METRICS.store_errors.with([kind]);
     }
+    METRICS.etcd_uncompacted.with([]);
     if leading {
         METRICS.elections.inc();
     } else {
@@ -83,6 +84,15 @@ pub fn store_committed(took: Duration) {
 
 pub fn store_failed(kind: &str) {
     METRICS.store_errors.with([kind]).inc();
+}
+
+/// Whether etcd keeps growing with history that nobody compacts.
+pub fn set_etcd_uncompacted(uncompacted: bool) {
+    METRICS.etcd_uncompacted.with([]).set(uncompacted.into());
+}
+
+pub(crate) fn log_line_dropped() {
+    METRICS.dropped_log_lines.inc();
 }
 
 pub(crate) fn rpc_served(method: &str, code: &str, took: Duration) {
