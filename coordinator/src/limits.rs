@@ -15,9 +15,10 @@ pub(crate) const ROUTER_MESSAGE: usize = 1 << 20;
 /// The largest message to any other service.
 pub(crate) const SMALL_MESSAGE: usize = 64 << 10;
 
-/// New calls by one caller.
+/// New calls by one caller. Its waits for leases count apart, and its renewals and releases not at all.
 pub(crate) const CALL_RATE: Rate = Rate { burst: 2000, per_second: 200 };
-/// Calls and streams that one caller has open.
+/// Calls and streams that one caller has open, with as many again that wait for leases, and as many
+/// renewals and releases.
 pub(crate) const OPEN_CALLS: usize = 512;
 /// How long a new stream may take to say hello.
 pub(crate) const HELLO: Duration = Duration::from_secs(30);

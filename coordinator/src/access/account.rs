@@ -41,20 +41,41 @@ impl Bucket {
     }
 }
 
-/// One caller's allowance.
+/// What one caller may ask for. Its parts are apart so that none can use up another.
 pub(crate) struct Account {
+    pub calls: Allowance,
+    /// Calls that wait in line for a lease.
+    pub waits: Allowance,
+    /// Renewals and releases of leases. A refusal could kill a holder, so they wait their turn.
+    pub upkeep: Arc<Semaphore>,
+}
+
+impl Default for Account {
+    fn default() -> Self {
+        let upkeep = Arc::new(Semaphore::new(OPEN_CALLS));
+        Self { calls: Allowance::default(), waits: Allowance::default(), upkeep }
+    }
+}
+
+impl Account {
+    fn is_fresh(&self, now: Time) -> bool {
+        self.calls.is_fresh(now) && self.waits.is_fresh(now)
+    }
+}
+
+pub(crate) struct Allowance {
     calls: Mutex<Bucket>,
     open: Arc<Semaphore>,
 }
 
-impl Default for Account {
+impl Default for Allowance {
     fn default() -> Self {
         let open = Arc::new(Semaphore::new(OPEN_CALLS));
         Self { calls: Mutex::new(Bucket::new(CALL_RATE)), open }
     }
 }
 
-impl Account {
+impl Allowance {
     /// The call counts as open until the permit is dropped.
     pub fn admit(&self, now: Time) -> Result<OwnedSemaphorePermit, Status> {
         if !self.calls.lock().unwrap_or_else(PoisonError::into_inner).take(now) {
@@ -98,7 +119,7 @@ mod tests {
 
     #[test]
     fn a_burst_is_allowed_and_then_only_the_rate() {
-        let account = Account::default();
+        let account = Allowance::default();
         let admitted = |seconds| {
             let now = Time(Duration::from_secs(seconds));
             (0..5000).filter(|_| account.admit(now).is_ok()).count() as u32

@@ -12,7 +12,7 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use http::{Request, Response};
 use http_body::{Frame, SizeHint};
-use tokio::sync::OwnedSemaphorePermit;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tonic::Status;
 use tonic::body::Body;
 use tower::{Layer, Service};
@@ -34,10 +34,31 @@ impl AccessLayer {
         Self { caller, account }
     }
 
-    pub fn admit(&self, path: &str) -> Result<OwnedSemaphorePermit, Status> {
-        let permit = self.account.admit(clock::now().time)?;
-        policy::check(&self.caller, path)?;
-        Ok(permit)
+    pub fn admit(&self, path: &str) -> Result<Admission, Status> {
+        let allowed = policy::check(&self.caller, path);
+        let allowance = match path.strip_prefix("/usher.v1.LeaseService/") {
+            Some("Renew" | "Release") if allowed.is_ok() => {
+                return Ok(Admission::InTurn(self.account.upkeep.clone()));
+            }
+            Some("Acquire") => &self.account.waits,
+            _ => &self.account.calls,
+        };
+        let permit = allowance.admit(clock::now().time)?;
+        allowed.map(|()| Admission::Now(permit))
+    }
+}
+
+pub(crate) enum Admission {
+    Now(OwnedSemaphorePermit),
+    InTurn(Arc<Semaphore>),
+}
+
+impl Admission {
+    async fn permit(self) -> OwnedSemaphorePermit {
+        match self {
+            Self::Now(permit) => permit,
+            Self::InTurn(turns) => turns.acquire_owned().await.expect("nothing closes it"),
+        }
     }
 }
 
@@ -68,13 +89,15 @@ where
     }
 
     fn call(&mut self, mut request: Request<B>) -> Self::Future {
-        let permit = match self.gate.admit(request.uri().path()) {
-            Ok(permit) => permit,
+        let admission = match self.gate.admit(request.uri().path()) {
+            Ok(admission) => admission,
             Err(refusal) => return Box::pin(async { Ok(refusal.into_http()) }),
         };
         request.extensions_mut().insert(self.gate.caller.clone());
         let response = self.inner.call(request);
         Box::pin(async {
+            // The handler does nothing until its future is polled.
+            let permit = admission.permit().await;
             Ok(response.await?.map(|body| Body::new(Counted { body, _permit: permit })))
         })
     }

@@ -133,8 +133,8 @@ impl Server {
             .timer(TokioTimer::new())
             .keep_alive_interval(PING_INTERVAL)
             .keep_alive_timeout(PING_TIMEOUT)
-            // Above the access layer's limit, which refuses a call where this would leave it waiting.
-            .max_concurrent_streams(2 * limits::OPEN_CALLS as u32)
+            // Above the access layer's limits, which refuse a call where this would leave it waiting.
+            .max_concurrent_streams(4 * limits::OPEN_CALLS as u32)
             .max_send_buf_size(limits::SEND_BUFFER)
             .serve_connection(TokioIo::new(stream), TowerToHyperService::new(service));
         let mut connection = Box::pin(connection);
