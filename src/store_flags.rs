@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use usher_store::{EtcdConfig, Location, Login};
+use usher_store::{EtcdConfig, Location, Login, Password};
 
 use crate::error::Error;
 
@@ -22,15 +22,20 @@ pub struct StoreFlags {
     #[arg(long, env = "USHER_ETCD_TLS_DIR", value_name = "DIR", requires = "etcd")]
     etcd_tls_dir: Option<PathBuf>,
 
-    /// Log in to etcd as this user; the password is $USHER_ETCD_PASSWORD, or follows a colon
+    /// Log in to etcd as this user, once etcd asks for one; the password is in
+    /// --etcd-password-file or $USHER_ETCD_PASSWORD
     #[arg(
         long,
         env = "USHER_ETCD_USER",
         hide_env_values = true,
-        value_name = "NAME[:PASSWORD]",
+        value_name = "NAME",
         requires = "etcd"
     )]
     etcd_user: Option<String>,
+
+    /// File with the password of --etcd-user, read again for each log-in
+    #[arg(long, env = "USHER_ETCD_PASSWORD_FILE", value_name = "FILE", requires = "etcd_user")]
+    etcd_password_file: Option<PathBuf>,
 }
 
 impl StoreFlags {
@@ -42,18 +47,25 @@ impl StoreFlags {
             endpoints: self.etcd.clone(),
             prefix: self.etcd_prefix.as_deref().unwrap_or(EtcdConfig::DEFAULT_PREFIX).to_owned(),
             tls_dir: self.etcd_tls_dir.clone(),
-            login: self.etcd_user.as_deref().map(login).transpose()?,
+            login: self.etcd_user.as_deref().map(|user| self.login(user)).transpose()?,
         }))
     }
-}
 
-fn login(flag: &str) -> Result<Login, Error> {
-    let (user, password) = match flag.split_once(':') {
-        Some((user, password)) => (user, Some(password.to_owned())),
-        None => (flag, std::env::var(PASSWORD).ok()),
-    };
-    let missing = || Error::Input(format!("--etcd-user {user} needs a password: set {PASSWORD}"));
-    Ok(Login { user: user.to_owned(), password: password.ok_or_else(missing)? })
+    fn login(&self, flag: &str) -> Result<Login, Error> {
+        let (user, password) = match (flag.split_once(':'), &self.etcd_password_file) {
+            (Some((user, password)), _) => {
+                tracing::warn!("`ps` shows a password in --etcd-user; use --etcd-password-file");
+                (user, Some(Password::Text(password.to_owned())))
+            }
+            (None, Some(file)) => (flag, Some(Password::File(file.clone()))),
+            (None, None) => (flag, std::env::var(PASSWORD).ok().map(Password::Text)),
+        };
+        let missing = || {
+            let hint = format!("give --etcd-password-file, or set {PASSWORD}");
+            Error::Input(format!("--etcd-user {user} needs a password: {hint}"))
+        };
+        Ok(Login { user: user.to_owned(), password: password.ok_or_else(missing)? })
+    }
 }
 
 impl From<usher_store::Error> for Error {

@@ -25,6 +25,14 @@ groups:
           summary: The store refuses writes for lack of space.
           description: Services keep running, but nothing can change. Free space; on etcd, then disarm its alarm.
 
+      - alert: UsherEtcdIsNotCompacted
+        expr: max(usher_etcd_uncompacted) > 0
+        for: 2h
+        labels: {severity: warning}
+        annotations:
+          summary: etcd keeps all its history, and will fill up.
+          description: usher compacts only an etcd with no other keys. Start etcd with --auto-compaction-retention=1h.
+
       - alert: UsherStoreIsSlow
         expr: histogram_quantile(0.9, sum by (le) (rate(usher_store_commit_duration_seconds_bucket[10m]))) > 0.5
         for: 10m

@@ -4,6 +4,7 @@ mod campaign;
 mod driver;
 mod handle;
 mod outlets;
+mod progress;
 mod seat;
 mod telemetry;
 
@@ -50,8 +51,11 @@ impl Work for DriveFleet<'_> {
 
     async fn serve(&self, term: &mut Term, (fleet, outlets): &mut Self::Ready) -> Error {
         let (leader, inbox) = Leader::new(self.seat, term);
+        let progress = progress::vouch(leader.clone(), term.lease());
         let _seated = self.seat.take(leader);
-        let Err(error) = Driver::new(term, self.settings, fleet, outlets, inbox).run().await;
-        error
+        tokio::select! {
+            Err(error) = Driver::new(term, self.settings, fleet, outlets, inbox).run() => error,
+            never = progress => match never {},
+        }
     }
 }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use tonic::{Request, Response, Status};
+use usher_client::lease::DEFAULT_TTL;
 use usher_fleet::{Answer, Request as Ask};
 use usher_model::ids::{Nonce, Token};
 use usher_model::text::{head, printable};
@@ -16,8 +17,6 @@ use usher_proto::v1::{
 
 use super::{Api, wire};
 use crate::limits;
-
-const DEFAULT_TTL: Duration = Duration::from_secs(10);
 
 #[tonic::async_trait]
 impl LeaseService for Api {

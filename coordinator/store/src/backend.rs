@@ -31,6 +31,10 @@ pub(crate) trait Backend: Send + Sync {
 
     /// Everything, as it was between two commits.
     async fn load(&self) -> Result<Records, Error>;
+
+    fn warning(&self) -> Option<String> {
+        None
+    }
 }
 
 /// One attempt to lead. Whatever became of it, and even if `take` was cancelled, `leave` ends it.

@@ -1,6 +1,7 @@
 //! How long a leader may believe that it leads.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
 
 use tokio::sync::watch;
 use usher_model::time::Time;
@@ -9,7 +10,11 @@ use usher_telemetry::clock;
 /// The leader's lease, as its own clock sees it. It ends here before the store lets another lead,
 /// and once it has ended it stays so.
 #[derive(Clone, Debug)]
-pub struct Lease(Arc<watch::Sender<State>>);
+pub struct Lease {
+    state: Arc<watch::Sender<State>>,
+    /// When renewals stop, if its holder has set a limit.
+    wanted_until: Arc<Mutex<Option<Time>>>,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum State {
@@ -30,20 +35,35 @@ impl State {
 
 impl Lease {
     pub(crate) fn unlimited() -> Self {
-        Self(Arc::new(watch::Sender::new(State::Unlimited)))
+        Self::new(State::Unlimited)
     }
 
     pub(crate) fn until(deadline: Time) -> Self {
-        Self(Arc::new(watch::Sender::new(State::Until(deadline))))
+        Self::new(State::Until(deadline))
+    }
+
+    fn new(state: State) -> Self {
+        Self { state: Arc::new(watch::Sender::new(state)), wanted_until: Arc::default() }
+    }
+
+    /// Renewals stop after `span` unless this is called again, so a holder that hangs loses the lease.
+    pub fn renew_for(&self, span: Duration) {
+        let until = clock::now().time + span;
+        *self.wanted_until.lock().unwrap_or_else(PoisonError::into_inner) = Some(until);
+    }
+
+    pub(crate) fn is_wanted(&self) -> bool {
+        let until = *self.wanted_until.lock().unwrap_or_else(PoisonError::into_inner);
+        until.is_none_or(|until| clock::now().time < until)
     }
 
     pub fn is_held(&self) -> bool {
-        self.0.borrow().is_held()
+        self.state.borrow().is_held()
     }
 
     /// When it ends unless it is renewed. `None` on the embedded store, where nobody else can lead.
     pub fn deadline(&self) -> Option<Time> {
-        match *self.0.borrow() {
+        match *self.state.borrow() {
             State::Unlimited => None,
             State::Until(deadline) => Some(deadline),
             State::Ended => Some(Time::default()),
@@ -52,7 +72,7 @@ impl Lease {
 
     /// Returns once it has ended. Safe to cancel.
     pub async fn lost(&self) {
-        let mut changes = self.0.subscribe();
+        let mut changes = self.state.subscribe();
         while self.is_held() {
             let deadline = self.deadline();
             tokio::select! {
@@ -63,20 +83,18 @@ impl Lease {
     }
 
     pub(crate) fn extend(&self, deadline: Time) {
-        self.0.send_modify(|state| {
+        self.state.send_modify(|state| {
             *state = if state.is_held() { State::Until(deadline) } else { State::Ended };
         });
     }
 
     pub(crate) fn end(&self) {
-        self.0.send_replace(State::Ended);
+        self.state.send_replace(State::Ended);
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::*;
 
     #[tokio::test]

@@ -3,7 +3,8 @@
 //! Keys and values mean nothing here. A [`Term`] is the only way to write, and:
 //! - a batch is stored whole or not at all, whatever its size and whenever the process dies;
 //! - once a later term has begun, nothing from an earlier one is stored;
-//! - each term has a higher epoch than all before it.
+//! - each term has a higher epoch than all before it;
+//! - what has changed since it was stored is [`Error::Damaged`], and is never returned.
 
 mod backend;
 mod backup;
@@ -21,7 +22,7 @@ use std::collections::BTreeMap;
 pub use crate::backup::{Backup, BadBackup, Existing};
 pub use crate::embedded::FILE_NAME;
 pub use crate::error::Error;
-pub use crate::etcd::{EtcdConfig, Login};
+pub use crate::etcd::{EtcdConfig, Login, Password};
 pub use crate::lease::Lease;
 pub use crate::meta::FORMAT;
 pub use crate::store::{Location, Standing, Store};
@@ -36,4 +37,13 @@ pub type Write = (String, Option<Vec<u8>>);
 fn random() -> u64 {
     use std::hash::{BuildHasher, RandomState};
     RandomState::new().hash_one(())
+}
+
+/// Covers the key too, so that a value cannot turn up under another.
+fn checksum(key: &str, value: &[u8]) -> u32 {
+    let mut crc = crc32fast::Hasher::new();
+    crc.update(key.as_bytes());
+    crc.update(&[0]);
+    crc.update(value);
+    crc.finalize()
 }

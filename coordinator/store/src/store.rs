@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use tokio::sync::watch;
@@ -47,6 +48,9 @@ pub enum Standing {
 pub struct Store {
     pub(crate) backend: Arc<dyn Backend>,
     standing: watch::Sender<Standing>,
+    /// Whether it has led or stood by. From then on a refusal is a change in etcd, which its
+    /// operator can mend, and no mistake in the flags.
+    admitted: Arc<AtomicBool>,
 }
 
 impl Store {
@@ -56,7 +60,12 @@ impl Store {
             Location::Embedded(dir) => Arc::new(Embedded::open(dir).await?),
             Location::Etcd(config) => Arc::new(Etcd::new(config)?),
         };
-        Ok(Self { backend, standing: watch::Sender::default() })
+        Ok(Self { backend, standing: watch::Sender::default(), admitted: Arc::default() })
+    }
+
+    /// What an operator should mend before it stops the store. Known only while leading.
+    pub fn warning(&self) -> Option<String> {
+        self.backend.warning()
     }
 
     /// Kept up to date while [`Self::lead`] runs and while its term lasts.
@@ -80,7 +89,7 @@ impl Store {
             match self.campaign(address, ttl, cancel).await {
                 Ok(Some(term)) => return Ok(Some(term)),
                 Ok(None) => failures = 0,
-                Err(error) if error.may_pass() => {
+                Err(error) if self.may_wait_out(&error) => {
                     error.count();
                     if self.stand(Standing::Stuck { reason: error.to_string() }) {
                         tracing::warn!("cannot lead, and will keep trying: {error}");
@@ -93,6 +102,11 @@ impl Store {
             }
         }
         Ok(None)
+    }
+
+    fn may_wait_out(&self, error: &Error) -> bool {
+        error.may_pass()
+            || (matches!(error, Error::Refused(_)) && self.admitted.load(Ordering::Relaxed))
     }
 
     /// Waits until nobody leads, and tries once.
@@ -109,6 +123,7 @@ impl Store {
         let mut seat = self.backend.seat(address, ttl);
         match cancel.run_until_cancelled(self.begin(&mut *seat)).await.unwrap_or(Ok(None)) {
             Ok(Some((lease, meta))) => {
+                self.admitted.store(true, Ordering::Relaxed);
                 let (backend, standing) = (self.backend.clone(), self.standing.clone());
                 Ok(Some(Term::new(backend, seat, lease, meta, standing)))
             }
@@ -123,6 +138,7 @@ impl Store {
         // A standby that could never lead should say so now, and not when it is needed.
         self.meta().await?;
         while let Some(leader) = self.backend.leader().await? {
+            self.admitted.store(true, Ordering::Relaxed);
             // Neither a restore nor a past term of our own is anyone to send a client to.
             if leader.address.is_empty() || leader.address == own_address {
                 self.stand(Standing::Campaigning);

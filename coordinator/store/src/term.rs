@@ -41,7 +41,7 @@ impl Term {
         &self.meta.cluster
     }
 
-    /// It is renewed for as long as the term lasts.
+    /// It is renewed for as long as the term lasts, or as [`Lease::renew_for`] says.
     pub fn lease(&self) -> Lease {
         self.lease.clone()
     }

@@ -26,3 +26,15 @@ tests:
           - {labels: '{alertname="UsherRunFailed"}', value: 1}
           - {labels: '{alertname="UsherDrainWasNotClean"}', value: 1}
           - {labels: '{alertname="UsherStoreIsFull"}', value: 1}
+
+  - name: an etcd that nobody compacts is noticed, once an hourly compaction would have come
+    interval: 1m
+    input_series:
+      - {series: 'usher_leader{instance="a"}', values: 1+0x130}
+      - {series: 'usher_etcd_uncompacted{instance="a"}', values: 1+0x130}
+    promql_expr_test:
+      - {expr: 'ALERTS{alertstate="firing"}', eval_time: 70m, exp_samples: []}
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 130m
+        exp_samples:
+          - {labels: '{alertname="UsherEtcdIsNotCompacted"}', value: 1}

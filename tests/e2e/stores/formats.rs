@@ -6,7 +6,7 @@
 use std::path::PathBuf;
 
 use usher_store::{FILE_NAME, FORMAT};
-use usher_testkit::http;
+use usher_testkit::{http, wait};
 
 use crate::harness::{Fleet, Output, Store};
 
@@ -45,6 +45,9 @@ fn the_embedded_store_of_each_format_is_opened_and_led() {
         shell.args(["-c", &unpack]).arg(sample(&format!("format-{format}.redb.gz")));
         Output::of(&mut shell).expect_code(0);
         lead_and_read(&fleet);
+        // By now its records have checksums.
+        fleet.coordinator(0).kill();
+        lead_and_read(&fleet);
     }
 }
 
@@ -57,6 +60,13 @@ fn the_etcd_keys_of_each_format_are_read_and_led() {
         for put in puts.lines() {
             assert_eq!(etcd.request("POST", "/v3/kv/put", put).unwrap().status, 200);
         }
+        lead_and_read(&fleet);
+
+        let keys = || fleet.etcd().ctl(&["get", "--prefix", "--keys-only", "/usher/data/"]);
+        wait::matching("every entry has a checksum", keys, |keys| {
+            keys.split_whitespace().all(|key| key.contains('.') || key.ends_with("/meta"))
+        });
+        assert!(fleet.coordinator(0).terminate().success());
         lead_and_read(&fleet);
     }
 }

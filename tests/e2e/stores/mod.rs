@@ -1,7 +1,10 @@
 //! A fleet and its store: backups, a store that is wrong or full, and the stored formats.
 
+mod access;
 mod backup;
+mod damage;
 mod formats;
+mod history;
 mod trouble;
 
 use std::net::SocketAddr;

@@ -46,6 +46,7 @@ impl Campaign<'_> {
         let mut failures = 0;
         while let Some(mut term) = self.store.lead(self.name, self.ttl, stop).await? {
             let (began, epoch, lease) = (Instant::now(), term.epoch(), term.lease());
+            lease.renew_for(self.start_deadline);
             let mut ready = None;
             let end = tokio::select! {
                 biased;
@@ -87,7 +88,7 @@ impl Campaign<'_> {
             }
         };
         match error {
-            Error::Records(_) => End::Fatal(error),
+            Error::Records(_) | Error::Store(usher_store::Error::Damaged(_)) => End::Fatal(error),
             Error::Store(usher_store::Error::Deposed) => End::Deposed,
             _ => End::Failed(error.to_string()),
         }

@@ -245,7 +245,7 @@ impl Api {
             let full = view.store_full.map(|why| format!("the last write failed: {why}"));
             full.into_iter().chain(view.fleet.warnings()).collect()
         });
-        Ok([own.await?, self.expiries.warnings()].concat())
+        Ok([own.await?, self.expiries.warnings(), Vec::from_iter(self.store.warning())].concat())
     }
 }
 

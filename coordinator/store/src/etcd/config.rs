@@ -25,7 +25,28 @@ pub struct EtcdConfig {
 #[derive(Clone)]
 pub struct Login {
     pub user: String,
-    pub password: String,
+    pub password: Password,
+}
+
+#[derive(Clone)]
+pub enum Password {
+    Text(String),
+    /// Read for each new connection, so it can be changed while usher runs.
+    File(PathBuf),
+}
+
+impl Password {
+    fn read(&self) -> Result<String, Error> {
+        match self {
+            Self::Text(text) => Ok(text.clone()),
+            Self::File(path) => match std::fs::read_to_string(path) {
+                Ok(text) => Ok(text.trim_end_matches(['\r', '\n']).to_owned()),
+                Err(error) => {
+                    Err(Error::Config(format!("--etcd-password-file {}: {error}", path.display())))
+                }
+            },
+        }
+    }
 }
 
 impl fmt::Debug for Login {
@@ -86,13 +107,15 @@ impl EtcdConfig {
             .with_connect_timeout(Duration::from_secs(5))
             .with_require_leader(true)
             .with_auto_token_refresh(true);
-        if let Some(login) = &self.login {
-            options = options.with_user(&login.user, &login.password);
-        }
         if let Some(dir) = &self.tls_dir {
             options = options.with_tls(tls(dir)?);
         }
         Ok(options)
+    }
+
+    pub(super) fn with_login(&self, options: ConnectOptions) -> Result<ConnectOptions, Error> {
+        let Some(login) = &self.login else { return Ok(options) };
+        Ok(options.with_user(&login.user, login.password.read()?))
     }
 }
 

@@ -6,16 +6,17 @@
 //! | Key | Holds |
 //! |---|---|
 //! | `meta` | The store's own record, where an usher of any version can read it |
-//! | `log/N/BYTES/PART-PARTS` | A part of batch N, which is committed once its last part is there |
-//! | `base/N/BYTES/PART-PARTS` | A part of all the records as they were after batch N |
+//! | `log/N/BYTES/PART-PARTS.CRC` | A part of batch N, which is committed once its last part is there |
+//! | `base/N/BYTES/PART-PARTS.CRC` | A part of all the records as they were after batch N |
 //!
 //! The parts of an entry make up `BYTES` of [`frame`]s; if they are shorter, as one LZ4 block.
+//! `CRC` is the checksum of the part and the rest of its key. Format 1 has none.
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 
-use crate::{Error, Records, Write, frame, meta};
+use crate::{Error, Records, Write, checksum, frame, meta};
 
 pub(super) const PART_BYTES: usize = 128 << 10;
 /// etcd allows 1.5 MiB in a request by default.
@@ -66,12 +67,15 @@ impl Entry {
         let packed = block.filter(|block| block.len() < bytes).unwrap_or(frames);
         let entry = Self { kind, number, bytes, parts: packed.len().div_ceil(PART_BYTES).max(1) };
         let mut chunks = packed.chunks(PART_BYTES);
-        let part = |part| (entry.key(part), Some(chunks.next().unwrap_or_default().to_vec()));
+        let part = |part| {
+            let value = chunks.next().unwrap_or_default();
+            (with_checksum(&entry.key(part), value), Some(value.to_vec()))
+        };
         (entry, (1..=entry.parts).map(part).collect())
     }
 
-    fn unpack(self, stored: &Records) -> Option<Cow<'_, [u8]>> {
-        let part = |part| stored.get(&self.key(part)).map(Vec::as_slice);
+    fn unpack<'a>(self, stored: &Parts<'a>) -> Option<Cow<'a, [u8]>> {
+        let part = |part| stored.get(self.key(part).as_str()).copied();
         let packed = match self.parts {
             1 => Cow::Borrowed(part(1)?),
             parts => Cow::Owned((1..=parts).map(part).collect::<Option<Vec<_>>>()?.concat()),
@@ -91,6 +95,7 @@ impl Entry {
 
     /// With the number of the part.
     fn of_key(key: &str) -> Option<(Self, usize)> {
+        let key = without_checksum(key);
         let words: Vec<_> = key.split(['/', '-']).collect();
         let [folder, number, bytes, part, parts] = words[..] else { return None };
         let kind = [Kind::Base, Kind::Log].into_iter().find(|kind| kind.folder() == folder)?;
@@ -98,6 +103,34 @@ impl Entry {
         let entry = Self { kind, number: number.parse().ok()?, bytes, parts };
         ((1..=parts).contains(&part) && entry.key(part) == key).then_some((entry, part))
     }
+}
+
+/// By their keys without the checksums.
+type Parts<'a> = BTreeMap<&'a str, &'a [u8]>;
+
+fn with_checksum(key: &str, value: &[u8]) -> String {
+    format!("{key}.{:08x}", checksum(key, value))
+}
+
+fn without_checksum(key: &str) -> &str {
+    key.split_once('.').map_or(key, |(key, _)| key)
+}
+
+pub(super) fn lacks_checksum(key: &str) -> bool {
+    key != meta::KEY && without_checksum(key) == key
+}
+
+/// Checks even the parts that seem not to count, as damage to a key can make one seem so.
+fn verify(stored: &Records) -> Result<Parts<'_>, Error> {
+    let mut parts = Parts::new();
+    for (key, value) in stored {
+        let name = without_checksum(key);
+        if name != key && with_checksum(name, value) != *key {
+            return Err(Error::Damaged(format!("data/{key} in etcd fails its checksum")));
+        }
+        parts.insert(name, value);
+    }
+    Ok(parts)
 }
 
 /// The entries that count, oldest first: the newest whole base, and each batch committed since.
@@ -131,12 +164,12 @@ pub(super) fn next_number(chain: &[Entry]) -> u64 {
 
 /// Gives `read` each record but the store's own, in no order. Returns the number of the last batch.
 pub(super) fn replay(stored: &Records, mut read: impl FnMut(&str, &[u8])) -> Result<u64, Error> {
-    let chain = chain(stored.keys())?;
+    let (parts, chain) = (verify(stored)?, chain(stored.keys())?);
     let mut written_later = HashSet::new();
     // One entry at a time: unpacked, a long log is several times as large as its records.
     for entry in chain.iter().rev() {
         let garbled = || Error::Damaged(format!("data/{} is garbled", entry.key(1)));
-        let frames = entry.unpack(stored).ok_or_else(garbled)?;
+        let frames = entry.unpack(&parts).ok_or_else(garbled)?;
         for (key, value) in frame::parse(&frames).ok_or_else(garbled)? {
             if written_later.contains(key) {
                 continue;
@@ -178,7 +211,7 @@ mod tests {
 
     fn without(mut stored: Records, ending: &str) -> Records {
         let before = stored.len();
-        stored.retain(|key, _| !key.ends_with(ending));
+        stored.retain(|key, _| !without_checksum(key).ends_with(ending));
         assert_eq!(stored.len(), before - 1);
         stored
     }
@@ -203,6 +236,22 @@ mod tests {
             (Kind::Log, 9, b""),
         ];
         assert_eq!(value(&stored(&entries)).unwrap(), b"9");
+    }
+
+    #[test]
+    fn a_flipped_bit_in_any_key_or_value_is_damage() {
+        let whole = stored(&[(Kind::Base, 1, b"1"), (Kind::Log, 2, &[7; COMPRESS_FROM])]);
+        for (key, part) in &whole {
+            for bit in 0..(key.len() + part.len()) * 8 {
+                let mut bytes = [key.as_bytes(), part].concat();
+                bytes[bit / 8] ^= 1 << (bit % 8);
+                let (flipped, part) = bytes.split_at(key.len());
+                let mut damaged = whole.clone();
+                damaged.remove(key);
+                damaged.insert(String::from_utf8_lossy(flipped).into_owned(), part.to_vec());
+                assert!(matches!(value(&damaged), Err(Error::Damaged(_))), "bit {bit} of {key}");
+            }
+        }
     }
 
     #[test]

@@ -5,12 +5,12 @@
 //! well if that one fails or is slow. Every request must therefore be safe to repeat.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use etcd_client::Client;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep_until};
 use tonic::Code;
 
@@ -19,6 +19,9 @@ use crate::Error;
 
 /// How long a member has before the next is asked too. It grows with each lap of the members.
 const HEAD_START: Duration = Duration::from_millis(500);
+/// The same for a request that cannot wait. A member passes a request on to etcd's leader, and waits
+/// for seconds if that is frozen, so only a copy that is sent after the election gets through.
+const URGENT_HEAD_START: Duration = Duration::from_millis(150);
 const PATIENCE: Duration = Duration::from_secs(15);
 
 pub(super) type Answer<T> = Result<T, etcd_client::Error>;
@@ -34,9 +37,15 @@ struct Member {
     client: Mutex<Option<Client>>,
 }
 
+impl Member {
+    fn client(&self) -> MutexGuard<'_, Option<Client>> {
+        self.client.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
 impl Members {
     pub(super) fn new(config: EtcdConfig) -> Result<Self, Error> {
-        config.options()?;
+        config.with_login(config.options()?)?;
         let member = |url| Member { url, client: Mutex::default() };
         let members = config.urls()?.into_iter().map(member).collect();
         Ok(Self { config, members, preferred: AtomicUsize::new(0) })
@@ -47,6 +56,25 @@ impl Members {
     where
         F: Future<Output = Answer<T>>,
     {
+        self.ask_in_turn(|lap| HEAD_START * lap, request).await
+    }
+
+    /// [`Self::ask`] for a small request that must get through as soon as etcd can answer.
+    pub(super) async fn ask_urgently<T, F>(&self, request: impl Fn(Client) -> F) -> Result<T, Error>
+    where
+        F: Future<Output = Answer<T>>,
+    {
+        self.ask_in_turn(|_| URGENT_HEAD_START, request).await
+    }
+
+    async fn ask_in_turn<T, F>(
+        &self,
+        head_start: fn(u32) -> Duration,
+        request: impl Fn(Client) -> F,
+    ) -> Result<T, Error>
+    where
+        F: Future<Output = Answer<T>>,
+    {
         let count = self.members.len();
         let first = self.preferred.load(Ordering::Relaxed);
         let give_up = Instant::now() + PATIENCE;
@@ -54,7 +82,7 @@ impl Members {
         let mut attempts = FuturesUnordered::new();
         for turn in 0.. {
             attempts.push(self.attempt((first + turn) % count, &request));
-            let next = Instant::now() + HEAD_START * (1 + turn / count) as u32;
+            let next = Instant::now() + head_start((1 + turn / count) as u32);
             tokio::select! {
                 biased;
                 Some((index, result)) = attempts.next() => match result {
@@ -89,25 +117,46 @@ impl Members {
         F: Future<Output = Answer<T>>,
     {
         let member = &self.members[index];
-        let result = async { request(self.client(member).await?).await.map_err(classify) }.await;
-        if let Err(Error::Unavailable(_)) = result
-            && let Ok(mut client) = member.client.try_lock()
-        {
-            // The next attempt connects, reads the certificates and logs in afresh.
-            *client = None;
+        let mut result = self.call(member, request).await;
+        if let Err(Error::Refused(_)) = result {
+            // Authentication may have been switched on or off since the connection was made.
+            result = self.call(member, request).await;
         }
         (index, result)
     }
 
+    async fn call<T, F>(&self, member: &Member, request: &impl Fn(Client) -> F) -> Result<T, Error>
+    where
+        F: Future<Output = Answer<T>>,
+    {
+        request(self.client(member).await?).await.map_err(|error| {
+            let electing = says(&error, "no leader") || says(&error, "leader changed");
+            let error = classify(error);
+            if !electing && !matches!(error, Error::Full(_)) {
+                // The next attempt connects, reads the certificates and logs in afresh.
+                *member.client() = None;
+            }
+            error
+        })
+    }
+
+    /// No attempt waits for another's log-in, which hangs if it was passed to a frozen leader.
     async fn client(&self, member: &Member) -> Result<Client, Error> {
-        let mut slot = member.client.lock().await;
-        if let Some(client) = &*slot {
+        if let Some(client) = &*member.client() {
             return Ok(client.clone());
         }
         // The files were good at the start, so they may be in the middle of being replaced.
-        let options = self.config.options().map_err(|it| Error::Unavailable(it.to_string()))?;
-        let client = Client::connect([&member.url], Some(options)).await.map_err(classify)?;
-        Ok(slot.insert(client).clone())
+        let unreadable = |error: Error| Error::Unavailable(error.to_string());
+        let anonymous = self.config.options().map_err(unreadable)?;
+        let as_user = self.config.with_login(anonymous.clone()).map_err(unreadable)?;
+        let client = match Client::connect([&member.url], Some(as_user)).await {
+            Err(error) if says(&error, "authentication is not enabled") => {
+                Client::connect([&member.url], Some(anonymous)).await
+            }
+            client => client,
+        };
+        let client = client.map_err(classify)?;
+        Ok(member.client().insert(client).clone())
     }
 
     fn prefer(&self, index: usize) {
@@ -120,6 +169,10 @@ impl Members {
 /// Whether etcd answered with this code.
 pub(super) fn has_code(error: &etcd_client::Error, code: Code) -> bool {
     matches!(error, etcd_client::Error::GRpcStatus(status) if status.code() == code)
+}
+
+fn says(error: &etcd_client::Error, text: &str) -> bool {
+    matches!(error, etcd_client::Error::GRpcStatus(status) if status.message().contains(text))
 }
 
 fn classify(error: etcd_client::Error) -> Error {

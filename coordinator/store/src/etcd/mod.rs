@@ -6,6 +6,7 @@
 
 mod config;
 mod fence;
+mod history;
 mod layout;
 mod members;
 mod renewal;
@@ -18,9 +19,10 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use etcd_client::{GetOptions, KeyValue, WatchOptions};
+use tokio::sync::watch;
 use tonic::Code;
 
-pub use self::config::{EtcdConfig, Login};
+pub use self::config::{EtcdConfig, Login, Password};
 use self::members::{Members, has_code};
 use self::seat::EtcdSeat;
 use crate::backend::{Backend, Leader, Seat};
@@ -42,12 +44,19 @@ pub(crate) struct Etcd {
     prefix: Arc<str>,
     /// A lease of ours that is over and could not be revoked, or 0.
     abandoned: Arc<AtomicI64>,
+    /// Set by [`history`].
+    warning: watch::Sender<Option<String>>,
 }
 
 impl Etcd {
     pub(crate) fn new(config: EtcdConfig) -> Result<Self, Error> {
         let prefix = config.prefix.trim_end_matches('/').into();
-        Ok(Self { members: Arc::new(Members::new(config)?), prefix, abandoned: Arc::default() })
+        Ok(Self {
+            members: Arc::new(Members::new(config)?),
+            prefix,
+            abandoned: Arc::default(),
+            warning: watch::Sender::default(),
+        })
     }
 
     fn leader_key(&self) -> String {
@@ -182,6 +191,10 @@ impl Backend for Etcd {
             Ok(Records::from_iter(records))
         })
         .await
+    }
+
+    fn warning(&self) -> Option<String> {
+        self.warning.borrow().clone()
     }
 }
 

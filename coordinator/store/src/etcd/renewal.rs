@@ -27,8 +27,9 @@ impl Ttl {
         sent + (self.0 - (self.0 * 2 / 5).min(Duration::from_secs(2)))
     }
 
+    /// Short, so that nearly all the time until the deadline is left for an election in etcd.
     fn interval(self) -> Duration {
-        (self.0 / 10).min(Duration::from_secs(1))
+        (self.0 / 20).min(Duration::from_secs(1))
     }
 }
 
@@ -38,8 +39,12 @@ pub(super) async fn keep(etcd: Etcd, id: i64, ttl: Ttl, lease: Lease) {
     let renew = async {
         loop {
             tokio::time::sleep(ttl.interval()).await;
+            if !lease.is_wanted() {
+                problem = Some("the leader's loop made no progress".to_owned());
+                continue;
+            }
             problem = Some("etcd did not answer in time".to_owned());
-            match etcd.members.ask(|client| renew(client, etcd.leader_key(), id)).await {
+            match etcd.members.ask_urgently(|client| renew(client, etcd.leader_key(), id)).await {
                 Ok(Some(sent)) => {
                     lease.extend(ttl.deadline(sent));
                     problem = None;

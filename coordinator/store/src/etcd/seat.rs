@@ -10,11 +10,11 @@ use tokio_util::task::AbortOnDropHandle;
 use tonic::Code;
 use usher_telemetry::clock;
 
-use super::Etcd;
 use super::fence::Fence;
 use super::members::has_code;
 use super::renewal::{self, Ttl};
 use super::writer::Writer;
+use super::{Etcd, history};
 use crate::backend::{Batch, Seat};
 use crate::{Error, Lease};
 
@@ -28,6 +28,7 @@ pub(super) struct EtcdSeat {
     /// Chosen here, so that a grant can be repeated, and revoked even if its answer was lost.
     lease_id: i64,
     renewal: Option<AbortOnDropHandle<()>>,
+    history: Option<AbortOnDropHandle<()>>,
     writer: Option<Writer>,
 }
 
@@ -35,7 +36,7 @@ impl EtcdSeat {
     pub(super) fn new(etcd: Etcd, address: &str, ttl: Duration) -> Self {
         let lease_id = (crate::random() >> 1).max(1).cast_signed();
         let (address, ttl) = (address.to_owned(), Ttl::new(ttl));
-        Self { etcd, address, ttl, lease_id, renewal: None, writer: None }
+        Self { etcd, address, ttl, lease_id, renewal: None, history: None, writer: None }
     }
 
     async fn grant(&self) -> Result<Lease, Error> {
@@ -62,6 +63,7 @@ impl Seat for EtcdSeat {
         let keep = renewal::keep(self.etcd.clone(), self.lease_id, self.ttl, lease.clone());
         self.renewal = Some(AbortOnDropHandle::new(tokio::spawn(keep)));
         self.writer = Some(Writer::new(self.etcd.clone(), fence).await?);
+        self.history = Some(AbortOnDropHandle::new(tokio::spawn(history::tend(self.etcd.clone()))));
         Ok(Some(lease))
     }
 
@@ -70,7 +72,7 @@ impl Seat for EtcdSeat {
     }
 
     async fn leave(&mut self) {
-        (self.renewal, self.writer) = (None, None);
+        (self.renewal, self.history, self.writer) = (None, None, None);
         let revoke = || self.etcd.revoke(self.lease_id);
         // The first attempt may find only that a connection is stale.
         let revoke = revoke().or_else(|_| revoke());

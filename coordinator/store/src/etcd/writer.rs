@@ -21,6 +21,8 @@ pub(super) struct Writer {
     next: u64,
     /// Whether parts of a batch that was not committed may be left under the next number.
     littered: bool,
+    /// Whether entries of format 1 are left. A fold replaces them with a base that has checksums.
+    unchecked: bool,
     base_bytes: usize,
     /// Entries and bytes since the last fold began.
     unfolded: (usize, usize),
@@ -38,6 +40,7 @@ impl Writer {
             fence,
             next,
             littered: keys.range(Kind::Log.keys(next..u64::MAX)).next().is_some(),
+            unchecked: keys.keys().any(|key| layout::lacks_checksum(key)),
             base_bytes: sizes(Kind::Base).sum(),
             unfolded: (sizes(Kind::Log).count(), sizes(Kind::Log).sum()),
             folding: None,
@@ -50,7 +53,7 @@ impl Writer {
         }
         // A term's first batch is its own record alone, and nothing is to slow down its start.
         let meta = batch.remove_entry(meta::KEY);
-        let may_fold = !batch.is_empty();
+        let may_fold = !batch.is_empty() || self.unchecked;
         let mut frames = Vec::new();
         batch.into_iter().for_each(|(key, value)| frame::push(&mut frames, &key, value.as_deref()));
         let (entry, mut parts) = Entry::pack(Kind::Log, self.next, frames);
@@ -75,9 +78,10 @@ impl Writer {
             self.base_bytes = base.bytes;
         }
         let (entries, bytes) = self.unfolded;
-        let due = entries >= MOST_ENTRIES || bytes > self.base_bytes.max(LEAST_BYTES);
+        let due =
+            self.unchecked || entries >= MOST_ENTRIES || bytes > self.base_bytes.max(LEAST_BYTES);
         if due && self.folding.is_none() {
-            self.unfolded = (0, 0);
+            (self.unfolded, self.unchecked) = ((0, 0), false);
             let fold = fold(self.etcd.clone(), self.fence.aside()).inspect(|folded| {
                 if let Err(error) = folded {
                     tracing::warn!(

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use usher_store::{Error, EtcdConfig, Location, Login, Store};
+use usher_store::{Error, EtcdConfig, Location, Login, Password, Store};
 use usher_testkit::{Etcd, EtcdOptions, temp_dir, wait};
 use usher_tls::{Authority, Identity, Role};
 
@@ -20,18 +20,22 @@ fn issue(folders: &[&Path]) {
     }
 }
 
-#[tokio::test]
-async fn a_client_certificate_is_read_again_until_etcd_accepts_it() {
-    let [server, good, client] = [temp_dir(), temp_dir(), temp_dir()];
-    issue(&[server.path(), good.path()]);
-    let flag = |name, file| format!("--{name}={}", server.path().join(file).display());
+fn etcd_with_tls(server: &Path) -> Etcd {
+    let flag = |name, file| format!("--{name}={}", server.join(file).display());
     let args = vec![
         flag("cert-file", "tls.crt"),
         flag("key-file", "tls.key"),
         flag("trusted-ca-file", "ca.crt"),
         "--client-cert-auth".into(),
     ];
-    let etcd = Etcd::start_with(1, EtcdOptions { tls: true, args, ..EtcdOptions::default() });
+    Etcd::start_with(1, EtcdOptions { tls: true, args, ..EtcdOptions::default() })
+}
+
+#[tokio::test]
+async fn a_client_certificate_is_read_again_until_etcd_accepts_it() {
+    let [server, good, client] = [temp_dir(), temp_dir(), temp_dir()];
+    issue(&[server.path(), good.path()]);
+    let etcd = etcd_with_tls(server.path());
     let config = EtcdConfig { tls_dir: Some(client.path().into()), ..EtcdConfig::new(etcd.urls()) };
     let opened = Store::open(Location::Etcd(config.clone())).await;
     assert!(matches!(opened, Err(Error::Config(why)) if why.contains("ca.crt")));
@@ -67,7 +71,8 @@ async fn a_user_needs_only_its_prefix_and_logs_in_again_when_its_token_is_void()
         etcd.ctl(&command.split(' ').collect::<Vec<_>>());
     }
     let open = async |password: Option<&str>, prefix: &str| {
-        let login = password.map(|it| Login { user: "usher".into(), password: it.into() });
+        let login =
+            password.map(|it| Login { user: "usher".into(), password: Password::Text(it.into()) });
         let config = EtcdConfig { login, prefix: prefix.into(), ..EtcdConfig::new(etcd.urls()) };
         Store::open(Location::Etcd(config)).await.unwrap()
     };
@@ -89,4 +94,32 @@ async fn a_user_needs_only_its_prefix_and_logs_in_again_when_its_token_is_void()
     term.commit(many("1")).await.unwrap();
     term.resign().await;
     assert_eq!(standby.await.unwrap().load().await.unwrap(), records(&many("1")));
+}
+
+#[tokio::test]
+async fn a_user_that_its_certificate_names_keeps_its_term_when_authentication_is_switched_on() {
+    let [server, client] = [temp_dir(), temp_dir()];
+    issue(&[server.path(), client.path()]);
+    let etcd = etcd_with_tls(server.path());
+    let config = EtcdConfig { tls_dir: Some(client.path().into()), ..EtcdConfig::new(etcd.urls()) };
+    let store = Store::open(Location::Etcd(config)).await.unwrap();
+    let mut term = lead(&store, "a").await;
+
+    let tls = [("cacert", "ca.crt"), ("cert", "tls.crt"), ("key", "tls.key")]
+        .map(|(flag, file)| format!("--{flag}={}", client.path().join(file).display()));
+    for command in [
+        "user add root:root",
+        "user grant-role root root",
+        "user add etcd --no-password",
+        "role add usher",
+        "role grant-permission usher --prefix readwrite /usher/",
+        "user grant-role etcd usher",
+        "auth enable",
+    ] {
+        etcd.ctl(&tls.iter().map(String::as_str).chain(command.split(' ')).collect::<Vec<_>>());
+    }
+    term.commit(many("1")).await.unwrap();
+    let deadline = term.lease().deadline();
+    wait::until_async("it is renewed", async || term.lease().deadline() > deadline).await;
+    assert_eq!(term.load().await.unwrap(), records(&many("1")));
 }

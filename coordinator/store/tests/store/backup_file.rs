@@ -33,7 +33,8 @@ async fn a_newer_file_and_newer_records_are_told_from_damage() {
     let file = String::from_utf8(file().await).unwrap();
     let (body, _) = file.rsplit_once("sha256 ").unwrap();
     for (old, new) in [("usher backup 1", "usher backup 99"), (r#""format":"#, r#""format":9"#)] {
-        let body = body.replace(old, new);
+        // Without its own checksum, which the change would fail.
+        let body = body.replace(old, new).replace("crc32", "other");
         let sum: String = Sha256::digest(&body).iter().map(|byte| format!("{byte:02x}")).collect();
         let newer = format!("{body}sha256 {sum}\n");
         assert_eq!(Backup::decode(newer.as_bytes()).err(), Some(BadBackup::Newer));

@@ -34,3 +34,45 @@ async fn a_damaged_file_is_refused_and_left_as_it_is() {
         assert!(fs::read(&file).unwrap() == damaged);
     }
 }
+
+/// In the file that a clean stop leaves, and in the one that a crash does.
+#[tokio::test]
+async fn a_flipped_bit_is_refused_or_changes_no_record() {
+    let dir = temp_dir();
+    let (location, file) = (Location::Embedded(dir.path().into()), dir.path().join(FILE_NAME));
+    let store = Store::open(location.clone()).await.unwrap();
+    let mut term = lead(&store, "a").await;
+    term.commit(many("old")).await.unwrap();
+    term.commit(many("new")).await.unwrap();
+    let (stored, crashed) = (store.backup().await.unwrap(), fs::read(&file).unwrap());
+    drop((term, store));
+
+    let flips = std::env::var("USHER_TEST_FLIPS").map_or(40, |flips| flips.parse().unwrap());
+    let mut random = fastrand::Rng::with_seed(1);
+    for whole in [fs::read(&file).unwrap(), crashed] {
+        let used: Vec<_> = (0..whole.len()).filter(|&byte| whole[byte] != 0).collect();
+        // Byte 9 says which commit counts, and has no checksum.
+        let mut bits: Vec<_> = (72..80).collect();
+        for _ in 0..flips {
+            let bytes = [random.usize(..320), used[random.usize(..used.len())]];
+            bits.extend(bytes.map(|byte| byte * 8 + random.usize(..8)));
+        }
+        let mut refused = 0;
+        for &bit in &bits {
+            let mut damaged = whole.clone();
+            damaged[bit / 8] ^= 1 << (bit % 8);
+            fs::write(&file, &damaged).unwrap();
+            match Store::open(location.clone()).await {
+                Ok(store) => assert!(store.backup().await.unwrap() == stored, "bit {bit}"),
+                Err(Error::Damaged(why)) => {
+                    assert!(why.contains(FILE_NAME) && !why.contains("panic"), "bit {bit}: {why}");
+                    assert!(fs::read(&file).unwrap() == damaged, "bit {bit}: the file changed");
+                    refused += 1;
+                }
+                Err(error) => panic!("bit {bit}: {error}"),
+            }
+        }
+        println!("{refused} of {} flips were refused", bits.len());
+        assert!(refused > 0);
+    }
+}

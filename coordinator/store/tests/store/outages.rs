@@ -44,6 +44,26 @@ async fn a_renewal_that_fails_is_tried_again() {
 }
 
 #[tokio::test]
+async fn a_renewal_that_hangs_is_sent_again_at_a_pace_that_does_not_slacken() {
+    let etcd = Etcd::start(1);
+    let proxy = Proxy::start(&etcd).await;
+    let term = try_lead(&open_etcd(proxy.urls()).await, "a", SHORT_TTL * 6).await.unwrap();
+    let passed = CancellationToken::new();
+    let passing = passed.clone();
+    proxy.on("LeaseKeepAlive", move |call| {
+        if call < 10 {
+            return Fate::Hang;
+        }
+        passing.cancel();
+        Fate::Pass
+    });
+    tokio::select! {
+        () = passed.cancelled() => {}
+        () = async { term.lease().lost().await } => panic!("the lease was lost first"),
+    }
+}
+
+#[tokio::test]
 async fn a_leader_learns_that_its_lease_was_revoked_or_its_key_deleted() {
     let etcd = Etcd::start(1);
     let store = open_etcd(etcd.urls()).await;

@@ -29,6 +29,8 @@ pub enum Fate {
     AnswerFull,
     /// Fails, and reaches etcd with [`Proxy::deliver_late`].
     Delay,
+    /// Is never answered, as when a member has passed it on to a frozen leader.
+    Hang,
 }
 
 type Script = Box<dyn FnMut(&str) -> Fate + Send>;
@@ -113,6 +115,7 @@ impl Shared {
                 }
             }
             Fate::Refuse => {}
+            Fate::Hang => std::future::pending().await,
             Fate::LoseAnswer => self.deliver(request.map(Body::new)).await,
             Fate::AnswerFull => {
                 self.deliver(request.map(Body::new)).await;

@@ -1,5 +1,7 @@
 //! The embedded back end: one redb file, which one process at a time has open.
 
+mod file;
+
 use std::fs::{DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
@@ -8,7 +10,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition};
+use redb::Database;
 use tokio::sync::watch;
 
 use crate::backend::{Backend, Batch, Leader, Seat};
@@ -17,10 +19,6 @@ use crate::{Error, Lease, Records};
 /// The embedded store's file, within its folder.
 pub const FILE_NAME: &str = "store.redb";
 const LOCK_NAME: &str = "store.lock";
-const TABLE: TableDefinition<&str, &[u8]> = TableDefinition::new("usher");
-
-/// Records are read once a term, so a cache would only hold memory.
-const CACHE_BYTES: usize = 4 << 20;
 
 /// Long enough for a process that was just killed to be gone.
 const LOCK_WAIT: Duration = Duration::from_secs(2);
@@ -47,7 +45,12 @@ impl Embedded {
             _lock: lock(&dir).await?,
         };
         let this = Self(Arc::new(shared));
-        match this.with(|_| Ok(())).await {
+        let examined = this.blocking(|shared| file::examine(&shared.path)).await;
+        let opened = async {
+            examined?;
+            this.with(|_| Ok(())).await
+        };
+        match opened.await {
             // `lead` waits for space, and says so.
             Ok(()) | Err(Error::Full(_)) => Ok(this),
             Err(error) => Err(error),
@@ -58,14 +61,22 @@ impl Embedded {
         &self,
         work: impl FnOnce(&Database) -> Result<T, redb::Error> + Send + 'static,
     ) -> Result<T, Error> {
-        let shared = self.0.clone();
-        let done = tokio::task::spawn_blocking(move || {
+        self.blocking(move |shared| {
             let mut slot = shared.database.lock().unwrap_or_else(PoisonError::into_inner);
-            let database = slot.take().map_or_else(|| open_database(&shared.path), Ok)?;
+            let database = slot.take().map_or_else(|| file::open(&shared.path), Ok)?;
             let value = work(&database)?;
             *slot = Some(database);
             Ok(value)
-        });
+        })
+        .await
+    }
+
+    async fn blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Shared) -> Result<T, redb::Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        let shared = self.0.clone();
+        let done = tokio::task::spawn_blocking(move || work(&shared));
         let path = self.0.path.display();
         let panicked = |error| Error::Damaged(format!("{path}: {error}"));
         done.await.map_err(panicked)?.map_err(|error| match error {
@@ -96,11 +107,6 @@ fn private_file(path: &Path) -> io::Result<File> {
     OpenOptions::new().write(true).create(true).truncate(false).mode(0o600).open(path)
 }
 
-fn open_database(path: &Path) -> Result<Database, redb::Error> {
-    private_file(path)?;
-    Ok(Database::builder().set_cache_size(CACHE_BYTES).create(path)?)
-}
-
 fn io_error(path: &Path, error: &io::Error) -> Error {
     let what = format!("{}: {error}", path.display());
     match error.kind() {
@@ -110,16 +116,6 @@ fn io_error(path: &Path, error: &io::Error) -> Error {
         ErrorKind::InvalidData | ErrorKind::UnexpectedEof => Error::Damaged(what),
         ErrorKind::PermissionDenied | ErrorKind::IsADirectory => Error::Config(what),
         _ => Error::Unavailable(what),
-    }
-}
-
-/// The table, unless nothing was ever written.
-fn table(
-    database: &Database,
-) -> Result<Option<redb::ReadOnlyTable<&'static str, &'static [u8]>>, redb::Error> {
-    match database.begin_read()?.open_table(TABLE) {
-        Err(redb::TableError::TableDoesNotExist(_)) => Ok(None),
-        table => Ok(Some(table?)),
     }
 }
 
@@ -140,24 +136,11 @@ impl Backend for Embedded {
     }
 
     async fn meta(&self) -> Result<Option<Vec<u8>>, Error> {
-        self.with(|database| {
-            let Some(table) = table(database)? else { return Ok(None) };
-            Ok(table.get(crate::meta::KEY)?.map(|value| value.value().to_vec()))
-        })
-        .await
+        self.with(|database| file::get(database, crate::meta::KEY)).await
     }
 
     async fn load(&self) -> Result<Records, Error> {
-        self.with(|database| {
-            let mut records = Records::new();
-            let Some(table) = table(database)? else { return Ok(records) };
-            for entry in table.iter()? {
-                let (key, value) = entry?;
-                records.insert(key.value().to_owned(), value.value().to_vec());
-            }
-            Ok(records)
-        })
-        .await
+        self.with(file::load).await
     }
 }
 
@@ -197,19 +180,16 @@ impl Seat for EmbeddedSeat {
             if !lease.is_held() {
                 return Ok(false);
             }
-            let transaction = database.begin_write()?;
-            let mut table = transaction.open_table(TABLE)?;
-            for (key, value) in &batch {
-                match value {
-                    Some(value) => table.insert(key.as_str(), value.as_slice())?,
-                    None => table.remove(key.as_str())?,
-                };
-            }
-            drop(table);
-            transaction.commit()?;
-            Ok(true)
+            file::commit(database, &batch).map(|()| true)
         });
-        if stored.await? { Ok(()) } else { Err(Error::Deposed) }
+        if !stored.await? {
+            return Err(Error::Deposed);
+        }
+        // The batch is stored whatever becomes of this.
+        if let Err(error) = self.store.with(file::confirm).await {
+            tracing::debug!(%error, "could not confirm a commit");
+        }
+        Ok(())
     }
 
     async fn leave(&mut self) {
