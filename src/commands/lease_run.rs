@@ -28,7 +28,7 @@ pub struct Args {
     /// The lease's name
     name: LeaseName,
     /// How long the lease lasts with no renewal
-    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = usher_plan::duration)]
+    #[arg(long, value_name = "DURATION", default_value = "20s", value_parser = usher_plan::duration)]
     ttl: Duration,
     /// The command and its arguments
     #[arg(last = true, required = true, value_name = "CMD")]

@@ -41,7 +41,8 @@ use usher_telemetry::clock::{now, sleep_until};
 
 use crate::{Client, Error, Link, Patience};
 
-pub const DEFAULT_TTL: Duration = Duration::from_secs(10);
+/// Long enough to outlast the loss of a host with both usher's leader and etcd's.
+pub const DEFAULT_TTL: Duration = Duration::from_secs(20);
 
 /// So often that most of the TTL is left to outlast an election.
 const RENEWALS_IN_A_TTL: u32 = 10;

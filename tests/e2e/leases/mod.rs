@@ -1,5 +1,7 @@
 //! Named leases: two holders never overlap, and each has a higher token.
 
+mod crowd;
+mod host_loss;
 mod killed;
 mod run;
 mod singleton;
