@@ -18,7 +18,7 @@ async fn a_message_over_the_limit_is_refused_and_the_connection_goes_on() {
     let lab = Lab::start().await;
     let mut discovery = DiscoveryServiceClient::new(lab.connect(Role::Viewer, "v").await);
     let watch = |service| WatchEndpointsRequest { service };
-    let refusal = discovery.watch_endpoints(watch("x".repeat(limits::SMALL_MESSAGE))).await;
+    let refusal = discovery.watch_endpoints(watch("x".repeat(limits::ROUTER_MESSAGE))).await;
     assert_eq!(refusal.unwrap_err().code(), Code::OutOfRange);
     discovery.watch_endpoints(watch("shop/web".into())).await.unwrap();
 }

@@ -48,7 +48,7 @@ fn the_leader_stays_each_time_that_etcds_is_frozen() {
         let fleet = cluster();
         let leader = fleet.coordinator(fleet.leader());
         fleet.etcd().member(fleet.etcd().leader()).freeze();
-        std::thread::sleep(Duration::from_secs(4));
+        std::thread::sleep(Duration::from_secs(6));
         let log = leader.stderr();
         log.contains("lost the leader's lease").then_some(log)
     });

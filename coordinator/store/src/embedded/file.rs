@@ -45,7 +45,12 @@ pub(super) fn examine(path: &Path) -> Result<(), Error> {
         copy.write(offset, &chunk[..length]).map_err(failed)?;
         offset += length as u64;
     }
-    read(&builder().create_with_backend(copy)?, |_, _| {})
+    let opened = builder().create_with_backend(copy).map_err(Error::from);
+    match opened.and_then(|database| read(&database, |_, _| {})) {
+        // Memory does not fail, so the file points past its own end.
+        Err(Error::Io(error)) => Err(Error::Corrupted(error.to_string())),
+        outcome => outcome,
+    }
 }
 
 pub(super) fn get(database: &Database, key: &str) -> Result<Option<Vec<u8>>, Error> {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use etcd_client::GetResponse;
 use usher_model::time::Time;
 use usher_telemetry::clock;
 
@@ -22,9 +23,9 @@ impl Ttl {
     }
 
     /// When to stop leading if a request sent at `sent` is the last one answered. The margin covers
-    /// clocks' drift, and a member that answers for a while after it has lost its quorum.
+    /// clocks' drift. A larger one would leave etcd too little time to repeat an election that tied.
     pub(super) fn deadline(self, sent: Time) -> Time {
-        sent + (self.0 - (self.0 * 2 / 5).min(Duration::from_secs(2)))
+        sent + (self.0 - (self.0 / 10).min(Duration::from_secs(2)))
     }
 
     /// Short, so that nearly all the time until the deadline is left for an election in etcd.
@@ -71,16 +72,27 @@ async fn renew(
     leader_key: String,
     id: i64,
 ) -> super::members::Answer<Option<Time>> {
-    let sent = clock::now().time;
-    // Opening the stream renews once. etcd reports a lease that has gone as a success with TTL 0,
-    // which the client turns into this error.
-    match client.lease_keep_alive(id).await {
-        Err(etcd_client::Error::LeaseKeepAliveError(_)) => return Ok(None),
-        renewed => drop(renewed?),
+    let term = |read: &GetResponse| read.header().map(|header| header.raft_term());
+    let mut before = client.get(leader_key.as_str(), None).await?;
+    loop {
+        let sent = clock::now().time;
+        // Opening the stream renews once. etcd reports a lease that has gone as a success with
+        // TTL 0, which the client turns into this error.
+        match client.lease_keep_alive(id).await {
+            Err(etcd_client::Error::LeaseKeepAliveError(_)) => return Ok(None),
+            renewed => drop(renewed?),
+        }
+        let after = client.get(leader_key.as_str(), None).await?;
+        if after.kvs().first().is_none_or(|entry| entry.lease() != id) {
+            return Ok(None);
+        }
+        // A leader of etcd that has been replaced answers renewals until it finds out. Reads need a
+        // quorum, so two in one term show that it was the true leader that answered between them.
+        if term(&before) == term(&after) {
+            return Ok(Some(sent));
+        }
+        before = after;
     }
-    // Unlike a renewal, a read needs a quorum. It also notices a key deleted by hand.
-    let leader = client.get(leader_key, None).await?;
-    Ok(leader.kvs().first().is_some_and(|entry| entry.lease() == id).then_some(sent))
 }
 
 #[cfg(test)]
@@ -88,10 +100,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_leader_steps_down_well_before_etcd_would_let_another_lead() {
+    fn a_leader_steps_down_before_etcd_would_let_another_lead() {
         let lead = |millis| Ttl::new(Duration::from_millis(millis)).deadline(Time::default()).0;
-        assert_eq!(lead(1), Duration::from_millis(1200));
-        assert_eq!(lead(4500), Duration::from_secs(3));
+        assert_eq!(lead(1), Duration::from_millis(1800));
+        assert_eq!(lead(4200), Duration::from_millis(4500));
         assert_eq!(lead(60_000), Duration::from_secs(58));
     }
 }

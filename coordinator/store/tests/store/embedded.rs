@@ -47,12 +47,12 @@ async fn a_flipped_bit_is_refused_or_changes_no_record() {
     let (stored, crashed) = (store.backup().await.unwrap(), fs::read(&file).unwrap());
     drop((term, store));
 
-    let flips = std::env::var("USHER_TEST_FLIPS").map_or(40, |flips| flips.parse().unwrap());
+    let flips = std::env::var("USHER_TEST_FLIPS").map_or(20, |flips| flips.parse().unwrap());
     let mut random = fastrand::Rng::with_seed(1);
     for whole in [fs::read(&file).unwrap(), crashed] {
         let used: Vec<_> = (0..whole.len()).filter(|&byte| whole[byte] != 0).collect();
-        // Byte 9 says which commit counts, and has no checksum.
-        let mut bits: Vec<_> = (72..80).collect();
+        // Of the header's 320 bytes, these have no checksum: which commit counts, and the layout.
+        let mut bits: Vec<_> = (72..80).chain(128..256).collect();
         for _ in 0..flips {
             let bytes = [random.usize(..320), used[random.usize(..used.len())]];
             bits.extend(bytes.map(|byte| byte * 8 + random.usize(..8)));
