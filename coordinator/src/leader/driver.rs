@@ -13,7 +13,7 @@ use usher_telemetry::clock;
 
 use super::handle::{INPUTS, Inbox, Message, Query, View};
 use super::outlets::Outlets;
-use super::telemetry;
+use super::{progress, telemetry};
 use crate::Error;
 
 /// Inputs in one commit. Heartbeats wait for it, and an agent waits for only a few seconds.
@@ -90,6 +90,7 @@ impl<'a> Driver<'a> {
                 }
             }
             self.within_lease().await;
+            progress::made(&self.term.lease());
             let cut_off = self.dispatch(effects);
             if !cut_off {
                 self.idle().await;

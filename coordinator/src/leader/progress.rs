@@ -1,4 +1,4 @@
-//! Has the leader's lease renewed only while the loop that owns the fleet answers.
+//! Has the leader's lease renewed only while the loop that owns the fleet makes progress.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -11,10 +11,16 @@ const INTERVAL: Duration = Duration::from_secs(1);
 /// Longer than a commit waits for an election in etcd.
 const LONGEST_STALL: Duration = Duration::from_secs(5);
 
+/// The loop calls this in each turn, as a query may wait for many turns of a busy one.
+pub(super) fn made(lease: &Lease) {
+    lease.renew_for(LONGEST_STALL);
+}
+
+/// Asks the loop whether it is there, as an idle one takes no turns.
 pub(super) async fn vouch(leader: Leader, lease: Lease) -> Infallible {
     loop {
         if leader.query(|_| ()).await.is_ok() {
-            lease.renew_for(LONGEST_STALL);
+            made(&lease);
         }
         tokio::time::sleep(INTERVAL).await;
     }
