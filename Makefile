@@ -28,7 +28,8 @@ demo: build-tools
 # Includes the doc tests, and builds the examples that the end-to-end tests run.
 test: lint
 	PYTHONPATH=tests python3 -B -m unittest soak.judge.tests
-	cargo test --locked --workspace --no-fail-fast
+	cargo test --locked --no-fail-fast
+	cargo test --locked --package usher-simulation --profile simulation
 	$(MAKE) simulate
 
 # The balancers' and the store's tests again, on newer etcd, HAProxy and nginx than Debian 12 has.

@@ -39,7 +39,7 @@ impl Expiries {
     pub fn warnings(&self) -> Vec<String> {
         let mut warnings = Vec::new();
         if let Some(own) = &self.own {
-            let Certificate { identity, expires } = own.certificate();
+            let Certificate { identity, expires, .. } = own.certificate();
             warnings.extend(renewal(&identity, expires));
             let expires = own.authority_expires();
             if Self::is_near(expires) {

@@ -93,7 +93,8 @@ impl Coordinator {
                 Err(error) => tracing::warn!("serving only at {main}: {error}"),
             }
         }
-        let settings = Settings { node_ttl: config.node_ttl };
+        // A singleton must outlive the loss of a host that had both this leader and etcd's.
+        let settings = Settings { node_ttl: config.node_ttl, singleton_ttl: config.node_ttl * 2 };
         Ok(Self { listeners, advertise, credentials, store, lease_ttl: config.lease_ttl, settings })
     }
 
@@ -109,7 +110,7 @@ impl Coordinator {
         let (reporter, health) = tonic_health::server::health_reporter();
         let api = Api::new(seat.clone(), store.clone(), expiries.clone());
         let routes = api.routes()?.add_service(health).prepare();
-        let server = Arc::new(Server::new(routes, credentials, expiries));
+        let server = Arc::new(Server::new(routes, credentials, expiries, seat.revoked().clone()));
 
         let mut tasks = JoinSet::new();
         let report = service::health::report(seat.clone(), reporter);

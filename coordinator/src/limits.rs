@@ -34,6 +34,8 @@ pub(crate) const LOG_READS: usize = 256;
 
 /// Plans that are parsed at the same time.
 pub(crate) const PARSERS: usize = 2;
+/// Answers that are worked out at the same time, beside the leader's loop.
+pub(crate) const READERS: usize = 2;
 /// Backups that are held in memory at the same time.
 pub(crate) const BACKUPS: usize = 2;
 /// The longest text that a caller can put on record: a request id, or a name for a lease's holder.

@@ -3,7 +3,7 @@
 use usher_model::spec::Plan;
 use usher_proto::v1::ApplyRequest;
 
-use super::begin::{Begun, RunFlags, Skip, request_id};
+use super::begin::{Begun, Moves, RunFlags, Skip, request_id};
 use crate::error::Error;
 use crate::globals::Globals;
 use crate::operator::call;
@@ -16,6 +16,8 @@ pub struct Args {
     file: PlanFile,
     #[command(flatten)]
     skip: Skip,
+    #[command(flatten)]
+    moves: Moves,
     #[command(flatten)]
     flags: RunFlags,
 }
@@ -42,7 +44,8 @@ pub async fn request(file: PlanFile) -> Result<(Plan, ApplyRequest), Error> {
 
 pub async fn run(args: Args, globals: &Globals) -> Result<(), Error> {
     let (plan, request) = request(args.file).await?;
-    let request = ApplyRequest { skip: args.skip.names(), force: args.flags.force, ..request };
+    let (skip, moves) = (args.skip.names(), args.moves.names());
+    let request = ApplyRequest { skip, moves, force: args.flags.force, ..request };
     let client = globals.client()?;
     let response = &call!(client, apply, request)?;
     let begun = Begun { response, plan: plan.name.as_str(), run: response.run };

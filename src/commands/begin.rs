@@ -33,6 +33,19 @@ impl Skip {
     }
 }
 
+#[derive(clap::Args)]
+pub struct Moves {
+    /// Let this pinned service go to other nodes. Its data stays behind
+    #[arg(long = "move", value_name = "SERVICE", value_delimiter = ',')]
+    moves: Vec<StepName>,
+}
+
+impl Moves {
+    pub fn names(&self) -> Vec<String> {
+        self.moves.iter().map(StepName::to_string).collect()
+    }
+}
+
 /// Makes a request safe to repeat when the leader changes before it has answered.
 pub fn request_id() -> String {
     format!("{:032x}", fastrand::u128(..))

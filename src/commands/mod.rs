@@ -97,7 +97,7 @@ impl Command {
             Self::Agent(args) => agent::run(args, globals).await,
             Self::Exec(args) => exec::run(args, globals).await,
             Self::Lease(args) => lease::run(args, globals).await,
-            Self::Tls(args) => tls::run(args, globals),
+            Self::Tls(args) => tls::run(args, globals).await,
             Self::Kubernetes(args) => kubernetes::run(args).await,
             Self::Backup(args) => backup::run(args, globals).await,
             Self::Restore(args) => restore::run(args, globals).await,

@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use usher_client::{Client, Link};
-use usher_model::ids::{NodeName, RouterId};
+use usher_model::ids::NodeName;
 use usher_model::text::list;
 use usher_proto::field::wire_duration;
 use usher_proto::v1::{
-    DrainNodeRequest, ForgetNodeRequest, ListNodesRequest, ListRoutersRequest, Node,
-    ResumeNodeRequest, Router, WatchNodeRequest,
+    DrainNodeRequest, ForgetNodeRequest, ListNodesRequest, Node, ResumeNodeRequest,
+    WatchNodeRequest,
 };
 
 use crate::error::Error;
@@ -36,6 +36,9 @@ enum Command {
         /// Stop instances even where a router is silent
         #[arg(long)]
         force: bool,
+        /// Go on even if that takes down a service's last router, or its only pinned instance
+        #[arg(long)]
+        allow_outage: bool,
     },
     /// Let a drained node take work again, and wait until what it runs is ready
     Resume(Target),
@@ -63,7 +66,9 @@ pub async fn run(args: Args, globals: &Globals) -> Result<(), Error> {
             let response = call!(client, list_nodes, ListNodesRequest {})?;
             output::either(globals.json, &response, |response| show::peers::nodes(&response.nodes))
         }
-        Command::Drain { target, force } => drain(&client, globals, &target, force).await,
+        Command::Drain { target, force, allow_outage } => {
+            drain(&client, globals, &target, force, allow_outage).await
+        }
         Command::Resume(target) => resume(&client, globals, &target).await,
         Command::Forget { node } => {
             let response =
@@ -78,12 +83,13 @@ async fn drain(
     globals: &Globals,
     target: &Target,
     force: bool,
+    allow_outage: bool,
 ) -> Result<(), Error> {
     let name = &target.node;
-    warn_of_last_routers(&call!(client, list_routers, ListRoutersRequest {})?.routers, name);
     let request = DrainNodeRequest {
         node: name.to_string(),
         force,
+        allow_outage,
         deadline: wire_duration(target.deadline),
     };
     let response = call!(client, drain_node, request)?;
@@ -109,33 +115,6 @@ async fn drain(
             node.drain_failure
         ))),
         _ => Err(Error::Failed(format!("node {name} was resumed before it was drained"))),
-    }
-}
-
-/// A router whose balancer is on its node takes that balancer out of service as it goes.
-fn warn_of_last_routers(routers: &[Router], node: &NodeName) {
-    let (leaving, staying): (Vec<_>, Vec<_>) = routers.iter().partition(|router| {
-        let placement = router.id.parse().ok().and_then(|id: RouterId| id.placement());
-        placement.is_some_and(|(_, on)| on == *node)
-    });
-    for Router { id, service, port, kind, .. } in leaving {
-        let effect = match kind.as_str() {
-            "haproxy" | "nginx" => "empties its balancer",
-            "http" => "closes its port",
-            _ => continue,
-        };
-        let stands_in = |other: &&Router| {
-            other.state == "live"
-                && (&other.service, &other.port, &other.kind) == (service, port, kind)
-        };
-        if !staying.iter().any(stands_in) {
-            output::warning(format_args!(
-                "{} is the only {kind} router of {}, and the drain {effect}; \
-                 `usher node resume {node}` undoes the drain",
-                safe(id),
-                safe(service),
-            ));
-        }
     }
 }
 

@@ -1,16 +1,18 @@
 //! `usher plan diff`.
 
 use usher_model::spec::Plan;
+use usher_model::text::list;
 use usher_plan::{Action, Diff, Field, StepDiff};
 use usher_proto::Invalid;
 use usher_proto::field::parse;
-use usher_proto::v1::{DiffRequest, FieldChange, StepChange};
+use usher_proto::v1::{DiffRequest, FieldChange, Move, StepChange};
 
 use super::apply;
 use crate::error::Error;
 use crate::globals::Globals;
 use crate::operator::call;
 use crate::output;
+use crate::output::words::safe;
 use crate::plan_file::PlanFile;
 
 pub async fn run(file: PlanFile, globals: &Globals) -> Result<(), Error> {
@@ -31,7 +33,13 @@ pub async fn run(file: PlanFile, globals: &Globals) -> Result<(), Error> {
     };
     let steps = response.steps.into_iter().map(step).collect::<Result<_, _>>()?;
     let diff = Diff { plan: fields(response.fields), steps };
-    output::bytes(format!("{title}:\n{diff}").as_bytes())
+    let moves: String = response.moves.iter().map(uprooting).collect();
+    output::bytes(format!("{title}:\n{diff}{moves}").as_bytes())
+}
+
+fn uprooting(Move { step, nodes }: &Move) -> String {
+    let (step, nodes) = (safe(step), safe(&list(nodes)));
+    format!("{step} would leave {nodes}, and its data stays behind; apply needs --move {step}\n")
 }
 
 fn step(change: StepChange) -> Result<StepDiff, Invalid> {

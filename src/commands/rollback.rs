@@ -3,7 +3,7 @@
 use usher_model::ids::PlanName;
 use usher_proto::v1::RollbackRequest;
 
-use super::begin::{Begun, RunFlags, Skip, request_id};
+use super::begin::{Begun, Moves, RunFlags, Skip, request_id};
 use crate::error::Error;
 use crate::globals::Globals;
 use crate::operator::call;
@@ -19,6 +19,8 @@ pub struct Args {
     #[command(flatten)]
     skip: Skip,
     #[command(flatten)]
+    moves: Moves,
+    #[command(flatten)]
     flags: RunFlags,
 }
 
@@ -27,6 +29,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<(), Error> {
         plan: args.plan.into(),
         to_revision: args.to.unwrap_or(0),
         skip: args.skip.names(),
+        moves: args.moves.names(),
         force: args.flags.force,
         request_id: request_id(),
     };

@@ -5,10 +5,12 @@ use std::time::{Duration, SystemTime};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use serde_json::json;
+use usher_proto::v1::RevokeRequest;
 use usher_tls::{Authority, Identity, Role};
 
 use crate::error::Error;
 use crate::globals::Globals;
+use crate::operator::call;
 use crate::output;
 
 const DAY: u64 = 86_400;
@@ -33,6 +35,18 @@ enum Command {
     },
     /// Make a folder to give to one holder as its --tls-dir, or renew the certificate in it
     Issue(Issue),
+    /// Refuse the certificates that one holder has been issued so far, and end its connections
+    ///
+    /// This asks the leader, so --tls-dir is an operator's folder and not the authority's.
+    Revoke {
+        /// As it was issued
+        #[arg(long, value_parser = role())]
+        role: Role,
+
+        /// As it was issued
+        #[arg(long)]
+        name: String,
+    },
 }
 
 #[derive(clap::Args)]
@@ -58,7 +72,7 @@ struct Issue {
     valid_for: Duration,
 }
 
-pub fn run(args: Args, globals: &Globals) -> Result<(), Error> {
+pub async fn run(args: Args, globals: &Globals) -> Result<(), Error> {
     let home = globals.tls_dir().unwrap_or_else(|| globals.data_dir().join("ca"));
     match args.command {
         Command::Init { valid_for } => {
@@ -67,9 +81,7 @@ pub fn run(args: Args, globals: &Globals) -> Result<(), Error> {
             report(globals, "a certificate authority", &home, authority.expires(), next)
         }
         Command::Issue(Issue { role, name, san, out, valid_for }) => {
-            let identity = Identity::new(role, &name).map_err(|why| {
-                Error::Input(format!("--name does not suit --role {role}: {why}"))
-            })?;
+            let identity = holder(role, &name)?;
             let out =
                 out.unwrap_or_else(|| home.join(format!("{role}-{}", name.replace('/', "_"))));
             let authority = Authority::open(&home)?;
@@ -77,7 +89,20 @@ pub fn run(args: Args, globals: &Globals) -> Result<(), Error> {
             let next = "Copy that folder to its holder, who gives it as --tls-dir.";
             report(globals, &format!("the certificate of {identity}"), &out, issued.expires, next)
         }
+        Command::Revoke { role, name } => {
+            let identity = holder(role, &name)?;
+            let request = RevokeRequest { role: role.to_string(), name };
+            let response = call!(globals.client()?, revoke, request)?;
+            output::either(globals.json, &response, |_| {
+                format!("The certificates issued to {identity} so far are revoked.\n")
+            })
+        }
     }
+}
+
+fn holder(role: Role, name: &str) -> Result<Identity, Error> {
+    Identity::new(role, name)
+        .map_err(|why| Error::Input(format!("--name does not suit --role {role}: {why}")))
 }
 
 fn report(

@@ -8,7 +8,7 @@ use usher_proto::v1::{Action, Run, Wait};
 
 use super::Row;
 use crate::output::words::{because, duration, safe, span, state, took, wall};
-use crate::show::run::{drain, exit, label};
+use crate::show::run::{drain, exit, label, tally};
 
 /// Of an action's new waits, so many are told at once.
 const WAITS_TOLD: usize = 3;
@@ -135,6 +135,7 @@ fn changes(old: &Action, new: &Action, waits: bool) -> Vec<(Option<WallTime>, St
             "unchanged" if took.is_empty() => style("unchanged").dim().to_string(),
             message => format!("{}{took}{}", state(&new.state), because(message)),
         };
+        lines.extend(tally(new).map(|tally| (wall(new.ended), tally)));
         lines.push((wall(new.ended), text));
     }
     lines

@@ -55,7 +55,7 @@ pub fn routers<'a>(routers: impl IntoIterator<Item = &'a Router>) -> String {
                 span(duration(router.silent_for)),
                 safe(&router.id)
             ),
-            _ if router.blind => "cannot see requests in flight".into(),
+            _ if router.blind => "cannot tell whether every request is answered".into(),
             _ => String::new(),
         };
         let Router { id, service, port, kind, .. } = router;

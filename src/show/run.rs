@@ -94,7 +94,9 @@ pub fn describe(run: &Run) -> String {
     };
     let actions = Table::new(["STEP", "STATE", "TOOK", "NOTE"], run.actions.iter().map(row));
     let drains = run.actions.iter().flat_map(|action| &action.drains);
-    let drains: String = drains.map(|report| drain(report) + "\n").collect();
+    let tallies =
+        run.actions.iter().filter_map(|it| Some(format!("{}: {}", label(it), tally(it)?)));
+    let drains: String = drains.map(drain).chain(tallies).map(|line| line + "\n").collect();
     paragraphs([
         title,
         indent(&actions.render()),
@@ -118,6 +120,14 @@ pub fn drain(report: &DrainReport) -> String {
     let DrainReport { instance, outcome, reason, .. } = report;
     let took = span(duration(report.took));
     format!("{}: {} in {took}{}", safe(instance), state(outcome), because(reason))
+}
+
+/// `60 drains in all: 58 clean, 2 forced`, for an action with more drains than it keeps reports of.
+pub fn tally(action: &Action) -> Option<String> {
+    let total: usize = action.drain_outcomes.values().map(|count| *count as usize).sum();
+    let counts = action.drain_outcomes.iter().map(|(it, count)| format!("{count} {}", state(it)));
+    (total > action.drains.len())
+        .then(|| format!("{total} drains in all: {}", counts.collect::<Vec<_>>().join(", ")))
 }
 
 /// Each failed action with its exit status, last output and diagnosis; the first failure first.

@@ -31,7 +31,7 @@ def roll(operator: Operator, random: Random, over: Event) -> None:
                 do("restart", "restart", random.choice(["shop/web", "shop/billing"]))
             case "drain":
                 node = random.choice(WORKERS).name
-                do("node drain", "node", "drain", node, "--deadline=30s")
+                do("node drain", "node", "drain", node, "--deadline=30s", "--allow-outage")
                 do("node resume", "node", "resume", node, "--deadline=30s")
             case "rollback":
                 do("rollback", "rollback", "shop")

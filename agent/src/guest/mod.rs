@@ -16,7 +16,6 @@ use usher_client::Client;
 use usher_model::agent::{Assignment, Exit, Instance, Program, State, Work};
 use usher_model::ids::{Edition, NodeName, Nonce, StepId, UnitId};
 use usher_model::spec::{Command, Context, Drain, Labels, Port, Probe, Restart, Signal, Stop};
-use usher_model::text;
 use usher_node::{Effects, Event, Node};
 use usher_process::Signals;
 use usher_telemetry::{clock, notify, trace};
@@ -132,7 +131,9 @@ impl Guest {
     async fn open(self, relay: Option<&Relay>) -> Result<(Driver, Effects), Error> {
         let address = OwnAddress::find(self.address, &self.coordinator.coordinators).await;
         let nonce = fastrand::u64(..);
-        let config = node_config(node_name(&host_name(), nonce), &address, Labels::new())?;
+        // New each time, so that a successor need not wait for the lease of one that was killed.
+        let name = NodeName::of_exec(&host_name(), fastrand::u32(..));
+        let config = node_config(name, &address, Labels::new())?;
         let assignment = self.assignment(nonce);
         let (node, start) =
             Node::guest(clock::now(), config, Nonce(nonce), assignment, self.min_available);
@@ -167,26 +168,6 @@ impl Guest {
             context: Context::default(),
             work: Work::Instance(Box::new(instance)),
             trace: trace::from_env(),
-        }
-    }
-}
-
-/// New each time, so that a successor need not wait for the lease of one that was killed.
-fn node_name(host: &str, nonce: u64) -> NodeName {
-    let suffix = format!("exec-{:08x}", nonce >> 32);
-    let named = format!("{}.{suffix}", text::head(host, 64)).parse();
-    named.or_else(|_| suffix.parse()).expect("letters, digits and a hyphen make a name")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn any_host_name_gives_a_node_name() {
-        assert_eq!(node_name("web1.example", 0xab << 32).as_str(), "web1.example.exec-000000ab");
-        for host in ["", "(none)", "größe"] {
-            assert_eq!(node_name(host, 0).as_str(), "exec-00000000");
         }
     }
 }

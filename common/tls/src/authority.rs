@@ -5,13 +5,14 @@ use std::time::{Duration, SystemTime};
 use std::{fs, io};
 
 use rcgen::{
-    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
-    Issuer, KeyPair, KeyUsagePurpose,
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, DnValue,
+    ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose,
 };
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
 
 use crate::identity::expiry;
+use crate::identity::{ISSUED, SERIAL_NUMBER};
 use crate::{CA, CA_KEY, CERTIFICATE, Certificate, Error, Identity, KEY, Role, private};
 
 /// A certificate is valid from this long ago, so that a host whose clock is behind accepts it.
@@ -96,6 +97,9 @@ impl Authority {
         let mut params = params(alternative_names(identity, hosts)?, expires.min(self.expires))?;
         params.distinguished_name.push(DnType::OrganizationalUnitName, identity.role().as_str());
         params.distinguished_name.push(DnType::CommonName, identity.name());
+        let issued = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros();
+        let issued = DnValue::PrintableString(format!("{ISSUED}{issued}").try_into()?);
+        params.distinguished_name.push(DnType::CustomDnType(SERIAL_NUMBER.into()), issued);
         params.is_ca = IsCa::ExplicitNoCa;
         params.use_authority_key_identifier_extension = true;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];

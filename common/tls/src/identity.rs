@@ -5,7 +5,8 @@ use std::str::FromStr;
 use std::time::{Duration, SystemTime};
 
 use usher_model::ids::{BadName, NodeName, RouterId, StepId};
-use x509_parser::prelude::{FromDer, X509Certificate};
+use x509_parser::der_parser::Oid;
+use x509_parser::prelude::{ASN1Time, FromDer, X509Certificate};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Role {
@@ -108,8 +109,15 @@ impl fmt::Display for Identity {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Certificate {
     pub identity: Identity,
+    /// No later than it really was.
+    pub issued: SystemTime,
     pub expires: SystemTime,
 }
+
+/// The subject's `serialNumber`. usher backdates what it issues, and so writes the true time there:
+/// [`ISSUED`], and then microseconds since 1970.
+pub(crate) const SERIAL_NUMBER: [u64; 4] = [2, 5, 4, 5];
+pub(crate) const ISSUED: &str = "usher-issued-";
 
 impl Certificate {
     /// Checks no signature.
@@ -120,7 +128,12 @@ impl Certificate {
         let role = only(units.filter_map(|unit| unit.parse().ok())).ok_or(BadIdentity::Role)?;
         let name = only(subject.iter_common_name()).and_then(|name| name.as_str().ok());
         let identity = Identity::new(role, name.ok_or(BadIdentity::Name)?)?;
-        Ok(Self { identity, expires: end(&x509) })
+        let oid = Oid::from(&SERIAL_NUMBER).map_err(|_| BadIdentity::Malformed)?;
+        let mut fields = subject.iter_by_oid(&oid).filter_map(|field| field.as_str().ok());
+        let stated = fields.find_map(|field| field.strip_prefix(ISSUED)?.parse().ok());
+        let stated = stated.map(|micros| SystemTime::UNIX_EPOCH + Duration::from_micros(micros));
+        let issued = stated.unwrap_or(time(x509.validity().not_before));
+        Ok(Self { identity, issued, expires: end(&x509) })
     }
 }
 
@@ -130,7 +143,11 @@ pub(crate) fn expiry(der: &[u8]) -> Result<SystemTime, BadIdentity> {
 }
 
 fn end(x509: &X509Certificate<'_>) -> SystemTime {
-    let seconds = u64::try_from(x509.validity().not_after.timestamp()).unwrap_or(0);
+    time(x509.validity().not_after)
+}
+
+fn time(time: ASN1Time) -> SystemTime {
+    let seconds = u64::try_from(time.timestamp()).unwrap_or(0);
     SystemTime::UNIX_EPOCH + Duration::from_secs(seconds)
 }
 

@@ -36,12 +36,16 @@ impl Caller {
         self.certified().is_none_or(|(role, _)| role == Role::Operator)
     }
 
-    /// An agent speaks for its own node. A service speaks only for a `usher exec` of that service.
+    /// An agent speaks for its own node. A service speaks only for a `usher exec` of that service,
+    /// under a name that is no node's.
     pub fn may_attach(&self, hello: &agent::Hello) -> Result<(), Status> {
         match self.certified() {
             None => {}
             Some((Role::Agent, name)) if hello.guest.is_none() && name == hello.node.as_str() => {}
-            Some((Role::Service, _)) if hello.guest.is_some() => {}
+            Some((Role::Service, _)) if hello.guest.is_some() && hello.node.is_of_exec() => {}
+            Some((Role::Service, _)) => {
+                return Err(self.denied(format_args!("speak for node {}", hello.node)));
+            }
             Some(_) if hello.guest.is_some() => return Err(self.denied("run `usher exec`")),
             Some(_) => return Err(self.denied(format_args!("speak for node {}", hello.node))),
         }

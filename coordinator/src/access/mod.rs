@@ -3,6 +3,7 @@
 mod account;
 mod caller;
 mod policy;
+mod revoked;
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -21,6 +22,7 @@ use usher_telemetry::clock;
 use self::account::Account;
 pub(crate) use self::account::{Accounts, Bucket, Rate};
 pub(crate) use self::caller::Caller;
+pub(crate) use self::revoked::{Revoked, revocation};
 
 /// Made for each connection. Handlers find its [`Caller`] among a request's extensions.
 #[derive(Clone)]

@@ -6,14 +6,15 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 use tonic::Status;
-use usher_fleet::{Batch, Effect, Fleet, Input, RequestId, Settings};
+use usher_fleet::{Batch, Caller, Effect, Fleet, Input, Request, RequestId, Settings};
 use usher_model::time::Time;
-use usher_store::Term;
+use usher_store::{Term, Write};
 use usher_telemetry::clock;
 
+use super::full::Trials;
 use super::handle::{INPUTS, Inbox, Message, Query, View};
-use super::outlets::Outlets;
-use super::{progress, telemetry};
+use super::outlets::{Outlets, Reply};
+use super::{DriveFleet, progress, telemetry};
 use crate::Error;
 
 /// Inputs in one commit. Heartbeats wait for it, and an agent waits for only a few seconds.
@@ -22,8 +23,6 @@ const BATCH: usize = 8192;
 const STALL: Duration = Duration::from_secs(1);
 /// After a stall, the time for heartbeats that wait in sockets to be read before anyone is judged.
 const CATCH_UP: Duration = Duration::from_millis(250);
-/// While the store stays full, the time between attempts to write.
-const FULL_PAUSE: Duration = Duration::from_secs(1);
 /// Counting the fleet costs as much as the fleet is large, so changes are counted together.
 const CENSUS_DELAY: Duration = Duration::from_secs(2);
 /// In a large fleet the delay is this many times what the last count took, up to a limit.
@@ -42,12 +41,13 @@ pub(super) async fn load(term: &Term, settings: Settings) -> Result<Fleet, Error
 
 pub(super) struct Driver<'a> {
     term: &'a mut Term,
-    settings: Settings,
+    work: &'a DriveFleet<'a>,
     fleet: &'a mut Fleet,
     inbox: Inbox,
     outlets: &'a mut Outlets,
-    /// When and why the store refused the last write, if it did.
-    full: Option<(Time, String)>,
+    trials: Trials,
+    /// Operators' commands that wait for a trial, so that one works as soon as there is room.
+    held: Vec<(RequestId, Caller, Request, Reply)>,
     census_due: Option<Time>,
     census_delay: Duration,
     gathering_until: Time,
@@ -56,7 +56,7 @@ pub(super) struct Driver<'a> {
 impl<'a> Driver<'a> {
     pub fn new(
         term: &'a mut Term,
-        settings: Settings,
+        work: &'a DriveFleet<'a>,
         fleet: &'a mut Fleet,
         outlets: &'a mut Outlets,
         inbox: Inbox,
@@ -64,11 +64,12 @@ impl<'a> Driver<'a> {
         let census_due = Some(clock::now().time + CENSUS_DELAY);
         Self {
             term,
-            settings,
+            work,
             fleet,
             inbox,
             outlets,
-            full: None,
+            trials: Trials::default(),
+            held: Vec::new(),
             census_due,
             census_delay: CENSUS_DELAY,
             gathering_until: Time::default(),
@@ -77,13 +78,19 @@ impl<'a> Driver<'a> {
 
     pub async fn run(mut self) -> Result<Infallible, Error> {
         loop {
+            if let Some(trial) = self.trials.due(clock::now().time) {
+                self.try_to_thaw(trial).await?;
+                for (id, caller, request, reply) in std::mem::take(&mut self.held) {
+                    self.ask(id, caller, request, reply);
+                }
+            }
             self.take_inputs();
             let Batch { writes, effects } = self.fleet.flush(clock::now());
             if !writes.is_empty() {
                 match self.term.commit(writes).await {
-                    Ok(()) => self.full = None,
+                    Ok(()) => self.trials.batch_stored(),
                     Err(error @ usher_store::Error::Full(_)) => {
-                        self.start_over(error.to_string()).await?;
+                        self.freeze(error.to_string()).await?;
                         continue;
                     }
                     Err(error) => return Err(error.into()),
@@ -127,11 +134,23 @@ impl<'a> Driver<'a> {
             Message::Stream(_, input) => input,
             Message::Request(.., reply) if reply.is_closed() => return,
             Message::Request(id, caller, request, reply) => {
-                self.outlets.expect(id, &request, reply);
-                Input::Request(id, caller, request)
+                let of_lease = matches!(
+                    request,
+                    Request::Acquire { .. } | Request::Renew(..) | Request::Release(..)
+                );
+                if of_lease || self.trials.next().is_none() {
+                    return self.ask(id, caller, request, reply);
+                }
+                self.trials.hasten();
+                return self.held.push((id, caller, request, reply));
             }
         };
         self.fleet.handle(clock::now(), input);
+    }
+
+    fn ask(&mut self, id: RequestId, caller: Caller, request: Request, reply: Reply) {
+        self.outlets.expect(id, &request, reply);
+        self.fleet.handle(clock::now(), Input::Request(id, caller, request));
     }
 
     fn abandon(&mut self, request: RequestId) {
@@ -145,7 +164,10 @@ impl<'a> Driver<'a> {
         let mut overflowed = Vec::new();
         for effect in effects {
             if let Effect::Event(event) = &effect {
-                telemetry::record(event, self.fleet);
+                telemetry::record(event, self.fleet.state());
+            }
+            if matches!(effect, Effect::Revoked(_)) {
+                self.work.seat.revoked().set(self.fleet.state().revocations());
             }
             if matches!(effect, Effect::PlanChanged(_) | Effect::NodeChanged(_) | Effect::Event(_))
             {
@@ -180,6 +202,7 @@ impl<'a> Driver<'a> {
                 Some(message) = self.inbox.messages.recv() => break self.take(message),
                 Some(request) = self.inbox.abandoned.recv() => break self.abandon(request),
                 () = at(timer) => break,
+                () = at(self.trials.next()) => break,
                 Some(beat) = beat => {
                     self.gathering_until = clock::now().time + GATHER;
                     break self.take(beat);
@@ -194,7 +217,7 @@ impl<'a> Driver<'a> {
 
     fn count(&mut self) {
         let began = clock::now().time;
-        telemetry::census(self.fleet);
+        telemetry::census(self.fleet.state());
         let rest = (clock::now().time - began) * CENSUS_REST;
         (self.census_due, self.census_delay) =
             (None, rest.clamp(CENSUS_DELAY, LONGEST_CENSUS_DELAY));
@@ -202,8 +225,7 @@ impl<'a> Driver<'a> {
 
     async fn answer(&mut self, query: Query) {
         self.within_lease().await;
-        let store_full = self.full.as_ref().map(|(_, why)| why.as_str());
-        query(View { fleet: self.fleet, outlets: self.outlets, store_full });
+        query(View { fleet: self.fleet.state(), outlets: self.outlets });
     }
 
     /// Never returns once the lease has run out: the campaign then drops the whole loop.
@@ -216,26 +238,31 @@ impl<'a> Driver<'a> {
         }
     }
 
-    /// Forgets all that could not be stored. Agents and routers connect again, as to a new leader.
-    async fn start_over(&mut self, why: String) -> Result<(), Error> {
-        if self.full.is_none() {
-            tracing::error!("{why}");
-        }
-        let status = Status::resource_exhausted(format!("nothing was changed: {why}"));
-        self.outlets.forget_peers(&status);
-        *self.fleet = load(self.term, self.settings).await?;
+    /// Forgets all that could not be stored, and from here on only keeps leases and answers.
+    async fn freeze(&mut self, why: String) -> Result<(), Error> {
+        tracing::error!("{why}");
+        self.start_over(Status::resource_exhausted(format!("nothing was changed: {why}"))).await?;
+        self.trials.batch_refused(self.fleet.freeze(why), clock::now().time);
+        Ok(())
+    }
 
-        let now = clock::now().time;
-        if self.full.replace((now, why)).is_some_and(|(before, _)| now - before < FULL_PAUSE * 2) {
-            let until = now + FULL_PAUSE;
-            loop {
-                tokio::select! {
-                    biased;
-                    () = clock::sleep_until(until) => break,
-                    Some(query) = self.inbox.queries.recv() => self.answer(query).await,
-                }
+    async fn try_to_thaw(&mut self, trial: Write) -> Result<(), Error> {
+        match self.term.commit(vec![trial]).await {
+            Ok(()) => self.trials.trial_stored(),
+            Err(usher_store::Error::Full(_)) => {
+                self.trials.trial_refused(clock::now().time);
+                return Ok(());
             }
+            Err(error) => return Err(error.into()),
         }
+        tracing::info!("the store has room again");
+        self.start_over(Status::unavailable("the store has room again; try again")).await
+    }
+
+    /// Agents and routers connect again, as to a new leader.
+    async fn start_over(&mut self, why: Status) -> Result<(), Error> {
+        self.outlets.forget_peers(&why);
+        *self.fleet = load(self.term, self.work.settings).await?;
         Ok(())
     }
 }

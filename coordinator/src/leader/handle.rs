@@ -3,15 +3,16 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{Semaphore, mpsc, oneshot, watch};
 use tonic::Status;
-use usher_fleet::{Answer, Caller, Fleet, Input, Request, RequestId, StreamId};
+use usher_fleet::{Answer, Caller, Input, Request, RequestId, State, StreamId};
 use usher_model::agent::Report;
 use usher_model::ids::{ClusterId, Epoch};
 use usher_store::{Standing, Term};
 
 use super::outlets::{Outbox, Outlets, Reply};
 use super::seat::{Seat, redirect};
+use crate::limits;
 
 /// Inputs that may wait for the next commit. Beyond this, streams are no longer read.
 pub(super) const INPUTS: usize = 16_384;
@@ -26,6 +27,7 @@ struct Shared {
     cluster: ClusterId,
     standing: watch::Receiver<Standing>,
     ids: AtomicU64,
+    readers: Arc<Semaphore>,
     messages: mpsc::Sender<Message>,
     beats: mpsc::Sender<Message>,
     queries: mpsc::Sender<Query>,
@@ -53,12 +55,10 @@ pub(super) enum Message {
 
 pub(super) type Query = Box<dyn FnOnce(View<'_>) + Send>;
 
-/// What a query sees: only what has been stored.
+/// What a query sees: only what has been stored, unless the store is full.
 pub(crate) struct View<'a> {
-    pub fleet: &'a Fleet,
+    pub fleet: &'a State,
     pub outlets: &'a mut Outlets,
-    /// Why the store refused the last write, if it did.
-    pub store_full: Option<&'a str>,
 }
 
 impl Leader {
@@ -70,6 +70,7 @@ impl Leader {
             cluster: term.cluster().clone(),
             standing: seat.standing(),
             ids: AtomicU64::new(1),
+            readers: Arc::new(Semaphore::new(limits::READERS)),
             messages: messages.0,
             beats: beats.0,
             queries: queries.0,
@@ -90,6 +91,18 @@ impl Leader {
 
     pub fn cluster(&self) -> &ClusterId {
         &self.0.cluster
+    }
+
+    /// Runs `read` on a snapshot and on another thread, so that no decision waits for it.
+    pub async fn read<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&State) -> T + Send + 'static,
+    ) -> Result<T, Status> {
+        // The thread keeps the permit, as it works on even if the caller goes away.
+        let permit = self.0.readers.clone().acquire_owned().await;
+        let snapshot = self.query(|view| view.fleet.clone()).await?;
+        let done = tokio::task::spawn_blocking(move || (read(&snapshot), permit).0).await;
+        done.map_err(|error| Status::internal(format!("reading the fleet failed: {error}")))
     }
 
     /// Runs `read` between two commits. The whole fleet waits for it, so it must be quick.

@@ -2,6 +2,7 @@
 
 mod campaign;
 mod driver;
+mod full;
 mod handle;
 mod outlets;
 mod progress;
@@ -52,9 +53,10 @@ impl Work for DriveFleet<'_> {
     async fn serve(&self, term: &mut Term, (fleet, outlets): &mut Self::Ready) -> Error {
         let (leader, inbox) = Leader::new(self.seat, term);
         let progress = progress::vouch(leader.clone(), term.lease());
+        self.seat.revoked().set(fleet.state().revocations());
         let _seated = self.seat.take(leader);
         tokio::select! {
-            Err(error) = Driver::new(term, self.settings, fleet, outlets, inbox).run() => error,
+            Err(error) = Driver::new(term, self, fleet, outlets, inbox).run() => error,
             never = progress => match never {},
         }
     }

@@ -96,9 +96,10 @@ impl Outlets {
         self.requests.remove(&id).is_some()
     }
 
-    /// Ends all streams and fails all requests. Watchers saw only what was stored, so they go on.
+    /// Ends all streams and fails all requests. Watchers of endpoints begin again with a snapshot.
     pub(super) fn forget_peers(&mut self, why: &Status) {
         self.streams.clear();
+        self.endpoints.clear();
         for (_, Pending { reply, innocent }) in self.requests.drain() {
             let status = if innocent { Status::unavailable(why.message()) } else { why.clone() };
             let _ = reply.send(Err(status));
@@ -126,6 +127,7 @@ impl Outlets {
                 let _ = self.endpoints.get(&service)?.send(Arc::new(delta));
             }
             Effect::Span(span) => usher_telemetry::trace::export(span),
+            Effect::Revoked(_) => {}
             Effect::Event(_) => self.notify(&Topic::Events),
             Effect::PlanChanged(plan) => {
                 self.notify(&Topic::Plan(plan));

@@ -10,6 +10,7 @@ use usher_proto::LEADER_METADATA;
 use usher_store::Standing;
 
 use super::Leader;
+use crate::access::Revoked;
 
 /// How long a call waits for an election that this coordinator may be about to win.
 const ELECTION: Duration = Duration::from_secs(1);
@@ -22,6 +23,7 @@ pub(crate) struct Seat {
     address: Arc<str>,
     standing: watch::Receiver<Standing>,
     leader: watch::Sender<Option<Leader>>,
+    revoked: Revoked,
 }
 
 /// Vacates the seat when dropped, however the term ended.
@@ -29,7 +31,13 @@ pub(super) struct Seated<'a>(&'a Seat);
 
 impl Seat {
     pub fn new(address: String, standing: watch::Receiver<Standing>) -> Self {
-        Self { address: address.into(), standing, leader: watch::Sender::new(None) }
+        let (leader, revoked) = Default::default();
+        Self { address: address.into(), standing, leader, revoked }
+    }
+
+    /// Complete from the moment that this coordinator leads.
+    pub fn revoked(&self) -> &Revoked {
+        &self.revoked
     }
 
     /// The address that this coordinator advertises.

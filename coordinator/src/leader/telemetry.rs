@@ -1,11 +1,11 @@
 //! Logs and metrics from what the leader has stored.
 
-use usher_fleet::Fleet;
+use usher_fleet::State;
 use usher_fleet::record::{Event, EventKind};
 use usher_model::text::printable;
 use usher_telemetry::{metrics, trace};
 
-pub(super) fn record(event: &Event, fleet: &Fleet) {
+pub(super) fn record(event: &Event, fleet: &State) {
     trace::within(event.trace, || {
         let (kind, actor) = (event.kind.name(), event.actor.as_deref());
         tracing::info!(kind, actor, "{}", printable(&event.message));
@@ -28,6 +28,6 @@ pub(super) fn record(event: &Event, fleet: &Fleet) {
     }
 }
 
-pub(super) fn census(fleet: &Fleet) {
+pub(super) fn census(fleet: &State) {
     metrics::set_census(fleet.census());
 }

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use futures_util::future::select;
 use hyper::server::conn::http2;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
@@ -20,7 +21,7 @@ use usher_tls::{Credentials, Peer};
 
 use super::listener::Socket;
 use super::turns::Turns;
-use crate::access::{AccessLayer, Accounts, Bucket, Caller, Rate};
+use crate::access::{AccessLayer, Accounts, Bucket, Caller, Rate, Revoked};
 use crate::expiry::Expiries;
 use crate::limits;
 
@@ -47,16 +48,22 @@ pub(crate) struct Server {
     /// `None` serves TCP in the clear, to anyone.
     credentials: Option<Credentials>,
     expiries: Arc<Expiries>,
+    revoked: Revoked,
     accounts: Accounts,
     handshakes: Turns,
     complaints: Mutex<Bucket>,
 }
 
 impl Server {
-    pub fn new(routes: Routes, credentials: Option<Credentials>, expiries: Arc<Expiries>) -> Self {
+    pub fn new(
+        routes: Routes,
+        credentials: Option<Credentials>,
+        expiries: Arc<Expiries>,
+        revoked: Revoked,
+    ) -> Self {
         let complaints = Mutex::new(Bucket::new(COMPLAINTS));
         let (accounts, handshakes) = Default::default();
-        Self { routes, credentials, expiries, accounts, handshakes, complaints }
+        Self { routes, credentials, expiries, revoked, accounts, handshakes, complaints }
     }
 
     pub(super) fn complain(&self, about: fmt::Arguments<'_>) {
@@ -108,7 +115,9 @@ impl Server {
                 let _noted = self.expiries.note(&peer.certificate);
                 let account = self.accounts.of(&peer.certificate.identity, from.ip());
                 let access = AccessLayer::new(Caller::Certified(peer.certificate.clone()), account);
-                let over = stop.run_until_cancelled(Box::pin(outlived(credentials, peer)));
+                let revoked = Box::pin(self.revoked.awaited(peer.certificate.clone()));
+                let over = select(revoked, Box::pin(outlived(credentials, peer)));
+                let over = stop.run_until_cancelled(over);
                 return self.speak(stream, access, Box::pin(over.map(drop))).await;
             }
             // Port checks connect and hang up all day.

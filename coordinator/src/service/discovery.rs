@@ -32,9 +32,8 @@ impl DiscoveryService for Api {
     ) -> Result<Response<ListEndpointsResponse>, Status> {
         let (leader, _, request) = self.enter(request).await?;
         let service: StepId = parse("service", &request.service)?;
-        let list = leader.query(move |view| {
-            view.fleet.check_service(&service).map(|()| view.fleet.endpoints(&service))
-        });
+        let list = leader
+            .read(move |fleet| fleet.check_service(&service).map(|()| fleet.endpoints(&service)));
         let (revision, endpoints) = list.await?.map_err(refusal)?;
         Ok(Response::new(ListEndpointsResponse { revision: revision.0, endpoints: all(endpoints) }))
     }
@@ -45,10 +44,11 @@ impl DiscoveryService for Api {
     ) -> Result<Response<Self::WatchEndpointsStream>, Status> {
         let (leader, _, request) = self.enter(request).await?;
         let service: StepId = parse("service", &request.service)?;
-        let begin = leader.query(move |view| {
-            (view.fleet.endpoints(&service), view.outlets.watch_endpoints(service))
-        });
-        let ((revision, endpoints), deltas) = begin.await?;
+        let watched = service.clone();
+        let begin =
+            leader.query(|view| (view.fleet.clone(), view.outlets.watch_endpoints(watched)));
+        let (fleet, deltas) = begin.await?;
+        let (revision, endpoints) = fleet.endpoints(&service);
         let (cluster, epoch) = (leader.cluster().clone(), leader.epoch());
         let snapshot = Update::Snapshot { cluster, epoch, revision, endpoints };
         let deltas =

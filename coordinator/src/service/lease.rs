@@ -67,7 +67,7 @@ impl LeaseService for Api {
         request: Request<ListLeasesRequest>,
     ) -> Result<Response<ListLeasesResponse>, Status> {
         let (leader, ..) = self.enter(request).await?;
-        let list = leader.query(|view| view.fleet.leases().iter().map(wire::lease).collect());
+        let list = leader.read(|fleet| fleet.leases().iter().map(wire::lease).collect());
         Ok(Response::new(ListLeasesResponse { leases: list.await? }))
     }
 }

@@ -79,7 +79,9 @@ impl Api {
     /// How every handler begins. On a standby it fails, naming the leader.
     async fn enter<T>(&self, request: Request<T>) -> Result<(Leader, Caller, T), Status> {
         let (caller, message) = (Caller::of(&request)?, request.into_inner());
-        Ok((self.seat.leader().await?, caller, message))
+        let leader = self.seat.leader().await?;
+        self.seat.revoked().check(&caller)?;
+        Ok((leader, caller, message))
     }
 }
 

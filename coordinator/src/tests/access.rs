@@ -109,7 +109,8 @@ async fn no_method_is_reached_with_no_certificate_an_expired_one_or_a_foreign_on
 fn a_certificate_that_expires_on_an_open_connection_is_refused_at_the_next_call() {
     let identity = Identity::new(Role::Operator, "olga").unwrap();
     let check = |expires| {
-        let certificate = usher_tls::Certificate { identity: identity.clone(), expires };
+        let certificate =
+            usher_tls::Certificate { identity: identity.clone(), issued: expires - YEAR, expires };
         let caller = crate::access::Caller::Certified(certificate);
         let gate = crate::access::AccessLayer::new(caller, Default::default());
         gate.admit("/usher.v1.OperatorService/Apply").map(drop).map_err(|status| status.code())
@@ -135,15 +136,16 @@ async fn an_agent_speaks_only_for_its_own_node() {
 async fn a_service_registers_only_itself_and_takes_over_no_node() {
     let lab = Lab::start().await;
     let channel = lab.connect(Role::Service, "shop/web").await;
-    for hello in [node("a"), guest("x", "shop/db")] {
+    for hello in [node("a"), guest("a", "shop/web"), guest("x.exec-00000001", "shop/db")] {
         let refusal = Agent::attach(channel.clone(), hello).await.unwrap_err();
         assert_eq!(refusal.code(), Code::PermissionDenied);
     }
-    drop(Agent::attach(lab.connect(Role::Agent, "a").await, node("a")).await.unwrap());
-    let refusal = Agent::attach(channel.clone(), guest("a", "shop/web")).await.unwrap_err();
+    let odd = "a.exec-0000000a";
+    drop(Agent::attach(lab.connect(Role::Agent, odd).await, node(odd)).await.unwrap());
+    let refusal = Agent::attach(channel.clone(), guest(odd, "shop/web")).await.unwrap_err();
     assert!(refusal.message().contains("Refused"), "{refusal:?}");
 
-    let mut own = Agent::attach(channel, guest("x", "shop/web")).await.unwrap();
+    let mut own = Agent::attach(channel, guest("x.exec-00000001", "shop/web")).await.unwrap();
     own.report(ready("shop/db"));
     assert_eq!(own.find(|_| None::<()>).await.unwrap_err().code(), Code::PermissionDenied);
 }
@@ -179,7 +181,7 @@ async fn a_viewer_sees_who_asked_but_no_env_value_and_no_output() {
     let mut operator = lab.operator().await;
     let yaml = "{name: pay, services: {api: {run: ./api, env: {KEY: hunter2}}}}".into();
     operator.apply(ApplyRequest { yaml, ..Default::default() }).await.unwrap();
-    let mut hello = guest("x", "shop/web");
+    let mut hello = guest("x.exec-00000001", "shop/web");
     hello.units[0].state = State::Running;
     hello.units[0].last_exit = Some(Ending { exit: Exit::Code(1), output: "hunter2".into() });
     let _guest = Agent::attach(lab.connect(Role::Service, "shop/web").await, hello).await.unwrap();

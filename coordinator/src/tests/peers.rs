@@ -23,7 +23,7 @@ pub struct Agent {
 }
 
 impl Agent {
-    /// Returns once it has been welcomed.
+    /// Returns once it has been welcomed, and has answered that.
     pub async fn attach(channel: Channel, hello: agent::Hello) -> Result<Self, Status> {
         let (requests, stream) = mpsc::unbounded_channel();
         let mut client = AgentServiceClient::new(channel);
@@ -31,7 +31,10 @@ impl Agent {
         let mut agent = Self { requests, responses };
         agent.send(FromAgent::Hello(hello));
         match agent.next().await? {
-            ToAgent::Instruction(it) if matches!(it.order, Order::Welcome { .. }) => Ok(agent),
+            ToAgent::Instruction(it) if matches!(it.order, Order::Welcome { .. }) => {
+                agent.send(FromAgent::Report(Report::Heartbeat { beat: 0 }));
+                Ok(agent)
+            }
             other => Err(Status::unknown(format!("{other:?}"))),
         }
     }

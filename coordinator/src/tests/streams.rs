@@ -24,7 +24,7 @@ use crate::limits;
 async fn a_stuck_watcher_is_cut_off_and_another_misses_nothing() {
     let lab = Lab::start().await;
     let service = lab.connect(Role::Service, "shop/web").await;
-    let agent = Agent::attach(service, guest("x", "shop/web")).await.unwrap();
+    let agent = Agent::attach(service, guest("x.exec-00000001", "shop/web")).await.unwrap();
     let viewer = lab.issue(Role::Viewer, "v", SystemTime::now() + YEAR);
     let watch = async |window| {
         let endpoint = lab.endpoint(Some(&viewer)).initial_stream_window_size(window);

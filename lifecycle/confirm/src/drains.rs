@@ -94,7 +94,11 @@ impl Drains {
             Stage::Withdrawing(Some(address)) if pending.contains_key(&address) => Stage::Announced,
             Stage::Withdrawing(Some(_)) if blind => Stage::Unseen,
             Stage::Withdrawing(Some(address)) => Stage::Withdrawn(address),
-            other => other,
+            other @ (Stage::Announced
+            | Stage::Withdrawn(_)
+            | Stage::Unseen
+            | Stage::Idle(_)
+            | Stage::Confirmed) => other,
         });
     }
 
@@ -106,7 +110,11 @@ impl Drains {
                 Some(Traffic::Unknown) => Stage::Unseen,
                 Some(Traffic::Busy) | None => stage,
             },
-            other => other,
+            other @ (Stage::Announced
+            | Stage::Withdrawing(_)
+            | Stage::Unseen
+            | Stage::Idle(_)
+            | Stage::Confirmed) => other,
         });
     }
 
@@ -123,7 +131,11 @@ impl Drains {
     pub fn awaited(&self) -> BTreeSet<SocketAddr> {
         let address = |drain: &Drain| match drain.stage {
             Stage::Withdrawn(address) => Some(address),
-            _ => None,
+            Stage::Announced
+            | Stage::Withdrawing(_)
+            | Stage::Unseen
+            | Stage::Idle(_)
+            | Stage::Confirmed => None,
         };
         self.drains.values().filter_map(address).collect()
     }

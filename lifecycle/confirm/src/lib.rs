@@ -7,6 +7,9 @@
 //! Every confirmation rests on calls that began after the snapshot of the stream that carries it.
 //! The balancer is driven whether or not there is a stream.
 
+// A new variant must stop the build wherever it matters.
+#![cfg_attr(not(test), warn(clippy::wildcard_enum_match_arm))]
+
 mod balancer;
 mod drains;
 mod link;

@@ -8,12 +8,14 @@ use usher_model::spec::Plan;
 use usher_model::trace::{Span, Trace};
 use usher_model::{agent, route};
 
-use crate::record::{Event, RunId};
+use crate::record::{Event, Revocation, RunId};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Settings {
-    /// Also the TTL of singletons' leases and of transient routers.
+    /// Also the TTL of transient routers.
     pub node_ttl: Duration,
+    /// At least `node_ttl`, which sets the pace of the heartbeats that renew a singleton's lease.
+    pub singleton_ttl: Duration,
 }
 
 /// Names an agent's or a router's stream. The driver never uses one twice.
@@ -51,15 +53,18 @@ pub enum Request {
     Run(Intent, RunOptions),
     /// Halts the run under way. Asked again while that run cleans up, it ends the clean-up too.
     Cancel(PlanName),
-    /// Follow it with [`crate::Fleet::node`]. Asking again restarts a drain that failed.
+    /// Follow it with [`crate::State::node`]. Asking again restarts a drain that failed.
     DrainNode {
         node: NodeName,
         force: bool,
+        /// Go on even if that leaves a service with no router, or with no instance.
+        allow_outage: bool,
         deadline: Duration,
     },
     ResumeNode(NodeName),
     ForgetNode(NodeName),
     ForgetRouter(RouterId),
+    Revoke(Revocation),
     /// Answered once granted, or without `wait` at once. The same `claim` gets the same grant again.
     Acquire {
         name: LeaseName,
@@ -88,6 +93,8 @@ pub struct RunOptions {
     pub force: bool,
     /// Jobs that count as done.
     pub skip: BTreeSet<StepName>,
+    /// Pinned services whose instances may go to other nodes, and leave their data behind.
+    pub moves: BTreeSet<StepName>,
     /// A request that repeats the key of a run on record gets that run, so it is safe to retry.
     pub key: Option<String>,
 }
@@ -144,7 +151,27 @@ pub enum Effect {
     Endpoints(StepId, route::Delta),
     Event(Box<Event>),
     Span(Span),
+    /// End the streams of the certificates that it covers.
+    Revoked(Revocation),
     /// The plan's status, or one of its runs, may read differently now. So may a node's waits.
     PlanChanged(PlanName),
     NodeChanged(NodeName),
+}
+
+impl Effect {
+    /// Whether it may be carried out though nothing that led to it could be stored.
+    pub(crate) fn needs_no_write(&self) -> bool {
+        use agent::Order;
+        match self {
+            Self::ToAgent(_, instruction) => matches!(
+                instruction.order,
+                Order::Welcome { .. } | Order::Refused(_) | Order::Renewed { .. }
+            ),
+            Self::ToRouter(_, update) => {
+                matches!(update, route::Update::Alive | route::Update::Refused(_))
+            }
+            Self::Close(_) | Self::Reply(..) | Self::PlanChanged(_) | Self::NodeChanged(_) => true,
+            Self::Endpoints(..) | Self::Event(_) | Self::Span(_) | Self::Revoked(_) => false,
+        }
+    }
 }

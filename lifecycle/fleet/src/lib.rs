@@ -4,34 +4,36 @@
 //! [`Fleet::flush`], stores the batch's writes and only then carries out its effects. If the writes
 //! cannot be stored, the driver throws the fleet away and loads it again.
 //!
-//! An input only records a fact and marks what it touches. The flush then looks at each marked step,
-//! action and node afresh, so a new leader needs no code of its own to carry on: it marks everything.
+//! | Module | Job |
+//! |---|---|
+//! | `state` | Owners with private fields. Their transitions are the only writes. |
+//! | `input` | Records what an agent, a router or an operator said. |
+//! | `decide` | Functions from the read-only state to moves and waits, for one subject at a time. |
+//! | `act` | Carries out moves: transitions, with the events and orders that go with them. |
+//! | `track`, `agenda` | Note what each decision read, and decide it again when that changes. |
+//! | `view` | Answers to questions. |
 
-mod agents;
+// A new variant must stop the build wherever it matters.
+#![cfg_attr(not(test), warn(clippy::wildcard_enum_match_arm))]
+
+mod act;
+mod agenda;
 mod api;
-mod barrier;
-mod cordon;
-mod endpoints;
+mod decide;
 mod fleet;
-mod leases;
-mod nodes;
+mod input;
+mod named;
+pub mod planted;
 pub mod record;
-mod replicas;
-mod reports;
-mod resources;
-mod routers;
-mod run;
-mod table;
-mod tables;
+mod state;
 #[cfg(test)]
 mod tests;
-mod timers;
-mod units;
+mod track;
 pub mod view;
 mod wait;
 mod work;
 
 pub use self::api::*;
 pub use self::fleet::Fleet;
-pub use self::tables::{LoadError, restored};
+pub use self::state::{LoadError, State, restored};
 pub use self::wait::{RouterStep, Wait};

@@ -6,6 +6,10 @@ use usher_model::ids::{LeaseName, NodeName, RouterId, StepId, StepName, UnitId};
 use usher_model::spec::Labels;
 use usher_model::text::list;
 
+use crate::record::NodeState;
+
+pub(crate) const MOST_WAITS: usize = 20;
+
 /// Its text completes "waiting for".
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Wait {
@@ -22,7 +26,9 @@ pub enum Wait {
         spare: bool,
     },
     /// One node in particular, which is in this state.
-    Node(NodeName, &'static str),
+    Node(NodeName, NodeState),
+    /// The pause after a resource's `create` failed on a node that joined later.
+    Recreate(NodeName),
     /// The node's agent is older than this key of the step.
     Upgrade(NodeName, &'static str),
     /// The first answer of `remove_when`; with the reason, if it gave an unclear one.
@@ -95,7 +101,7 @@ impl Wait {
             Self::Needs(_) => "needs",
             Self::Uses(_) => "uses",
             Self::NoNode { .. } => "no_node",
-            Self::Node(..) => "node",
+            Self::Node(..) | Self::Recreate(_) => "node",
             Self::Upgrade(..) => "upgrade",
             Self::Verdict(_) => "remove_when",
             Self::Prepare { .. } => "prepare",
@@ -116,27 +122,33 @@ impl Wait {
 
     /// Names the step, unless the text does.
     pub(crate) fn of(self, step: &StepId) -> Self {
-        match self {
+        let named = matches!(
+            self,
             Self::Prepare { .. }
-            | Self::Ready { .. }
-            | Self::Router { .. }
-            | Self::Relief { .. }
-            | Self::Settle(_)
-            | Self::Stop { .. } => self,
-            wait => Self::Of(step.clone(), Box::new(wait)),
-        }
+                | Self::Ready { .. }
+                | Self::Router { .. }
+                | Self::Relief { .. }
+                | Self::Settle(_)
+                | Self::Stop { .. }
+        );
+        if named { self } else { Self::Of(step.clone(), Box::new(self)) }
     }
 
     /// Its text without what changes while it lasts, so that a run's record is seldom rewritten.
     pub(crate) fn topic(&self) -> String {
-        match self {
-            Self::Prepare { unit, .. } => format!("{unit} to be prepared"),
-            Self::Ready { unit, .. } => format!("{unit} to be ready"),
-            Self::Router { unit, step: RouterStep::Add, .. } => format!("routers to add {unit}"),
-            Self::Router { unit, step: RouterStep::Withdraw | RouterStep::Drain, .. } => {
-                format!("routers to let go of {unit}")
-            }
-            _ => self.to_string(),
+        if let Self::Prepare { unit, .. } = self {
+            format!("{unit} to be prepared")
+        } else if let Self::Ready { unit, .. } = self {
+            format!("{unit} to be ready")
+        } else if let Self::Router { unit, step: RouterStep::Add, .. } = self {
+            format!("routers to add {unit}")
+        } else if let Self::Router {
+            unit, step: RouterStep::Withdraw | RouterStep::Drain, ..
+        } = self
+        {
+            format!("routers to let go of {unit}")
+        } else {
+            self.to_string()
         }
     }
 }
@@ -167,11 +179,14 @@ impl fmt::Display for Wait {
                     labels => write!(f, " with {}", list(labels)),
                 }
             }
-            Self::Node(node, state @ ("lost" | "silent")) => {
+            Self::Node(node, state @ (NodeState::Lost | NodeState::Silent)) => {
                 write!(f, "node {node}, which is {state} (if it is gone: usher node forget {node})")
             }
-            Self::Node(node, "left") => write!(f, "node {node}, whose agent has stopped"),
+            Self::Node(node, NodeState::Left) => write!(f, "node {node}, whose agent has stopped"),
             Self::Node(node, state) => write!(f, "node {node}, which is {state}"),
+            Self::Recreate(node) => {
+                write!(f, "node {node}, which is due for another try at the create command")
+            }
             Self::Upgrade(node, key) => {
                 write!(f, "usher to be upgraded on node {node}, whose agent cannot follow `{key}`")
             }
@@ -220,10 +235,9 @@ impl fmt::Display for Wait {
 
 /// The first few different ones, in their order.
 pub(crate) fn distinct(waits: impl IntoIterator<Item = Wait>) -> Vec<Wait> {
-    const MOST: usize = 20;
     let mut kept = Vec::new();
     for wait in waits {
-        if kept.len() == MOST {
+        if kept.len() == MOST_WAITS {
             break;
         } else if !kept.contains(&wait) {
             kept.push(wait);

@@ -8,33 +8,36 @@ use usher_model::ids::StepId;
 use usher_model::spec::{
     Check, Drain, Kind, Port, Ports, Probe, Provider, Restart, Service, Signal, Step, Stop,
 };
+use usher_model::trace::Trace;
 use usher_model::variables;
 
-use crate::Fleet;
-use crate::record::{Chore, Role, Unit};
+use crate::State;
+use crate::record::{Role, TaskKind, Unit};
 
 pub(crate) const DIAGNOSE_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// `None` if the step has no such command.
-pub(crate) fn task_work(chore: Chore, spec: &Step) -> Option<Work> {
+pub(crate) fn task_work(kind: TaskKind, spec: &Step) -> Option<Work> {
     let provider = spec.resource().map(|resource| &resource.provider);
     let kubernetes = |verb| match provider {
         Some(Provider::Kubernetes(manifests)) => {
             Some(Program::Kubernetes { verb, manifests: manifests.clone() })
         }
-        _ => None,
+        Some(Provider::Commands { .. }) | None => None,
     };
-    let (program, timeout, ready) = match (chore, provider) {
-        (Chore::Job, _) => (Program::Command(spec.job()?.run.clone()), spec.job()?.timeout, None),
-        (Chore::Create, Some(Provider::Commands { create, .. })) => {
+    let (program, timeout, ready) = match (kind, provider) {
+        (TaskKind::Job, _) => {
+            (Program::Command(spec.job()?.run.clone()), spec.job()?.timeout, None)
+        }
+        (TaskKind::Create, Some(Provider::Commands { create, .. })) => {
             (Program::Command(create.clone()), None, spec.resource()?.ready.clone())
         }
-        (Chore::Create, _) => (kubernetes(Verb::Apply)?, None, spec.resource()?.ready.clone()),
-        (Chore::Delete, Some(Provider::Commands { delete, .. })) => {
+        (TaskKind::Create, _) => (kubernetes(Verb::Apply)?, None, spec.resource()?.ready.clone()),
+        (TaskKind::Delete, Some(Provider::Commands { delete, .. })) => {
             (Program::Command(delete.clone()?), None, None)
         }
-        (Chore::Delete, _) => (kubernetes(Verb::Delete)?, None, None),
-        (Chore::Diagnose, _) => {
+        (TaskKind::Delete, _) => (kubernetes(Verb::Delete)?, None, None),
+        (TaskKind::Diagnose, _) => {
             let own = spec.diagnose.clone().map(Program::Command);
             (own.or_else(|| kubernetes(Verb::Diagnose))?, Some(DIAGNOSE_TIMEOUT), None)
         }
@@ -70,74 +73,75 @@ fn replica_work(unit: &Unit, spec: &Step) -> Option<Work> {
     Some(Work::Instance(Box::new(instance)))
 }
 
-impl Fleet {
-    pub(crate) fn assignment(&self, unit: &Unit) -> Option<Assignment> {
-        let spec = self.spec_of(unit)?;
-        let work = match &unit.role {
-            Role::Task(chore, _) => task_work(*chore, spec)?,
-            Role::Watch => Work::Watch(spec.service()?.remove_when.clone()?),
-            _ => replica_work(unit, spec)?,
-        };
-        Some(Assignment {
-            unit: unit.id.clone(),
-            edition: unit.edition,
-            // A task may use any service, so it ends before them all.
-            rank: self
-                .db
-                .template_of(unit)
-                .filter(|_| !unit.is_task())
-                .map_or(u32::MAX, |t| t.rank),
-            context: spec.context.clone(),
-            work,
-            trace: self.trace_of(&unit.id.step),
-        })
+/// The span under which a step's work belongs now.
+pub(crate) fn trace_of(state: &State, step: &StepId) -> Option<Trace> {
+    match state.runs.active(step) {
+        Some(action) => state.runs.action(action)?.trace,
+        None => state.runs.under_way(&step.plan)?.trace,
     }
+}
 
-    /// The variables that only the leader knows, which come with the go.
-    pub(crate) fn environment(&self, unit: &Unit, spec: &Step) -> BTreeMap<String, String> {
-        let mut env = self.addresses(&unit.id.step, spec);
-        if let (Role::Task(Chore::Diagnose, _), Some(service)) = (&unit.role, spec.service()) {
-            env.extend(self.suspect_ports(unit, service));
+pub(crate) fn assignment(state: &State, unit: &Unit) -> Option<Assignment> {
+    let spec = state.spec_of(unit)?;
+    let work = match &unit.role {
+        Role::Task(kind, _) => task_work(*kind, spec)?,
+        Role::Watch => Work::Watch(spec.service()?.remove_when.clone()?),
+        Role::Instance | Role::Router | Role::Guest(_) => replica_work(unit, spec)?,
+    };
+    Some(Assignment {
+        unit: unit.id.clone(),
+        edition: unit.edition,
+        // A task may use any service, so it ends before them all.
+        rank: state.template_of(unit).filter(|_| !unit.is_task()).map_or(u32::MAX, |t| t.rank),
+        context: spec.context.clone(),
+        work,
+        trace: trace_of(state, &unit.id.step),
+    })
+}
+
+/// The variables that only the leader knows, which come with the go.
+pub(crate) fn environment(state: &State, unit: &Unit, spec: &Step) -> BTreeMap<String, String> {
+    let mut env = addresses(state, &unit.id.step, spec);
+    if let (Role::Task(TaskKind::Diagnose, _), Some(service)) = (&unit.role, spec.service()) {
+        env.extend(suspect_ports(state, unit, service));
+    }
+    env
+}
+
+/// `USHER_<STEP>_ADDRS` for each service that it needs.
+fn addresses(state: &State, step: &StepId, spec: &Step) -> BTreeMap<String, String> {
+    let mut env = BTreeMap::new();
+    for need in &spec.needs {
+        let id = StepId { plan: step.plan.clone(), step: need.clone() };
+        let template = state.steps.get(&id).and_then(|installed| installed.template());
+        if template.is_some_and(|template| template.spec.service().is_some()) {
+            let serving = state.units.of_step(&id).filter(|unit| unit.is_serving());
+            let sockets = serving.filter_map(|unit| {
+                let endpoint = unit.endpoint.as_ref()?;
+                let only = endpoint.ports.keys().next().filter(|_| endpoint.ports.len() == 1);
+                endpoint.socket(only.map_or("", String::as_str))
+            });
+            let sockets: Vec<String> = sockets.map(|socket| socket.to_string()).collect();
+            env.insert(variables::addresses(need), sockets.join(","));
         }
-        env
     }
+    env
+}
 
-    /// `USHER_<STEP>_ADDRS` for each service that it needs.
-    fn addresses(&self, step: &StepId, spec: &Step) -> BTreeMap<String, String> {
-        let mut env = BTreeMap::new();
-        for need in &spec.needs {
-            let id = StepId { plan: step.plan.clone(), step: need.clone() };
-            let template = self.db.steps.get(&id).and_then(|installed| installed.template());
-            if template.is_some_and(|template| template.spec.service().is_some()) {
-                let serving = self.db.units_of(&id).filter(|unit| unit.is_serving());
-                let sockets = serving.filter_map(|unit| {
-                    let endpoint = unit.endpoint.as_ref()?;
-                    let only = endpoint.ports.keys().next().filter(|_| endpoint.ports.len() == 1);
-                    endpoint.socket(only.map_or("", String::as_str))
-                });
-                let sockets: Vec<String> = sockets.map(|socket| socket.to_string()).collect();
-                env.insert(variables::addresses(need), sockets.join(","));
-            }
-        }
-        env
-    }
-
-    /// The ports of the instance that a diagnosis is most likely about: the newest on its node, and of
-    /// those one that the failure kept as evidence. With none, an `auto` port is empty.
-    fn suspect_ports(&self, diagnosis: &Unit, service: &Service) -> BTreeMap<String, String> {
-        let here = self.units_on(&diagnosis.node);
-        let replicas = here.filter(|unit| unit.id.step == diagnosis.id.step && unit.is_replica());
-        let suspect = replicas.max_by_key(|unit| {
-            (unit.may_run(), unit.owner.is_some() && !unit.proven, unit.id.serial)
-        });
-        let held = suspect.and_then(|unit| unit.status.as_ref()).map(|status| &status.ports);
-        let value = |name: &String, port: &Port| match port {
-            Port::Fixed(number) => Some(*number),
-            Port::Auto => held?.get(name).copied(),
-        };
-        let ports = service.ports.iter().map(|(name, port)| {
-            (variables::port(name), value(name, port).map_or(String::new(), |it| it.to_string()))
-        });
-        ports.collect()
-    }
+/// The ports of the instance that a diagnosis is most likely about: the newest on its node, and of
+/// those one that the failure kept as evidence. With none, an `auto` port is empty.
+fn suspect_ports(state: &State, diagnosis: &Unit, service: &Service) -> BTreeMap<String, String> {
+    let here = state.units.on(&diagnosis.node);
+    let replicas = here.filter(|unit| unit.id.step == diagnosis.id.step && unit.is_replica());
+    let suspect = replicas
+        .max_by_key(|unit| (unit.may_run(), unit.owner.is_some() && !unit.served, unit.id.serial));
+    let held = suspect.and_then(|unit| unit.status.as_ref()).map(|status| &status.ports);
+    let value = |name: &String, port: &Port| match port {
+        Port::Fixed(number) => Some(*number),
+        Port::Auto => held?.get(name).copied(),
+    };
+    let ports = service.ports.iter().map(|(name, port)| {
+        (variables::port(name), value(name, port).map_or(String::new(), |it| it.to_string()))
+    });
+    ports.collect()
 }

@@ -207,6 +207,19 @@ impl FromStr for UnitId {
 as_text!(StepId);
 as_text!(UnitId);
 
+impl NodeName {
+    /// That of a `usher exec`: `HOST.exec-NUMBER`, or with no host if that would not be a name.
+    pub fn of_exec(host: &str, number: u32) -> Self {
+        let suffix = format_smolstr!("exec-{number:08x}");
+        format!("{}.{suffix}", crate::text::head(host, 64)).parse().unwrap_or(Self(suffix))
+    }
+
+    pub fn is_of_exec(&self) -> bool {
+        let number = self.0.rsplit('.').next().and_then(|last| last.strip_prefix("exec-"));
+        number.is_some_and(|it| it.len() == 8 && it.bytes().all(|digit| digit.is_ascii_hexdigit()))
+    }
+}
+
 impl RouterId {
     pub fn placed(step: &StepId, node: &NodeName) -> Self {
         Self(format_smolstr!("{step}@{node}"))
@@ -242,6 +255,16 @@ mod tests {
                 "{text}"
             );
         }
+    }
+
+    #[test]
+    fn any_host_name_gives_a_name_for_usher_exec_that_is_known_as_one() {
+        assert_eq!(NodeName::of_exec("web1.example", 0xab).as_str(), "web1.example.exec-000000ab");
+        for host in ["", "(none)", "größe"] {
+            assert_eq!(NodeName::of_exec(host, 0).as_str(), "exec-00000000");
+        }
+        assert!(["", "web1"].iter().all(|host| NodeName::of_exec(host, 7).is_of_exec()));
+        assert!(["web1", "exec-1"].iter().all(|it| !it.parse::<NodeName>().unwrap().is_of_exec()));
     }
 
     #[test]

@@ -4,7 +4,7 @@
 //! is, and what it `uses` is done. The first stage is open; a later one opens once the stage before
 //! is open and that stage's gate is done. A router does not wait for its service unless told to.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::ids::StepName;
 use crate::spec::Plan;
@@ -27,6 +27,17 @@ impl Plan {
 
     /// Numbers the steps so that each is above all that it waits for. Stopping goes from the top.
     pub fn ranks(&self) -> BTreeMap<StepName, u32> {
+        self.ranks_above(|_| 0)
+    }
+
+    /// The chosen steps, and all that wait for one of them, however indirectly.
+    pub fn followers(&self, chosen: impl Fn(&StepName) -> bool) -> BTreeSet<StepName> {
+        const ABOVE_ALL: u32 = u32::MAX / 2;
+        let ranks = self.ranks_above(|name| if chosen(name) { ABOVE_ALL } else { 0 });
+        ranks.into_iter().filter(|(_, rank)| *rank >= ABOVE_ALL).map(|(name, _)| name).collect()
+    }
+
+    fn ranks_above(&self, floor: impl Fn(&StepName) -> u32) -> BTreeMap<StepName, u32> {
         let index: BTreeMap<&StepName, usize> = self.steps.keys().zip(0..).collect();
         let opening = |stage: usize| self.steps.len() + stage;
         let mut edges = Vec::new();
@@ -40,7 +51,8 @@ impl Plan {
             );
             edges.push((opening(stage), opening(stage + 1)));
         }
-        let floors = vec![0; opening(self.stages.len() + 1)];
+        let mut floors: Vec<u32> = self.steps.keys().map(floor).collect();
+        floors.resize(opening(self.stages.len() + 1), 0);
         self.steps.keys().cloned().zip(levels(floors, &edges)).collect()
     }
 }

@@ -113,7 +113,7 @@ impl Node {
             self.exit_within(match self.link {
                 Link::Down => Duration::ZERO,
                 Link::Up(_) if !forced => FAREWELL,
-                _ => HASTY_FAREWELL,
+                Link::Hailing { .. } | Link::Up(_) => HASTY_FAREWELL,
             });
         }
         if self.exit_at().is_some_and(|at| at <= self.now.time) {

@@ -4,6 +4,9 @@
 //! at [`Node::wake_at`]. Of the [`Effects`] that come back it makes the writes durable first, and
 //! only then takes the actions, in order. It may crash at any point in between.
 
+// A new variant must stop the build wherever it matters.
+#![cfg_attr(not(test), warn(clippy::wildcard_enum_match_arm))]
+
 mod effect;
 mod event;
 mod leave;

@@ -171,7 +171,16 @@ impl Record {
         match &self.phase {
             Phase::Running { process, .. } => Some(*process),
             Phase::Stopping(stopping) => stopping.main,
-            _ => None,
+            Phase::Reserving
+            | Phase::Queued
+            | Phase::Preparing { .. }
+            | Phase::Retrying { .. }
+            | Phase::Prepared
+            | Phase::Restarting { .. }
+            | Phase::Exited
+            | Phase::Verifying { .. }
+            | Phase::Watching(_)
+            | Phase::Ended(_) => None,
         }
     }
 
@@ -179,7 +188,16 @@ impl Record {
         match &self.phase {
             Phase::Preparing { process, .. } => Some(*process),
             Phase::Stopping(stopping) => stopping.helper,
-            _ => None,
+            Phase::Reserving
+            | Phase::Queued
+            | Phase::Retrying { .. }
+            | Phase::Prepared
+            | Phase::Running { .. }
+            | Phase::Restarting { .. }
+            | Phase::Exited
+            | Phase::Verifying { .. }
+            | Phase::Watching(_)
+            | Phase::Ended(_) => None,
         }
     }
 

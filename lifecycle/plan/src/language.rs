@@ -65,6 +65,7 @@ use Shape::{
 pub(crate) const ON_FAILURE: [&str; 2] = ["halt", "rollback"];
 pub(crate) const RESTART: [&str; 3] = ["always", "on_failure", "never"];
 pub(crate) const ON_NODE_LOSS: [&str; 2] = ["replace", "wait"];
+pub(crate) const ROUTER_LOSS: [&str; 2] = ["wait", "forget"];
 pub(crate) const WHEN: [&str; 5] = ["install", "upgrade", "rollback", "remove", "failure"];
 pub(crate) const CLEANUP: [&str; 3] = ["before_create", "on_success", "on_failure"];
 
@@ -201,6 +202,7 @@ pub(crate) static MANIFESTS: Section = Section { what: "a `kubernetes` resource"
 pub(crate) static ROUTER: Section = Section { what: "a router", example: "{service: web, http: {listen: \"0.0.0.0:8080\"}}", keys: &[&[
     required("service", Text, "A service of this plan, or PLAN/SERVICE."),
     key("port", Text, "A name from the service's ports. Default: its main port."),
+    key("on_node_loss", Word(&ROUTER_LOSS), "forget if its balancer dies with its node. Default: wait."),
     key("http", Shape::Section(&HTTP), "The built-in proxy."),
     key("haproxy", Shape::Section(&HAPROXY), "A backend of HAProxy."),
     key("nginx", Shape::Section(&NGINX), "An upstream of nginx."),

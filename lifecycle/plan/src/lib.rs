@@ -5,6 +5,9 @@
 //! plan key by key, and `verify` checks what involves more than one step. Time and memory are
 //! linear in the size of the file with its aliases written out, which [`limits`] bounds.
 
+// A new variant must stop the build wherever it matters.
+#![cfg_attr(not(test), warn(clippy::wildcard_enum_match_arm))]
+
 mod deadlock;
 mod diagnostic;
 mod diff;
@@ -19,6 +22,7 @@ mod shell;
 mod source;
 mod variables;
 mod verify;
+#[allow(clippy::wildcard_enum_match_arm, reason = "the parser's enums are open, and not usher's")]
 mod yaml;
 
 use std::collections::BTreeMap;

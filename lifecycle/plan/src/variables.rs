@@ -179,7 +179,7 @@ impl<'a> Variables<'a> {
             match consumer {
                 Consumer::Other if dollars > 0 => filled.text.push_str("{{"),
                 Consumer::Argument if dollars % 2 == 1 => filled.text.push_str("${{"),
-                _ => {
+                Consumer::Other | Consumer::Argument => {
                     let Some((name, after)) = after.split_once("}}") else {
                         let finding = Finding::error(Problem::BadValue, "`${{` is never closed");
                         let help = "close it with `}}`, or write `$${{` for the text `${{`";

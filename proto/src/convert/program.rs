@@ -44,7 +44,7 @@ convert!(
 );
 
 fn wire_router(id: RouterId, router: Router) -> v1::RouterProgram {
-    let Router { service, port, balancer } = router;
+    let Router { service, port, balancer, forget_with_node: _ } = router;
     v1::RouterProgram {
         id: id.into(),
         service: service.into(),
@@ -55,6 +55,7 @@ fn wire_router(id: RouterId, router: Router) -> v1::RouterProgram {
 
 fn router(wire: v1::RouterProgram) -> Result<Program, Invalid> {
     let router = Router {
+        forget_with_node: false,
         service: parse("service", &wire.service)?,
         port: wire.port,
         balancer: required("balancer", wire.balancer)?,

@@ -78,7 +78,12 @@ fn programs() -> Vec<Program> {
     ];
     let routers = balancers.map(|balancer| Program::Router {
         id: id("shop/front@a"),
-        router: Router { service: id("shop/web"), port: "admin".into(), balancer },
+        router: Router {
+            service: id("shop/web"),
+            port: "admin".into(),
+            balancer,
+            forget_with_node: false,
+        },
     });
     let manifests = Manifests {
         paths: vec!["a.yaml".into()],

@@ -38,7 +38,11 @@ impl Socket {
     }
 
     pub fn master(path: &str) -> Self {
-        Self { path: path.into(), advice: "start HAProxy with `-W -S PATH`", preamble: "" }
+        Self {
+            path: path.into(),
+            advice: "unless it is just reloading, start HAProxy with `-W -S PATH`",
+            preamble: "",
+        }
     }
 
     /// Sends one line, which may hold several commands. One process answers them all.

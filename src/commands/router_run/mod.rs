@@ -69,7 +69,12 @@ impl Args {
         let Some(balancer) = self.kind.balancer()? else { return Order::placed() };
         let missing = || Error::input("say which service to route, as in --service shop/web");
         let service = self.service.ok_or_else(missing)?;
-        let router = spec::Router { service, port: self.port.unwrap_or_default(), balancer };
+        let router = spec::Router {
+            service,
+            port: self.port.unwrap_or_default(),
+            balancer,
+            forget_with_node: false,
+        };
         let id = match self.id {
             Some(id) if id.as_str().contains('@') => {
                 return Err(Error::Input(format!(
@@ -93,7 +98,7 @@ impl Order {
 
 pub async fn run(args: Args, globals: &Globals) -> Result<(), Error> {
     let (client, flags) = (globals.client()?, args.metrics.clone());
-    let Order { id, router: spec::Router { service, port, balancer }, placed } =
+    let Order { id, router: spec::Router { service, port, balancer, .. }, placed } =
         args.order(globals)?;
     let is_proxy = matches!(balancer, Balancer::Http { .. });
     let seat = seat::of(placed, globals, &client);

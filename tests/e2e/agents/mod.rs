@@ -4,6 +4,7 @@ mod exec;
 mod leaving;
 mod limits;
 mod nodes;
+mod pins;
 mod reloads;
 mod restarts;
 

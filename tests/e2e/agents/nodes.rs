@@ -124,11 +124,11 @@ fn a_drain_takes_the_nodes_routers_off_record() {
   front: {{service: web, nodes: {{role: edge}}, replicas: all, http: {{listen: '{front}'}}}}",
         shop(1)
     ));
-    fleet.ok(&["node", "drain", "edge"]);
+    fleet.ok(&["node", "drain", "edge", "--allow-outage"]);
     assert_eq!(fleet.json(&["router", "list"])["routers"], serde_json::json!([]));
     fleet.process("agent edge").kill();
     fleet.ok(&["restart", "shop/web"]);
-    assert!(fleet.drain_outcomes("shop").iter().all(|outcome| outcome == "clean"));
+    assert_eq!(fleet.drain_outcomes("shop"), ["unrouted"]);
 }
 
 #[test]
@@ -156,7 +156,8 @@ fn a_drained_node_that_is_deleted_holds_the_budget_until_it_is_forgotten() {
     fleet.run(&["node", "forget", "a"]).expect_code(2);
     fleet.process("agent a").kill();
 
-    let drain = fleet.spawn(&["node", "drain", "b"]);
+    // It has the only instance that is left. That flag does not override the budget.
+    let drain = fleet.spawn(&["node", "drain", "b", "--allow-outage"]);
     wait::until("the second drain waits", || waits_for_budget(&fleet, "b"));
     fleet.wait_for_text(&["status", "shop"], "node a");
     assert_eq!(ready_on(&fleet, "web"), ["b"]);

@@ -86,26 +86,26 @@ fn removing_the_plan_empties_the_backend_and_the_server_file() {
 }
 
 #[test]
-fn a_node_drain_warns_before_it_empties_the_only_haproxy_of_a_service() {
+fn a_node_drain_empties_the_only_haproxy_of_a_service_only_when_told_to() {
     let (fleet, haproxy, spare) = (Fleet::start(), Haproxy::start(), Haproxy::start());
     fleet.agent("a");
     fleet.apply(&shop(1));
     fleet.agent_with("edge", &["--label", "role=edge"]);
     fleet.apply(&(plan(1, &haproxy) + "    nodes: {role: edge}\n"));
     let endpoints = fleet.endpoints(SERVICE);
-    let warning = "shop/front@edge is the only haproxy router of shop/web";
 
-    fleet.ok(&["node", "drain", "edge"]).expect_text(warning);
+    let refusal = fleet.run(&["node", "drain", "edge"]).expect_code(2);
+    refusal.expect_text("shop/front, the last router of shop/web").expect_text("--allow-outage");
+    assert_eq!(haproxy.serving(), endpoints);
+    fleet.ok(&["node", "drain", "edge", "--allow-outage"]);
     assert_eq!(haproxy.serving(), []);
 
     run_haproxy_router(&fleet, &spare);
     wait::equal("the spare has the server", endpoints.clone(), || spare.serving());
+    fleet.ok(&["node", "resume", "edge"]);
+    wait::equal("HAProxy has the server again", endpoints.clone(), || haproxy.serving());
     // On a busy machine the spare's router may count as silent for a moment.
-    wait::until("a drain does not warn", || {
-        fleet.ok(&["node", "resume", "edge"]);
-        wait::equal("HAProxy has the server again", endpoints.clone(), || haproxy.serving());
-        !fleet.ok(&["node", "drain", "edge"]).text().contains(warning)
-    });
+    wait::until("a drain is accepted", || fleet.run(&["node", "drain", "edge"]).succeeded());
 }
 
 #[test]

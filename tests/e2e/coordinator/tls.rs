@@ -18,14 +18,18 @@ impl Secured {
         for (role, name) in [("coordinator", "c1"), ("operator", "olga"), ("agent", "a")] {
             lab.issue(role, name, &[]);
         }
-        let listen = ["--listen", &lab.address, "--tls-dir", "data/ca/coordinator-c1"];
-        let mut coordinator = lab.fleet.command(&["coordinator", "--node-ttl", "2m"]);
-        lab.fleet.spawn_as("coordinator", coordinator.args(listen));
-        lab.fleet.wait_for_text(
-            &lab.by("data/ca/operator-olga", &["leader"]),
-            &format!("{}\n", lab.address),
-        );
+        lab.start_coordinator();
         lab
+    }
+
+    fn start_coordinator(&self) {
+        let listen = ["--listen", &self.address, "--tls-dir", "data/ca/coordinator-c1"];
+        let mut coordinator = self.fleet.command(&["coordinator", "--node-ttl", "2m"]);
+        self.fleet.spawn_as("coordinator", coordinator.args(listen));
+        self.fleet.wait_for_text(
+            &self.by("data/ca/operator-olga", &["leader"]),
+            &format!("{}\n", self.address),
+        );
     }
 
     fn issue(&self, role: &str, name: &str, more: &[&str]) {
@@ -168,4 +172,29 @@ fn bad_requests_for_certificates_are_refused_with_the_remedy() {
     issue(&["--role", "service", "--name", "web"]).expect_text("shop/web");
     issue(&["--role", "coordinator", "--name", "c", "--san", "c:7480"]).expect_text("no port");
     issue(&["--role", "agent", "--name", "a", "--valid-for", "30"]).expect_text("90d");
+}
+
+#[test]
+fn a_revoked_holder_is_cut_off_and_stays_out_until_it_has_a_new_certificate() {
+    let lab = Secured::start();
+    lab.issue("viewer", "vic", &[]);
+    lab.issue("viewer", "val", &[]);
+    lab.start_agent();
+    let follower = lab.fleet.spawn(&lab.by("data/ca/viewer-vic", &["events", "--follow"]));
+    follower.wait_until("it follows", || follower.stdout().contains("joined"));
+
+    lab.run("operator-olga", &["tls", "revoke", "--role=viewer", "--name=vic"]).expect_code(0);
+    assert_eq!(follower.wait().code(), Some(3));
+    lab.run("viewer-vic", &["status"]).expect_code(3).expect_text("has been revoked");
+    lab.run("viewer-val", &["events"]).expect_code(0).expect_text("viewer vic were revoked");
+    let own = ["tls", "revoke", "--role=coordinator", "--name=c1"];
+    lab.run("operator-olga", &own).expect_code(2).expect_text("change the authority");
+
+    lab.fleet.ok(&["backup", "fleet.backup"]);
+    assert!(lab.fleet.process("coordinator").terminate().success());
+    lab.fleet.ok(&["restore", "fleet.backup", "--replace"]);
+    lab.start_coordinator();
+    lab.run("viewer-vic", &["status"]).expect_code(3).expect_text("has been revoked");
+    lab.issue("viewer", "vic", &[]);
+    lab.run("viewer-vic", &["status"]).expect_code(0);
 }

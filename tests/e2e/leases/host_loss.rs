@@ -8,7 +8,12 @@ use usher_testkit::{Process, wait};
 use crate::harness::{Fleet, Store};
 
 fn cluster() -> Fleet {
-    Fleet::builder().store(Store::EtcdCluster).coordinators(3).lease_ttl("5s").start()
+    Fleet::builder()
+        .store(Store::EtcdCluster)
+        .coordinators(3)
+        .lease_ttl("5s")
+        .node_ttl("10s")
+        .start()
 }
 
 /// Ends with status 0 once the file `done` exists, unless it has lost its lease.
@@ -24,6 +29,9 @@ fn hold(fleet: &Fleet, name: &str) -> Arc<Process> {
 fn holders_outlive_the_host_with_both_ushers_leader_and_etcds() {
     let fleet = cluster();
     let holders = ["a", "b", "c", "d"].map(|name| hold(&fleet, name));
+    fleet.agent("a");
+    let once = "{run: 'echo started >> starts; exec sleep 600', singleton: true}";
+    fleet.apply(&format!("name: cron\nservices:\n  tick: {once}"));
     let (leader, member) = (fleet.leader(), fleet.etcd().leader());
     fleet.coordinator(leader).freeze();
     fleet.etcd().member(member).freeze();
@@ -38,6 +46,8 @@ fn holders_outlive_the_host_with_both_ushers_leader_and_etcds() {
         died.elapsed() > Duration::from_secs(17)
     });
     fleet.write("done", "");
+    fleet.wait_for_text(&["status", "cron"], "1/1");
+    assert_eq!(fleet.read("starts"), "started\n", "the singleton was killed");
     assert!(holders.iter().all(|holder| holder.wait().success()));
 }
 

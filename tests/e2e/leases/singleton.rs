@@ -14,6 +14,9 @@ services:
     ready: {run: 'grep -q \"^$USHER_FENCING_TOKEN \" holders', timeout: 30s}
 ";
 
+/// A singleton's lease lasts twice as long.
+const NODE_TTL: &str = "10s";
+
 /// Installs it on two nodes, and returns the one that runs.
 fn install(fleet: &Fleet) -> Holder {
     fleet.agent("a");
@@ -44,7 +47,7 @@ fn a_crash_keeps_the_token_and_a_restart_raises_it() {
 
 #[test]
 fn a_holder_is_dead_before_its_killed_or_frozen_agent_loses_the_lease() {
-    let fleet = Fleet::builder().node_ttl(PASSING_TTL).start();
+    let fleet = Fleet::builder().node_ttl(NODE_TTL).start();
     let first = install(&fleet);
     fleet.process(&format!("agent {}", first.node)).kill();
     let second = successor(&fleet, &first);
@@ -64,7 +67,7 @@ fn a_holder_is_dead_before_its_killed_or_frozen_agent_loses_the_lease() {
 #[test]
 fn a_leader_that_thaws_after_it_was_replaced_makes_no_second_holder() {
     let builder = Fleet::builder().store(Store::Etcd).coordinators(2);
-    let fleet = builder.lease_ttl("5s").node_ttl(PASSING_TTL).start();
+    let fleet = builder.lease_ttl("5s").node_ttl(NODE_TTL).start();
     let first = install(&fleet);
     let old_leader = fleet.coordinator(fleet.leader());
     old_leader.freeze();

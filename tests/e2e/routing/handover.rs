@@ -55,6 +55,10 @@ fn a_plans_proxy_is_changed_and_restarted_with_no_request_lost() {
 
 #[test]
 fn grpc_clients_move_to_the_new_proxy_and_no_call_that_was_sent_is_lost() {
+    // At a GOAWAY from any server, tonic fails the calls that wait in hyper's queue or in h2's. h2
+    // gives this error only to a stream that the GOAWAY says was not begun.
+    const UNSENT: [&str; 2] =
+        [r#"Canceled, "connection closed""#, r#"GoAway(b"", NO_ERROR, Remote)"#];
     let listen = usher_testkit::address();
     let fleet = installed(&(shop(1) + &front(listen)));
     let runtime = tokio::runtime::Runtime::new().unwrap();
@@ -63,10 +67,7 @@ fn grpc_clients_move_to_the_new_proxy_and_no_call_that_was_sent_is_lost() {
     let load = Load::of(|| {
         let (runtime, channel) = (runtime.handle().clone(), channel.clone());
         move || match runtime.block_on(crate::client::call(channel.clone(), "ms=30")) {
-            // At a GOAWAY from any server, tonic fails the calls that it had queued and not yet sent.
-            Err(why) if why.to_string().contains(r#"Canceled, "connection closed""#) => {
-                Ok("unsent".into())
-            }
+            Err(why) if UNSENT.iter().any(|it| why.to_string().contains(it)) => Ok("unsent".into()),
             answer => answer.map_err(|why| why.to_string()),
         }
     });

@@ -60,7 +60,7 @@ fn a_service_removed_on_purpose_leaves_its_plan_healthy_and_comes_back() {
     assert_eq!(step(&removed, "oauth")["conditions"], json!([]));
     assert_eq!(step(&removed, "console"), console);
     assert_eq!(fleet.endpoints("auth/oauth"), []);
-    assert_eq!(fleet.drain_outcomes("auth"), ["clean"]);
+    assert_eq!(fleet.drain_outcomes("auth"), ["unrouted"]);
 
     fleet.remove("external");
     wait::matching("its return", status, |status| {

@@ -3,6 +3,7 @@
 mod guestbook;
 mod incidents;
 mod installing;
+mod reports;
 mod upgrades;
 
 use serde_json::Value;

@@ -1,9 +1,9 @@
 //! A store that is the wrong one, too new, full or idle.
 
-use usher_testkit::{Load, http, wait};
+use usher_testkit::{Load, Signal, http, pids, wait};
 
 use super::{instances, open_shop};
-use crate::harness::{Fleet, Store, shop};
+use crate::harness::{Fleet, Instance, Store, shop};
 
 #[test]
 fn agents_and_routers_hold_still_before_an_empty_store() {
@@ -54,6 +54,28 @@ fn a_full_etcd_fails_an_apply_clearly_and_stops_nothing() {
     wait::until("an apply succeeds", || fleet.run(&upgrade).succeeded());
     assert!(instances(&fleet).iter().all(|instance| instance.version == "2"));
     load.stop().assert_no_loss();
+}
+
+#[test]
+fn a_full_etcd_kills_no_singleton_and_hides_no_crash() {
+    let fleet = Fleet::builder().store(Store::Etcd).node_ttl("8s").start();
+    fleet.agent("a");
+    fleet.apply(&format!("{}    restart: never\n", shop(1)));
+    let ticking = "while sleep 1; do echo $$ >> ticks; done";
+    fleet.apply(&format!("name: cron\nservices:\n  tick: {{run: '{ticking}', singleton: true}}"));
+
+    fleet.etcd().set_full(true);
+    pids::signal(Instance::at(fleet.endpoints("shop/web")[0]).pid, Signal::KILL);
+    let available = || fleet.json(&["status", "shop"])["conditions"][0]["status"].clone();
+    wait::equal("the crash shows", false, available);
+    fleet.ok(&["status"]).expect_text("store is full");
+    let ticks = || fleet.read("ticks").lines().map(str::to_owned).collect::<Vec<_>>();
+    let before = ticks().len();
+    wait::until("its lease has had to be renewed", || ticks().len() > before + 20);
+
+    fleet.etcd().set_full(false);
+    fleet.ok(&["restart", "shop/web"]);
+    assert!(ticks().windows(2).all(|pair| pair[0] == pair[1]), "the holder was restarted");
 }
 
 #[test]

@@ -4,14 +4,16 @@ use std::time::Duration;
 
 use usher_fleet::{Answer, Caller, Input, Intent, Rejection, Request, RequestId, RunOptions};
 use usher_model::agent::Exit;
+use usher_model::level::Level;
 use usher_model::spec::Plan;
 use usher_node::Event;
 
-use crate::plans::{self, NODES, SERVICES};
+use crate::plans::{self, PLANS, SERVICES};
 use crate::world::{Actor, Needs, World, secs};
 
 pub struct Operator {
-    pub plan: Option<Plan>,
+    /// What was last applied, by index in [`PLANS`].
+    pub plans: [Option<Plan>; 2],
     /// The last reply.
     pub answer: Option<Result<Answer, Rejection>>,
     /// What every `remove_when` exits with.
@@ -20,7 +22,7 @@ pub struct Operator {
 
 impl Default for Operator {
     fn default() -> Self {
-        Self { plan: None, answer: None, remove_when: 1 }
+        Self { plans: [None, None], answer: None, remove_when: 1 }
     }
 }
 
@@ -31,18 +33,28 @@ impl World {
             self.start_outside_router();
         }
         self.stormy = true;
-        self.apply_something();
+        self.apply_something(0);
+        let plans = if self.chance(35) { PLANS.len() } else { 1 };
+        if self.chance(8) {
+            let delay = self.millis(0..30_000);
+            self.after(delay, Needs::Nothing, Self::plan_restore);
+        }
         // Calm stories get deep into runs; wild ones pile fault on fault.
         let faults = self.rng.u32(10..70);
         for _ in 0..self.rng.u32(8..30) {
             let pause = if self.chance(40) { self.millis(0..600) } else { self.millis(600..7000) };
             self.run_for(pause);
-            if self.chance(faults) { self.fault() } else { self.command() }
+            let plan = self.rng.usize(..plans);
+            if self.chance(faults) { self.fault() } else { self.command(plan) }
         }
     }
 
     pub fn start_outside_router(&mut self) {
-        self.start_router("edge".parse().expect("a valid id"), &plans::haproxy(SERVICES[0]), None);
+        self.start_router(
+            "edge".parse().expect("a valid id"),
+            &plans::haproxy(plans::step_id(0, SERVICES[0])),
+            None,
+        );
     }
 
     pub fn request(&mut self, request: Request) {
@@ -63,38 +75,42 @@ impl World {
     }
 
     fn run(&mut self, intent: Intent) {
-        let options = RunOptions { force: self.chance(10), ..RunOptions::default() };
+        let mut options = RunOptions { force: self.chance(10), ..RunOptions::default() };
+        if let (Intent::Apply(plan), true) = (&intent, self.chance(50)) {
+            options.moves = plans::services(plan);
+        }
         self.request(Request::Run(intent, options));
     }
 
-    fn apply_something(&mut self) {
-        let known = self.operator.plan.clone().filter(|_| self.rng.u32(..4) > 0);
-        let shape = known.unwrap_or_else(|| plans::draw(&mut self.rng, false));
+    fn apply_something(&mut self, index: usize) {
+        let known = self.operator.plans[index].clone().filter(|_| self.rng.u32(..4) > 0);
+        let shape = known.unwrap_or_else(|| plans::draw(&mut self.rng, index, self.nodes, false));
         let version = self.next_id();
         let plan = plans::release(&mut self.rng, &shape, version, true);
-        self.operator.plan = Some(plan.clone());
+        self.operator.plans[index] = Some(plan.clone());
         self.run(Intent::Apply(plan));
     }
 
-    fn command(&mut self) {
-        let host = self.rng.usize(..NODES);
+    fn command(&mut self, plan: usize) {
+        let host = self.rng.usize(..self.nodes);
         let node = self.hosts[host].config.name.clone();
-        match self.rng.u32(..22) {
-            0..6 => self.apply_something(),
+        match self.rng.u32(..23) {
+            0..6 => self.apply_something(plan),
             6..11 => {
                 let step = self.rng.choice(["s0", "s0", "s1", "s2", "lb0"]).unwrap_or_default();
-                self.run(Intent::Restart(plans::step_id(step)));
+                self.run(Intent::Restart(plans::step_id(plan, step)));
             }
-            11 => self.run(Intent::Rollback { plan: plans::name(), to: None }),
-            12 => self.run(Intent::Remove(plans::name())),
-            13 => self.request(Request::Cancel(plans::name())),
+            11 => self.run(Intent::Rollback { plan: plans::name(plan), to: None }),
+            12 => self.run(Intent::Remove(plans::name(plan))),
+            13 => self.request(Request::Cancel(plans::name(plan))),
             14 | 15 => {
-                let force = self.chance(20);
-                self.request(Request::DrainNode { node, force, deadline: secs(40) });
+                let (force, allow_outage) = (self.chance(20), self.chance(70));
+                self.request(Request::DrainNode { node, force, allow_outage, deadline: secs(40) });
             }
             16 | 17 => self.request(Request::ResumeNode(node)),
             18 => self.operator.remove_when = self.rng.i32(0..3),
             19 => self.add_guest(),
+            21 => self.restart_guests(),
             20 => {
                 let routers: Vec<_> =
                     self.store.routers.values().map(|router| router.id.clone()).collect();
@@ -115,6 +131,20 @@ impl World {
         }
     }
 
+    /// Several `usher exec` get SIGTERM together, and their successors start.
+    fn restart_guests(&mut self) {
+        let first = self.hosts.len();
+        (0..self.rng.u32(2..4)).for_each(|_| self.add_guest());
+        self.run_for(secs(3));
+        for host in first..self.hosts.len() {
+            let (signal, successor) = (self.millis(0..200), self.millis(500..9000));
+            self.tell_agent(host, signal, Event::Leave { seed: None });
+            if host == first {
+                self.after(successor, Needs::Nothing, Self::add_guest);
+            }
+        }
+    }
+
     fn any_actor(&mut self) -> Actor {
         let routers = (0..self.routers.len()).filter(|at| self.routers[*at].machine.is_some());
         let routers: Vec<usize> = routers.collect();
@@ -129,7 +159,7 @@ impl World {
         let (actor, host) = (self.any_actor(), self.rng.usize(..self.hosts.len()));
         let until = self.time
             + if self.chance(50) { self.millis(100..4000) } else { self.millis(4000..25_000) };
-        let kind = self.rng.u32(..16);
+        let kind = self.rng.u32(..19);
         let name = self.hosts[host].config.name.clone();
         let tell = |world: &Self, what: &str| {
             world.say(format_args!("FAULT {what} ({actor:?}, {name}, until {until:?})"))
@@ -194,6 +224,25 @@ impl World {
                     .entry(self.routers[index].balancer.clone())
                     .or_default()
                     .broken_until = until;
+            }
+            (16, _) => self.fill_store(until - self.time),
+            (17 | 18, _) if host < self.nodes => {
+                tell(
+                    self,
+                    "the host's agent is started with a typo in its labels, or an old binary",
+                );
+                self.kill_agent(host, true);
+                match kind {
+                    17 => drop(self.hosts[host].config.labels.insert("zone".into(), "typo".into())),
+                    _ => self.hosts[host].level = Level(0),
+                }
+                self.start_agent(host);
+                self.at(until, Needs::Nothing, move |world| {
+                    world.kill_agent(host, true);
+                    (world.hosts[host].config.labels, world.hosts[host].level) =
+                        (plans::labels(host), Level::OWN);
+                    world.start_agent(host);
+                });
             }
             _ => self.wall_offset = self.rng.u64(1 << 49..1 << 51),
         }

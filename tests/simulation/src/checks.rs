@@ -4,13 +4,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use usher_fleet::record::{
-    Action, ActionId, ActionState, Cause, Chore, DrainOutcome, DrainReport, EventKind, Life, Phase,
-    Role, RunKind, Unit,
+    Action, ActionId, ActionState, Cause, DrainOutcome, DrainReport, EventKind, Installed, Life,
+    Phase, Presence, Role, RunKind, TaskKind, Unit,
 };
 use usher_model::agent::{Exit, Order};
 use usher_model::ids::{StepId, StepName, UnitId};
 use usher_model::spec::{Amount, OnNodeLoss, Replicas, Step};
 
+use crate::plans::{self, PLANS};
 use crate::router::LoadBalancer;
 use crate::store::Changes;
 use crate::world::World;
@@ -23,12 +24,15 @@ pub struct Ledger {
     /// How often each kind of event, and each outcome of a drain, was stored.
     pub seen: BTreeMap<&'static str, u64>,
     outcomes: BTreeMap<UnitId, DrainOutcome>,
-    published: BTreeSet<UnitId>,
+    pub published: BTreeSet<UnitId>,
+    /// Nothing is promised for these, as the store has forgotten what became of them.
+    pub before_restore: BTreeSet<UnitId>,
     withdrawn: BTreeSet<UnitId>,
     spawned: BTreeSet<UnitId>,
     /// What each unit needed or used when it started.
     dependencies: BTreeMap<UnitId, Vec<StepName>>,
     tokens: BTreeMap<StepId, u64>,
+    waits: BTreeSet<String>,
 }
 
 impl World {
@@ -41,17 +45,21 @@ impl World {
     }
 
     pub fn is_delete(&self, id: &UnitId) -> bool {
-        self.store.unit(id).is_some_and(|unit| matches!(unit.role, Role::Task(Chore::Delete, _)))
+        self.store.unit(id).is_some_and(|unit| matches!(unit.role, Role::Task(TaskKind::Delete, _)))
     }
 
     fn holds(&self, balancer: &LoadBalancer, id: &UnitId, in_flight: bool) -> bool {
         let busy = |(unit, until): &(UnitId, _)| unit == id && self.time < *until;
         balancer.routed.values().flatten().any(|unit| unit == id)
             || in_flight && balancer.busy.values().any(busy)
+            || in_flight && balancer.cut.values().any(|unit| unit == id)
     }
 
     /// 1, 2 and 9: a process is signalled only on a stored go, and after a clean drain no balancer has it.
     pub fn check_stop(&mut self, host: usize, id: &UnitId) {
+        if self.ledger.before_restore.contains(id) {
+            return;
+        }
         let unit = self.store.unit(id);
         let go = unit.is_none_or(|unit| matches!(unit.life, Life::Stopping(_) | Life::Ended));
         let outcome =
@@ -82,7 +90,11 @@ impl World {
     pub fn check_withdrawal(&mut self, router: usize, id: &UnitId) {
         let router = &self.routers[router];
         let shared = router.balancer.starts_with("exec");
-        if !router.retiring && !shared && !self.ledger.withdrawn.contains(id) {
+        if !router.retiring
+            && !shared
+            && !self.ledger.withdrawn.contains(id)
+            && !self.ledger.before_restore.contains(id)
+        {
             let name = router.id.clone();
             self.violate(9, format_args!("router {name} dropped {id}, which was never withdrawn"));
         }
@@ -91,7 +103,10 @@ impl World {
     /// 8: what is sent is stored.
     pub fn check_instruction(&mut self, order: &Order) {
         let (id, stored): (_, fn(&Life) -> bool) = match order {
-            Order::Assign(assignment) => (&assignment.unit, |_| true),
+            Order::Assign(assignment) => {
+                self.check_level(assignment);
+                (&assignment.unit, |_| true)
+            }
             Order::Start { unit, .. } => (unit, |life| *life != Life::Pending),
             _ => return,
         };
@@ -126,7 +141,10 @@ impl World {
         let current = unit.life == Life::Started;
         let dependencies = self.spec(unit).map(|spec| spec.dependencies().cloned().collect());
         self.ledger.dependencies.extend(dependencies.map(|names| (id.clone(), names)));
-        if task && !self.ledger.spawned.insert(id.clone()) {
+        if task
+            && !self.ledger.spawned.insert(id.clone())
+            && !self.ledger.before_restore.contains(id)
+        {
             self.violate(8, format_args!("{id} started twice, on {node}"));
         }
         if current
@@ -158,7 +176,14 @@ impl World {
             Some(spec) => spec.dependencies().any(|name| *name == step.step),
             None => self.ledger.dependencies.get(id).is_some_and(|all| all.contains(&step.step)),
         };
-        mains.map(|(id, _)| id.unit.clone()).filter(depends).collect::<Vec<_>>().into_iter()
+        let known =
+            |id: &UnitId| id.step.plan == step.plan && !self.ledger.before_restore.contains(id);
+        mains
+            .map(|(id, _)| id.unit.clone())
+            .filter(known)
+            .filter(depends)
+            .collect::<Vec<_>>()
+            .into_iter()
     }
 
     /// 5: every action under way says what it waits for.
@@ -168,12 +193,30 @@ impl World {
         else {
             return;
         };
-        let Ok(run) = term.fleet.run(&crate::plans::name(), None) else { return };
-        let mute =
-            run.actions.iter().find(|view| !view.action.state.is_over() && view.waits.is_empty());
+        let runs = (0..PLANS.len())
+            .filter_map(|plan| term.fleet.state().run(&plans::name(plan), None).ok());
+        let mute = runs
+            .flat_map(|run| run.actions)
+            .find(|view| !view.action.state.is_over() && view.waits.is_empty());
         if let Some(id) = mute.map(|view| view.action.id.clone()) {
             self.violate(5, format_args!("{id} does not say what it waits for"));
         }
+    }
+
+    /// For the story of one seed.
+    pub fn tell_waits(&mut self, coordinator: usize) {
+        let term = self.coordinators[coordinator].term.iter().filter(|_| self.verbose);
+        let plans = || (0..PLANS.len()).map(plans::name);
+        let runs =
+            term.flat_map(|term| plans().filter_map(|it| term.fleet.state().run(&it, None).ok()));
+        let active =
+            runs.flat_map(|run| run.actions).filter(|it| it.action.state == ActionState::Active);
+        let waits = active.flat_map(|it| {
+            it.waits.into_iter().map(|wait| format!("{} waits for {wait}", it.action.id))
+        });
+        let waits = waits.collect();
+        let known = std::mem::replace(&mut self.ledger.waits, waits);
+        self.ledger.waits.difference(&known).for_each(|wait| self.say(format_args!("  {wait}")));
     }
 
     pub fn check_commit(&mut self, changes: &Changes) {
@@ -187,6 +230,8 @@ impl World {
         for before in changes.units.iter().filter(|unit| unit.life == Life::Started) {
             self.check_succession(&before.id);
         }
+        self.check_pins(changes);
+        self.check_relief(changes);
         for event in &changes.events {
             self.say(format_args!("  {}", event.message));
             *self.ledger.seen.entry(event.kind.name()).or_default() += 1;
@@ -215,8 +260,10 @@ impl World {
     /// 3: at a go, enough others serve, and every router of a clean drain has them.
     fn check_budget(&mut self, drain: &DrainReport, before: &Changes) {
         let budgeted = matches!(drain.cause, Cause::Rollout | Cause::NodeDrain | Cause::ScaleDown);
-        let Some(unit) =
-            self.store.unit(&drain.unit).filter(|unit| unit.is_ready() && unit.doomed.is_none())
+        let Some(unit) = self
+            .store
+            .unit(&drain.unit)
+            .filter(|unit| unit.is_replica() && unit.is_ready() && unit.discarded.is_none())
         else {
             return;
         };
@@ -224,15 +271,20 @@ impl World {
             .store
             .nodes
             .get(unit.node.as_str())
-            .is_some_and(|node| node.state() != "leaving" && node.is_present());
-        let step =
-            self.store.step(&unit.id.step).filter(|step| !step.leaving && !step.is_removed());
+            .is_some_and(|node| node.presence == Presence::Up);
+        let step = self.store.step(&unit.id.step).filter(|step| !step.is_going());
         let Some(step) = step else { return };
         // The batch may also have halted the run under whose template the go was given.
         let versions = before.steps.iter().filter(|old| old.id == step.id).chain([step]);
-        let templates = versions.flat_map(|step| step.templates.values());
-        let floor = templates.map(|template| floor(&template.spec)).min().unwrap_or(0);
-        if !budgeted || !up || !matches!(drain.outcome, DrainOutcome::Clean | DrainOutcome::Assumed)
+        let floors = versions.clone().flat_map(|step| {
+            step.templates.values().map(|it| floor(&it.spec, self.wanted(step, &it.spec, before)))
+        });
+        let floor = floors.min().unwrap_or(0);
+        // Those from before a run count though a balancer holds them down, as it may be their cure.
+        let old = versions.filter_map(|step| step.rolling()).map(|rolling| rolling.since).max();
+        if !budgeted
+            || !up
+            || matches!(drain.outcome, DrainOutcome::Forced | DrainOutcome::Cancelled)
         {
             return;
         }
@@ -245,7 +297,12 @@ impl World {
                 .filter(|r| drain.routers.iter().any(|t| t.router == r.id && t.drained.is_some()));
             counted.all(|router| {
                 let balancer = &self.balancers[&router.balancer];
-                balancer.routed.is_empty() || balancer.disowned || self.holds(balancer, id, false)
+                let warming = balancer.warming.values().any(|(unit, _)| unit == id);
+                let emptied = balancer.routed.is_empty() && balancer.warming.is_empty();
+                emptied
+                    || (warming && Some(id.serial) <= old)
+                    || balancer.disowned
+                    || self.holds(balancer, id, false)
             })
         };
         let others = self.store.units.values().chain(&before.units).filter(|other| {
@@ -260,6 +317,23 @@ impl World {
             let left = others.len();
             self.violate(3, format_args!("{} got its go with {left} left of {floor}", drain.unit));
         }
+    }
+
+    /// How many replicas a step should have, both before and after a batch.
+    fn wanted(&self, step: &Installed, spec: &Step, before: &Changes) -> usize {
+        let Replicas::Count(count) = spec.replicas else {
+            let fits =
+                |node: &usher_fleet::record::Node| node.takes_work() && spec.matches(&node.labels);
+            let nodes = self.store.nodes.values().filter(|node| fits(node));
+            let steady =
+                nodes.filter(|node| before.nodes.iter().all(|it| it.name != node.name || fits(it)));
+            return match spec.is_pinned() {
+                true => step.pins.values().collect::<BTreeSet<_>>().len(),
+                false if step.target().is_none() => 0,
+                false => steady.count(),
+            };
+        };
+        count as usize
     }
 
     /// 4, 6 and 8: order, evidence, and how often a job runs.
@@ -296,7 +370,7 @@ impl World {
             let replicas =
                 self.store.units.values().filter(|u| u.id.step == step && u.role == Role::Instance);
             let mut replicas = replicas
-                .filter(|unit| unit.may_run() && unit.is_serving() && unit.doomed.is_none());
+                .filter(|unit| unit.may_run() && unit.is_serving() && unit.discarded.is_none());
             if !spec.uses.iter().all(|name| done(&name)) {
                 return Err((4, "was done before what it uses".to_owned()));
             } else if replicas.any(|unit| !self.ledger.been_ready.contains(&unit.id)) {
@@ -309,7 +383,7 @@ impl World {
         }
         if id.phase == Phase::Remove && run.kind == RunKind::Remove && began {
             let kept = |user: &UnitId| {
-                self.store.unit(user).is_some_and(|u| u.is_replica() && u.doomed.is_none())
+                self.store.unit(user).is_some_and(|u| u.is_replica() && u.discarded.is_none())
             };
             // Revisions that a failed upgrade left mixed may need each other in a circle.
             let revisions = self.store.steps.values().flat_map(|step| step.templates.values());
@@ -319,7 +393,12 @@ impl World {
                 return Err((4, format!("began while {user} ran")));
             }
         }
-        for (at, attempt) in action.attempts.iter().enumerate().filter(|_| action.kind == "job") {
+        for (at, attempt) in action
+            .attempts
+            .iter()
+            .enumerate()
+            .filter(|_| action.kind == usher_fleet::record::StepKind::Job)
+        {
             let earlier: Vec<_> =
                 action.attempts[..at].iter().filter(|a| a.target == attempt.target).collect();
             let unknown = earlier.iter().any(|a| {
@@ -342,13 +421,13 @@ impl World {
 }
 
 /// The fewest instances that the plan lets be left, worked out from its keys alone.
-fn floor(spec: &Step) -> usize {
-    let (Some(service), Replicas::Count(count)) = (spec.service(), spec.replicas) else { return 0 };
+fn floor(spec: &Step, count: usize) -> usize {
+    let Some(service) = spec.service() else { return 0 };
     let alone = service.fixed_ports().next().is_some() || service.on_node_loss == OnNodeLoss::Wait;
     let unavailable = match service.rollout.max_unavailable {
         _ if service.singleton => count,
-        Some(Amount::Count(unavailable)) => unavailable,
-        _ => u32::from(alone),
+        Some(Amount::Count(unavailable)) => unavailable as usize,
+        _ => usize::from(alone),
     };
-    count.saturating_sub(unavailable) as usize
+    count.saturating_sub(unavailable)
 }

@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use usher_fleet::{Batch, Effect, Fleet, Input, Settings, StreamId};
+use usher_model::agent::Report;
 use usher_model::ids::Epoch;
 use usher_model::route::{Confirmation, Update};
-use usher_model::time::Time;
+use usher_model::time::{Now, Time};
 
 use crate::world::{Actor, Needs, World, secs};
 
@@ -31,12 +32,26 @@ pub struct Term {
     /// What arrives while a batch is being stored.
     inbox: Option<Vec<Input>>,
     wake: Option<Time>,
+    /// The store was found full, and the fleet writes nothing.
+    frozen: bool,
+    /// Nothing but heartbeats has come since the last flush, and at least one.
+    routine: Option<bool>,
 }
 
 impl Term {
     /// Whether all that it has decided is stored.
     pub fn is_settled(&self) -> bool {
         self.inbox.is_none()
+    }
+
+    fn handle(&mut self, now: Now, input: Input) {
+        let heartbeat = matches!(
+            input,
+            Input::AgentReport(_, Report::Heartbeat { .. })
+                | Input::RouterConfirmation(_, Confirmation::Heartbeat)
+        );
+        self.routine = Some(heartbeat && self.routine != Some(false));
+        self.fleet.handle(now, input);
     }
 }
 
@@ -71,10 +86,19 @@ impl World {
                 (self.store.expiry, term.deadline) =
                     (now + LEADER_TTL, now + (LEADER_TTL - MARGIN));
             }
-            None if connected && now >= coordinator.down_until && now >= self.store.expiry => {
+            None if connected
+                && now
+                    >= coordinator.down_until.max(self.store.expiry).max(self.store.full_until) =>
+            {
                 self.lead(index)
             }
             _ => {}
+        }
+        let thawed = |term: &&Term| term.frozen && connected && now >= self.store.full_until;
+        if let Some(epoch) =
+            self.coordinators[index].term.as_ref().filter(thawed).map(|it| it.epoch)
+        {
+            self.start_over(index, epoch, false);
         }
     }
 
@@ -82,14 +106,31 @@ impl World {
         let epoch = Epoch(self.store.epoch.0 + 1);
         (self.store.epoch, self.store.expiry) = (epoch, self.time + LEADER_TTL);
         self.say(format_args!("coordinator {index} leads epoch {epoch}"));
-        let (settings, cluster) =
-            (Settings { node_ttl: NODE_TTL }, "one".parse().expect("a valid id"));
+        self.load(index, epoch, self.time + (LEADER_TTL - MARGIN), false);
+    }
+
+    /// Forgets all that could not be stored. Agents and routers connect again, as to a new leader.
+    fn start_over(&mut self, index: usize, epoch: Epoch, frozen: bool) {
+        let Some(deadline) = self.term(index, epoch).map(|term| term.deadline) else { return };
+        self.step_down(index, true);
+        self.load(index, epoch, deadline, frozen);
+    }
+
+    fn load(&mut self, index: usize, epoch: Epoch, deadline: Time, frozen: bool) {
+        let settings = Settings { node_ttl: NODE_TTL, singleton_ttl: NODE_TTL * 2 };
+        let cluster = "one".parse().expect("a valid id");
         let fleet = Fleet::load(settings, epoch, cluster, self.store.records.clone(), self.now());
+        let mut fleet = fleet.expect("the fleet reads what it writes");
+        if frozen {
+            fleet.freeze("the store is full".to_owned());
+        }
         self.coordinators[index].term = Some(Term {
-            fleet: fleet.expect("the fleet reads what it writes"),
+            fleet,
             streams: BTreeSet::new(),
             epoch,
-            deadline: self.time + (LEADER_TTL - MARGIN),
+            deadline,
+            frozen,
+            routine: None,
             inbox: None,
             wake: None,
         });
@@ -123,7 +164,7 @@ impl World {
         if let Some(inbox) = &mut term.inbox {
             return inbox.push(input);
         }
-        term.fleet.handle(now, input);
+        term.handle(now, input);
         let epoch = term.epoch;
         self.flush(index, epoch);
     }
@@ -132,6 +173,13 @@ impl World {
         let (now, actor) = (self.now(), Actor::Coordinator(index));
         let Some(term) = self.term(index, epoch).filter(|term| term.is_settled()) else { return };
         let Batch { writes, mut effects } = term.fleet.flush(now);
+        // Most flushes only answer a heartbeat, and a review of each would be most of the time spent.
+        if term.routine.take() != Some(true) || !writes.is_empty() {
+            term.fleet.review();
+            let again = term.fleet.flush(now);
+            self.check_review(&again);
+        }
+        let Some(term) = self.term(index, epoch) else { return };
         if let Some(at) =
             term.fleet.next_timer().filter(|at| term.wake.is_none_or(|wake| *at < wake))
         {
@@ -158,6 +206,11 @@ impl World {
             self.resign(index);
         }
         self.after(delay, Needs::Store(actor), move |world| {
+            if world.time < world.store.full_until {
+                return world.after(Duration::ZERO, Needs::Awake(actor), move |world| {
+                    world.start_over(index, epoch, true)
+                });
+            }
             let stored = world.commit(epoch, &writes);
             world.after(Duration::from_millis(1), Needs::Awake(actor), move |world| {
                 world.committed(index, epoch, stored, effects);
@@ -172,11 +225,12 @@ impl World {
             return self.step_down(index, true);
         }
         self.check_waits(index);
+        self.tell_waits(index);
         self.dispatch(index, epoch, effects);
         let now = self.now();
         let Some(term) = self.term(index, epoch) else { return };
         for input in term.inbox.take().unwrap_or_default() {
-            term.fleet.handle(now, input);
+            term.handle(now, input);
         }
         self.flush(index, epoch);
     }

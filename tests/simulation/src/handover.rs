@@ -104,7 +104,8 @@ impl World {
         let id = RouterId::placed(&old.id.step, &old.node);
         let holds =
             self.store.routers.get(id.as_str()).is_some_and(|it| it.unit.as_ref() == Some(&old.id));
-        let up = self.store.nodes.get(old.node.as_str()).is_some_and(|node| node.state() == "up");
+        let up =
+            self.store.nodes.get(old.node.as_str()).is_some_and(|node| node.state().name() == "up");
         let successor = |new: &&Unit| {
             (&new.id.step, &new.node, &new.life) == (&old.id.step, &old.node, &Life::Started)
                 && new.id.serial > old.id.serial

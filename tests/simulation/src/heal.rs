@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use usher_fleet::record::{Life, Run, Unit};
-use usher_fleet::{Answer, Fleet, Intent, Request, RunOptions};
+use usher_fleet::{Answer, Intent, Request, RunOptions, State};
 use usher_model::ids::UnitId;
-use usher_model::spec::Replicas;
+use usher_model::spec::{Plan, Replicas};
 use usher_node::Role;
 
-use crate::plans::{self, NODES};
+use crate::plans::{self, PLANS};
 use crate::world::{World, secs};
 
 impl World {
@@ -19,31 +19,35 @@ impl World {
         self.operator.remove_when = self.rng.i32(0..2);
         let faults =
             self.paused.values().chain(self.cut.values()).max().copied().unwrap_or_default();
-        self.run_for((faults - self.time).max(secs(20)) + secs(5));
+        self.run_for((faults - self.time).max(secs(25)) + secs(5));
         self.forget_replaced_machines();
         let whole = |world: &Self| {
-            let agents = &world.hosts[..NODES];
+            let agents = &world.hosts[..world.nodes];
             let led = agents
                 .iter()
                 .all(|host| !host.leaving && host.agent.as_ref().is_some_and(|a| a.is_led()));
-            led && world.store.runs.values().all(|run| run.ended.is_some())
+            led && world.fleet().is_some()
+                && world.store.runs.values().all(|run| run.ended.is_some())
         };
         if !self.run_until(secs(900), whole) {
             return self.violate(5, format_args!("a run or an agent's leaving never ended"));
         }
         self.say(format_args!("HEALED"));
         self.tidy_up();
-        let (shape, version) = (self.operator.plan.clone(), self.next_id());
-        let Some(plan) = shape.map(|shape| plans::release(&mut self.rng, &shape, version, false))
-        else {
-            return;
-        };
-        self.operator.plan = Some(plan.clone());
-        self.succeed(Intent::Apply(plan));
+        let mut applied = Vec::new();
+        for index in 0..PLANS.len() {
+            let (Some(shape), version) = (self.operator.plans[index].clone(), self.next_id())
+            else {
+                continue;
+            };
+            let plan = plans::release(&mut self.rng, &shape, version, false);
+            self.succeed(Intent::Apply(plan.clone()));
+            applied.push((index, plan));
+        }
         self.run_for(secs(12));
-        self.check_converged();
+        applied.iter().for_each(|(index, plan)| self.check_converged(*index, plan));
         self.check_rest();
-        self.succeed(Intent::Remove(plans::name()));
+        applied.into_iter().for_each(|(_, plan)| self.succeed(Intent::Remove(plan.name)));
         self.run_for(secs(5));
         self.check_empty();
     }
@@ -51,7 +55,7 @@ impl World {
     /// In a mass silence no node expires, so a machine that was destroyed keeps its name from its
     /// successor until it is forgotten. The operator's first request may have been lost with a leader.
     fn forget_replaced_machines(&mut self) {
-        for host in 0..NODES {
+        for host in 0..self.nodes {
             let (name, journal) =
                 (self.hosts[host].config.name.clone(), self.hosts[host].identity.journal);
             let known = self.store.nodes.get(name.as_str());
@@ -63,6 +67,19 @@ impl World {
 
     /// What the manual tells an operator to do about what is gone for good.
     fn tidy_up(&mut self) {
+        // What a restored store does not know is stopped by a drain of its node.
+        let nodes = self.fleet().map(State::nodes).unwrap_or_default();
+        let nodes =
+            nodes.iter().filter(|view| !view.strays.is_empty()).map(|view| view.node.name.clone());
+        for node in nodes.collect::<Vec<_>>() {
+            self.ask(Request::DrainNode {
+                node,
+                force: true,
+                allow_outage: true,
+                deadline: secs(60),
+            });
+            self.run_for(secs(45));
+        }
         for host in 0..self.hosts.len() {
             let (node, gone) =
                 (self.hosts[host].config.name.clone(), self.hosts[host].agent.is_none());
@@ -90,7 +107,14 @@ impl World {
 
     /// `None` if the run has not ended in this time.
     pub fn run_to_end(&mut self, intent: Intent, limit: Duration) -> Option<Run> {
-        let Some(Answer::Run(id)) = self.ask(Request::Run(intent, RunOptions::default())) else {
+        let moves = if let Intent::Apply(plan) = &intent {
+            plans::services(plan)
+        } else {
+            Default::default()
+        };
+        let Some(Answer::Run(id)) =
+            self.ask(Request::Run(intent, RunOptions { moves, ..RunOptions::default() }))
+        else {
             self.violate(5, format_args!("a run was refused"));
             return None;
         };
@@ -109,38 +133,41 @@ impl World {
         }
     }
 
-    fn fleet(&self) -> Option<&Fleet> {
-        Some(&self.coordinators[self.leader()?].term.as_ref()?.fleet)
+    fn fleet(&self) -> Option<&State> {
+        Some(self.coordinators[self.leader()?].term.as_ref()?.fleet.state())
     }
 
     /// Those of the plan's own, and not guests.
     fn running(&self) -> Vec<UnitId> {
-        let processes = self.hosts[..NODES].iter().flat_map(|host| &host.processes);
+        let processes = self.hosts[..self.nodes].iter().flat_map(|host| &host.processes);
         processes
             .filter(|(_, p)| matches!(p.role, Role::Main(_)))
             .map(|(id, _)| id.unit.clone())
             .collect()
     }
 
-    fn check_converged(&mut self) {
-        let (Some(fleet), Some(plan)) = (self.fleet(), &self.operator.plan) else { return };
-        let Ok(status) = fleet.status(&plan.name) else { return };
+    fn check_converged(&mut self, index: usize, plan: &Plan) {
+        let Some((fleet, Ok(status))) = self.fleet().map(|it| (it, it.status(&plan.name))) else {
+            return self.violate(10, format_args!("no leader knows {}", plan.name));
+        };
+        let exists =
+            |service| self.store.step(service).is_some() || !fleet.endpoints(service).1.is_empty();
+        let orphaned =
+            plan.steps.values().filter_map(|step| step.router()).any(|it| !exists(&it.service));
         let mut wrong = Vec::new();
         let conditions: Vec<bool> =
             status.conditions.iter().map(|condition| condition.status).collect();
-        if conditions != [true, false, false] {
+        if conditions != [true, false, orphaned] {
             wrong.push(format!("the conditions are {:?}", status.conditions));
         }
         let running = self.running();
         for (name, step) in &plan.steps {
             let Some(service) = step.service() else { continue };
-            let id = plans::step_id(name.as_str());
+            let id = plans::step_id(index, name.as_str());
             let removed = service.remove_when.is_some() && self.operator.remove_when == 0;
             let wanted = match step.replicas {
                 _ if removed => 0,
-                Replicas::All => {
-                    (0..NODES).filter(|node| step.matches(&plans::labels(*node))).count()
-                }
+                Replicas::All => plans::room(step, self.nodes) as usize,
                 Replicas::Count(count) => count as usize,
             };
             let wanted = if service.singleton { wanted.min(1) } else { wanted };
@@ -180,7 +207,9 @@ impl World {
         if before != (self.store.commits, self.ledger.notifications) {
             self.violate(11, format_args!("an idle fleet wrote to the store or woke a watcher"));
         }
-        let Some(fleet) = self.fleet() else { return };
+        let Some(fleet) = self.fleet() else {
+            return self.violate(11, format_args!("nobody leads"));
+        };
         let astray =
             self.routers.iter().filter(|r| r.machine.is_some() && !r.retiring).find(|router| {
                 let endpoints = fleet.endpoints(&router.service).1.into_iter();

@@ -7,6 +7,7 @@ use std::time::Duration;
 use usher_fleet::{Input, StreamId};
 use usher_model::agent::{Exit, Instruction};
 use usher_model::ids::{NodeName, Nonce, UnitId};
+use usher_model::level::Level;
 use usher_model::spec::Port;
 use usher_model::time::Time;
 use usher_node::{Action, Config, Effects, Event, Found, Identity, Node, ProcessId, Record, Write};
@@ -21,6 +22,9 @@ pub struct Host {
     pub guest: bool,
     /// Its agent has had SIGTERM, and so may stop things on its own.
     pub leaving: bool,
+    pub leaving_since: Option<Time>,
+    /// What its agent says that it can do.
+    pub level: Level,
     /// What an agent had when it died while leaving. The next one ends the stops that it had begun.
     pub forfeited: Vec<UnitId>,
     /// Its agent crashes in the middle of the next thing that it journals.
@@ -36,6 +40,12 @@ pub struct Host {
     next_port: u16,
 }
 
+impl Host {
+    pub fn units(&self) -> impl Iterator<Item = UnitId> {
+        self.records.keys().cloned().chain(self.processes.keys().map(|id| id.unit.clone()))
+    }
+}
+
 impl World {
     fn new_host(&mut self, name: String, guest: bool) -> usize {
         let index = self.hosts.len();
@@ -49,6 +59,8 @@ impl World {
             agent: None,
             guest,
             leaving: false,
+            leaving_since: None,
+            level: Level::OWN,
             forfeited: Vec::new(),
             doomed: false,
             processes: BTreeMap::new(),
@@ -175,6 +187,7 @@ impl World {
     fn handle(&mut self, index: usize, event: Event) {
         let (now, host) = (self.now(), &mut self.hosts[index]);
         host.leaving |= matches!(event, Event::Leave { .. } | Event::Force);
+        host.leaving_since = host.leaving_since.or(host.leaving.then_some(now.time));
         if let Some(effects) = host.agent.as_mut().map(|agent| agent.handle(now, event)) {
             self.perform(index, effects);
         }
@@ -227,7 +240,8 @@ impl World {
         let host = &mut self.hosts[index];
         match (action, host.stream) {
             (Action::Hello(hello), Some(stream)) => {
-                self.send_up(stream, Input::AgentHello(stream, *hello))
+                let hello = usher_model::agent::Hello { level: host.level, ..*hello };
+                self.send_up(stream, Input::AgentHello(stream, hello))
             }
             (Action::Report(report), Some(stream)) => {
                 self.send_up(stream, Input::AgentReport(stream, report))

@@ -10,9 +10,11 @@ mod handover;
 mod heal;
 mod host;
 mod net;
+mod outages;
 mod plans;
 mod process;
 mod router;
+mod safety;
 mod store;
 #[cfg(test)]
 mod tests;
@@ -27,6 +29,7 @@ use crate::world::{Bugs, World};
 
 /// The world at its end. It stops at the first guarantee that is broken.
 fn simulate(seed: u64, bugs: Bugs, verbose: bool) -> World {
+    usher_fleet::planted::plant(bugs.in_engine);
     let mut world = World::new(seed, bugs, verbose);
     let story = AssertUnwindSafe(|| {
         world.chaos();

@@ -14,19 +14,28 @@ use usher_model::spec::{
 
 use crate::world::secs;
 
-pub const NODES: usize = 3;
+pub const PLANS: [&str; 2] = ["app", "aux"];
+pub const DRAIN_DEADLINE: std::time::Duration = secs(8);
 pub const SERVICES: [&str; 3] = ["s0", "s1", "s2"];
 
 pub fn labels(node: usize) -> Labels {
     Labels::from([("zone".to_owned(), if node == 0 { "a" } else { "b" }.to_owned())])
 }
 
-pub fn name() -> PlanName {
-    "app".parse().expect("a valid name")
+pub fn name(plan: usize) -> PlanName {
+    PLANS[plan].parse().expect("a valid name")
 }
 
-pub fn step_id(step: &str) -> StepId {
-    StepId { plan: name(), step: step.parse().expect("a valid name") }
+pub fn step_id(plan: usize, step: &str) -> StepId {
+    StepId { plan: name(plan), step: step.parse().expect("a valid name") }
+}
+
+pub fn services(plan: &Plan) -> BTreeSet<StepName> {
+    plan.steps
+        .iter()
+        .filter(|(_, step)| step.service().is_some())
+        .map(|(name, _)| name.clone())
+        .collect()
 }
 
 fn shell(text: &str) -> Command {
@@ -44,7 +53,7 @@ fn pick<T: Clone>(rng: &mut Rng, choices: &[T]) -> T {
 fn plain_service(port: Port) -> Service {
     let mut service = Service::new(shell("serve"), BTreeMap::from([(String::new(), port)]));
     service.ready = Probe { interval: secs(3), failures: 2, ..Probe::new(Check::Tcp) };
-    service.drain = Drain { deadline: secs(8), settle: secs(1) };
+    service.drain = Drain { deadline: DRAIN_DEADLINE, settle: secs(1) };
     service.stop.grace = secs(3);
     service
 }
@@ -64,7 +73,7 @@ pub fn guest(serial: u64) -> Assignment {
         stop,
     };
     Assignment {
-        unit: UnitId { step: step_id(SERVICES[0]), serial },
+        unit: UnitId { step: step_id(0, SERVICES[0]), serial },
         edition: Edition::default(),
         rank: 0,
         context: Context::default(),
@@ -73,8 +82,8 @@ pub fn guest(serial: u64) -> Assignment {
     }
 }
 
-pub fn haproxy(service: &str) -> Router {
-    let (socket, backend) = (String::new(), service.to_owned());
+pub fn haproxy(service: StepId) -> Router {
+    let (socket, backend) = (String::new(), service.to_string());
     let balancer = Balancer::Haproxy {
         socket,
         backend,
@@ -82,10 +91,10 @@ pub fn haproxy(service: &str) -> Router {
         server_options: None,
         server_file: None,
     };
-    Router { service: step_id(service), port: String::new(), balancer }
+    Router { service, port: String::new(), balancer, forget_with_node: false }
 }
 
-fn service(rng: &mut Rng, port: u16, step: &mut Step) -> Kind {
+fn service(rng: &mut Rng, nodes: usize, port: u16, step: &mut Step) -> Kind {
     let fixed = one_in(rng, 3);
     let mut service = plain_service(if fixed { Port::Fixed(port) } else { Port::Auto });
     service.prepare = one_in(rng, 3).then(|| shell("ok"));
@@ -96,7 +105,8 @@ fn service(rng: &mut Rng, port: u16, step: &mut Step) -> Kind {
     service.remove_when =
         one_in(rng, 6).then(|| RemoveWhen { run: shell("ask"), interval: secs(3) });
     service.restart = if one_in(rng, 10) { Restart::Never } else { Restart::Always };
-    if one_in(rng, 5) {
+    service.stop.group = rng.bool();
+    if one_in(rng, 4) {
         service.on_node_loss = OnNodeLoss::Wait;
     } else if !fixed && !service.singleton && one_in(rng, 3) {
         let (surge, unavailable) = pick(rng, &[(0, 1), (2, 0), (1, 1), (0, 2)]);
@@ -105,24 +115,24 @@ fn service(rng: &mut Rng, port: u16, step: &mut Step) -> Kind {
         service.rollout = Rollout { surge, max_unavailable };
     }
     if step.replicas != Replicas::All {
-        let most = if fixed { room(step) } else { 3 };
+        let most = if fixed { room(step, nodes) } else { 3 };
         step.replicas = Replicas::Count(if one_in(rng, 20) { 0 } else { rng.u32(1..=most) });
     }
     Kind::Service(Box::new(service))
 }
 
 /// How many nodes match.
-fn room(step: &Step) -> u32 {
-    (0..NODES).filter(|node| step.matches(&labels(*node))).count() as u32
+pub fn room(step: &Step, nodes: usize) -> u32 {
+    (0..nodes).filter(|node| step.matches(&labels(*node))).count() as u32
 }
 
-fn step(rng: &mut Rng, name: &str, port: u16) -> Step {
-    let mut step = Step::new(Kind::Router(haproxy(SERVICES[0])));
-    step.nodes = if one_in(rng, 3) { labels(rng.usize(..NODES)) } else { Labels::new() };
-    step.replicas = if one_in(rng, 6) { Replicas::All } else { Replicas::Count(1) };
+fn step(rng: &mut Rng, plan: usize, nodes: usize, name: &str, port: u16) -> Step {
+    let mut step = Step::new(Kind::Router(haproxy(step_id(plan, name))));
+    step.nodes = if one_in(rng, 3) { labels(rng.usize(..nodes)) } else { Labels::new() };
+    step.replicas = if one_in(rng, 4) { Replicas::All } else { Replicas::Count(1) };
     step.diagnose = one_in(rng, 2).then(|| shell("flaky"));
     step.kind = match &name[..1] {
-        "s" => service(rng, port, &mut step),
+        "s" => service(rng, nodes, port, &mut step),
         "j" => {
             let all = [When::Install, When::Upgrade, When::Rollback, When::Remove, When::Failure];
             let when = all
@@ -138,7 +148,9 @@ fn step(rng: &mut Rng, name: &str, port: u16) -> Step {
             Kind::Resource(Resource { provider, ready: None, cleanup })
         }
         _ => {
-            let mut router = haproxy(pick(rng, &SERVICES[..2]));
+            let of = if one_in(rng, 4) { 0 } else { plan };
+            let mut router = haproxy(step_id(of, pick(rng, &SERVICES[..2])));
+            router.forget_with_node = one_in(rng, 4);
             let (add, remove) = (shell("ok"), shell("ok"));
             match rng.u32(..4) {
                 0 => {
@@ -157,21 +169,24 @@ fn step(rng: &mut Rng, name: &str, port: u16) -> Step {
 }
 
 /// All of its steps succeed. Unless `tangled`, each waits only for those drawn before it.
-pub fn draw(rng: &mut Rng, tangled: bool) -> Plan {
-    let all = SERVICES.into_iter().chain(["j0", "j1", "r0", "r1", "lb0", "lb1"]).zip(8000..);
+pub fn draw(rng: &mut Rng, index: usize, nodes: usize, tangled: bool) -> Plan {
+    let all = SERVICES
+        .into_iter()
+        .chain(["j0", "j1", "r0", "r1", "lb0", "lb1"])
+        .zip(8000 + 100 * index as u16..);
     let mut chosen: Vec<_> =
         all.filter(|(name, _)| *name == SERVICES[0] || !one_in(rng, 3)).collect();
     rng.shuffle(&mut chosen);
-    let names: Vec<StepName> = chosen.iter().map(|(name, _)| step_id(name).step).collect();
+    let names: Vec<StepName> = chosen.iter().map(|(name, _)| step_id(index, name).step).collect();
     let count = rng.usize(..4);
     let mut plan = Plan {
-        name: name(),
+        name: name(index),
         stages: Vec::new(),
         steps: BTreeMap::new(),
         rollback_on_failure: rng.bool(),
     };
     for (at, (name, port)) in chosen.into_iter().enumerate() {
-        let mut step = step(rng, name, port);
+        let mut step = step(rng, index, nodes, name, port);
         step.stage = at * count / names.len();
         for (other, before) in names.iter().zip(0..).filter(|(_, before)| *before != at) {
             if before < at && one_in(rng, 4) || tangled && one_in(rng, 16) {
@@ -218,7 +233,7 @@ pub fn release(rng: &mut Rng, plan: &Plan, version: u64, faulty: bool) -> Plan {
             Kind::Router(router) if matches!(router.balancer, Balancer::Http { .. }) => {
                 step.context.env.insert("VERSION".into(), version.to_string());
                 if version.is_multiple_of(3) {
-                    router.service = step_id(SERVICES[0]);
+                    router.service = step_id(0, SERVICES[0]);
                 }
             }
             _ => {}

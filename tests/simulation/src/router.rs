@@ -10,7 +10,7 @@ use usher_confirm::{
 use usher_fleet::StreamId;
 use usher_model::agent::Exit;
 use usher_model::ids::{Nonce, RouterId, StepId, UnitId};
-use usher_model::route::{Hello, Update};
+use usher_model::route::{Hello, Pending, Update};
 use usher_model::spec::{self, Balancer};
 use usher_model::time::Time;
 use usher_node::ProcessId;
@@ -23,6 +23,10 @@ pub struct LoadBalancer {
     pub routed: BTreeMap<SocketAddr, Option<UnitId>>,
     /// Until when requests are in flight to what was taken out.
     pub busy: BTreeMap<SocketAddr, (UnitId, Time)>,
+    /// Until when its own check keeps requests from what was added.
+    pub warming: BTreeMap<SocketAddr, (UnitId, Time)>,
+    /// What was taken out, and had requests that the balancer then ended itself.
+    pub cut: BTreeMap<SocketAddr, UnitId>,
     pub broken_until: Time,
     /// A router of it was taken off the record without its word, so nothing is promised for it.
     pub disowned: bool,
@@ -241,14 +245,17 @@ impl World {
             Ok(())
         };
         match call {
-            Call::Apply(targets) => Input::Applied(
-                works.map(|()| self.route(index, &targets)).map(|()| Default::default()),
-            ),
+            Call::Apply(targets) => Input::Applied(works.map(|()| self.route(index, &targets))),
             Call::Release => Input::Released(works.map(|()| self.release(index))),
             Call::Inspect(addresses) => {
                 let traffic = |address: SocketAddr| {
                     let busy = balancer.busy.get(&address).is_some_and(|(_, until)| now < *until);
-                    (address, if busy { Traffic::Busy } else { Traffic::Idle })
+                    let ended = if balancer.cut.contains_key(&address) {
+                        Traffic::Cut("a timeout")
+                    } else {
+                        Traffic::Idle
+                    };
+                    (address, if busy { Traffic::Busy } else { ended })
                 };
                 Input::Inspected(works.map(|()| addresses.into_iter().map(traffic).collect()))
             }
@@ -258,18 +265,37 @@ impl World {
     /// Nothing is promised for requests to what had left the set before the router retired.
     fn release(&mut self, index: usize) {
         self.route(index, &Targets::default());
-        self.balancers.entry(self.routers[index].balancer.clone()).or_default().busy.clear();
+        let balancer = self.balancers.entry(self.routers[index].balancer.clone()).or_default();
+        balancer.busy.clear();
+        balancer.cut.clear();
     }
 
-    fn route(&mut self, index: usize, targets: &Targets) {
+    fn route(&mut self, index: usize, targets: &Targets) -> Pending {
         self.routers[index].applied = true;
         let name = self.routers[index].balancer.clone();
-        let routed = targets
-            .serving
-            .iter()
-            .map(|(at, endpoint)| (*at, Some(endpoint.unit.clone())))
+        let checks = self.routers[index].profile.kind == "haproxy";
+        let rise = if self.stormy && self.chance(5) { secs(20) } else { self.millis(0..2000) };
+        let (now, rise) =
+            (self.time, if checks && self.chance(30) { rise } else { Duration::ZERO });
+        let balancer = self.balancers.entry(name.clone()).or_default();
+        let mut routed = BTreeMap::new();
+        for (at, endpoint) in &targets.serving {
+            balancer.cut.remove(at);
+            let new = (endpoint.unit.clone(), now + rise);
+            if balancer.routed.contains_key(at)
+                || balancer.warming.entry(*at).or_insert(new).1 <= now
+            {
+                routed.insert(*at, Some(endpoint.unit.clone()));
+            }
+        }
+        balancer
+            .warming
+            .retain(|at, _| targets.serving.contains_key(at) && !routed.contains_key(at));
+        let pending = balancer
+            .warming
+            .keys()
+            .map(|at| (*at, "its check has not passed".to_owned()))
             .collect();
-        let Some(balancer) = self.balancers.get_mut(&name) else { return };
         let before = std::mem::replace(&mut balancer.routed, routed);
         for (address, unit) in
             before.into_iter().filter(|(at, _)| !targets.serving.contains_key(at))
@@ -279,8 +305,12 @@ impl World {
             let websocket = self.stormy && self.chance(4);
             let until = self.time + if websocket { secs(20) } else { self.millis(0..900) };
             if self.hosts.iter().flat_map(|host| host.processes.keys()).any(|id| id.unit == unit) {
-                self.balancers.entry(name.clone()).or_default().busy.insert(address, (unit, until));
+                let cuts = checks && self.stormy && self.chance(5);
+                let balancer = self.balancers.entry(name.clone()).or_default();
+                balancer.cut.extend(cuts.then(|| (address, unit.clone())));
+                balancer.busy.insert(address, (unit, until));
             }
         }
+        pending
     }
 }

@@ -20,6 +20,8 @@ pub struct Store {
     /// The highest that has written.
     writer: Epoch,
     pub commits: u64,
+    /// It takes no write before this.
+    pub full_until: Time,
     pub units: BTreeMap<String, Unit>,
     pub steps: BTreeMap<String, Installed>,
     pub nodes: BTreeMap<String, Node>,
@@ -36,6 +38,7 @@ pub struct Changes {
     /// As they were before.
     pub units: Vec<Unit>,
     pub steps: Vec<Installed>,
+    pub nodes: Vec<Node>,
     pub actions: Vec<(String, Option<Action>)>,
 }
 
@@ -63,6 +66,13 @@ impl Store {
         self.steps.get(&id.to_string())
     }
 
+    /// No write that is under way lands in the new store.
+    pub fn replace(&mut self, records: BTreeMap<String, Vec<u8>>) {
+        let epoch = Epoch(self.epoch.0 + 1);
+        *self = Self { epoch, writer: epoch, commits: self.commits, ..Self::default() };
+        self.apply(&records.into_iter().map(|(key, value)| (key, Some(value))).collect());
+    }
+
     fn apply(&mut self, writes: &Writes) -> Changes {
         let mut changes = Changes::default();
         for (whole, value) in writes {
@@ -75,7 +85,7 @@ impl Store {
                     changes.actions.push((key.to_owned(), mirror(&mut self.actions, key, bytes)))
                 }
                 "step" => changes.steps.extend(mirror(&mut self.steps, key, bytes)),
-                "node" => drop(mirror(&mut self.nodes, key, bytes)),
+                "node" => changes.nodes.extend(mirror(&mut self.nodes, key, bytes)),
                 "router" => drop(mirror(&mut self.routers, key, bytes)),
                 "revision" => drop(mirror(&mut self.revisions, key, bytes)),
                 "run" => drop(mirror(&mut self.runs, key, bytes)),

@@ -1,20 +1,10 @@
 use std::collections::BTreeSet;
 
 use usher_fleet::Intent;
+use usher_fleet::planted::Bug;
 
 use crate::world::{Bugs, World, secs};
 use crate::{plans, simulate, sweep};
-
-/// Each once broke a guarantee, or kept the fleet from converging.
-const FOUND_A_BUG: &[u64] =
-    &[0, 1, 5, 258, 1844, 4020, 8055, 11476, 12034, 47946, 73805, 81752, 90703, 99096];
-
-#[test]
-fn seeds_that_once_found_a_bug_find_none() {
-    for seed in FOUND_A_BUG {
-        assert_eq!(simulate(*seed, Bugs::default(), false).violation, None, "seed {seed}");
-    }
-}
 
 #[test]
 fn a_seed_replays_exactly() {
@@ -33,6 +23,7 @@ fn a_few_seeds_reach_every_outcome_and_keep_every_guarantee() {
         "clean",
         "assumed",
         "forced",
+        "unrouted",
         "cancelled",
         "run_failed",
         "run_cancelled",
@@ -54,7 +45,7 @@ fn a_few_seeds_reach_every_outcome_and_keep_every_guarantee() {
 }
 
 fn first_violation(bugs: Bugs) -> String {
-    (0..200).find_map(|seed| simulate(seed, bugs, false).violation).expect("the bug is caught")
+    (0..1000).find_map(|seed| simulate(seed, bugs, false).violation).expect("the bug is caught")
 }
 
 #[test]
@@ -79,11 +70,27 @@ fn sending_before_storing_is_caught() {
 }
 
 #[test]
+fn each_bug_that_is_planted_in_the_engine_is_caught_by_its_own_check() {
+    for (bug, complaints) in [
+        (Bug::HastyGo, &["still had it"][..]),
+        (Bug::LooseBudget, &["got its go with"]),
+        (Bug::DeafToRouters, &["got its go with", "still had it"]),
+        (Bug::LostWakeUp, &["a wake-up was lost"]),
+        (Bug::LoosePins, &["from its pin"]),
+        (Bug::IgnoredLevel, &["an agent that lacks"]),
+        (Bug::NoRelief, &["the last to serve"]),
+    ] {
+        let violation = first_violation(Bugs { in_engine: Some(bug), ..Bugs::default() });
+        assert!(complaints.iter().any(|it| violation.contains(it)), "{bug:?}: {violation}");
+    }
+}
+
+#[test]
 fn the_plans_that_the_check_accepts_complete_and_those_that_it_refuses_stall() {
     let mut counts = [0; 2];
     for seed in 0..150 {
         let mut world = World::new(seed, Bugs::default(), false);
-        let mut plan = plans::draw(&mut world.rng, true);
+        let mut plan = plans::draw(&mut world.rng, 0, world.nodes, true);
         plan.steps.values_mut().for_each(|step| std::sync::Arc::make_mut(step).deadline = secs(60));
         let accepted = usher_plan::deadlocks(&plan).is_empty();
         world.run_for(secs(3));

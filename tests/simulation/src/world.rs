@@ -15,12 +15,13 @@ use crate::net::Stream;
 use crate::router::{LoadBalancer, RouterProcess};
 use crate::store::Store;
 
-/// Mistakes that can be planted in the coordinator's driver and the store, to show that the checks bite.
+/// Mistakes that can be planted in the engine, its driver and the store, to show that the checks bite.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Bugs {
     pub go_before_confirmation: bool,
     pub no_fencing: bool,
     pub send_before_store: bool,
+    pub in_engine: Option<usher_fleet::planted::Bug>,
 }
 
 /// A process that can be paused, or cut off from the network.
@@ -58,7 +59,10 @@ pub struct World {
     pub cut: BTreeMap<Actor, Time>,
     pub store: Store,
     pub coordinators: Vec<Coordinator>,
+    /// The first `nodes` have agents, and the rest are `usher exec`.
     pub hosts: Vec<Host>,
+    pub nodes: usize,
+    pub restores: u64,
     pub routers: Vec<RouterProcess>,
     pub balancers: BTreeMap<String, LoadBalancer>,
     pub streams: BTreeMap<StreamId, Stream>,
@@ -66,7 +70,7 @@ pub struct World {
     pub ledger: Ledger,
     pub violation: Option<String>,
     pub events: u64,
-    verbose: bool,
+    pub verbose: bool,
     serial: u64,
     queue: BTreeMap<(Time, u64), Event>,
 }
@@ -88,6 +92,8 @@ impl World {
             store: Store::default(),
             coordinators: Vec::new(),
             hosts: Vec::new(),
+            nodes: 0,
+            restores: 0,
             routers: Vec::new(),
             balancers: BTreeMap::new(),
             streams: BTreeMap::new(),
@@ -100,7 +106,8 @@ impl World {
             queue: BTreeMap::new(),
         };
         (0..2).for_each(|_| world.add_coordinator());
-        (0..crate::plans::NODES).for_each(|_| world.add_host());
+        world.nodes = if world.chance(60) { 3 } else { world.rng.usize(4..=7) };
+        (0..world.nodes).for_each(|_| world.add_host());
         world
     }
 

@@ -2,7 +2,7 @@
 
 use usher_fleet::record::{ActionState, RunOutcome};
 use usher_fleet::view::RunView;
-use usher_fleet::{Fleet, Rejection};
+use usher_fleet::{Rejection, State};
 use usher_model::ids::{PlanName, StepId, StepName};
 use usher_proto::Invalid;
 use usher_proto::field::{parse, parse_optional};
@@ -29,7 +29,7 @@ impl TryFrom<DescribeRequest> for Subject {
 }
 
 impl Subject {
-    pub fn describe(&self, fleet: &Fleet, output: Output) -> Result<DescribeResponse, Rejection> {
+    pub fn describe(&self, fleet: &State, output: Output) -> Result<DescribeResponse, Rejection> {
         let (run, failure) = match self.run {
             Some(number) => (Some(self.narrow(fleet.run(&self.plan, Some(number))?)), None),
             None => self.latest(fleet),
@@ -58,7 +58,7 @@ impl Subject {
     }
 
     /// The latest run that concerns the subject, and the latest failure if that is another.
-    fn latest<'a>(&self, fleet: &'a Fleet) -> (Option<RunView<'a>>, Option<RunView<'a>>) {
+    fn latest<'a>(&self, fleet: &'a State) -> (Option<RunView<'a>>, Option<RunView<'a>>) {
         let runs = fleet.runs(&self.plan).unwrap_or_default();
         let view = |number| fleet.run(&self.plan, Some(number)).ok().map(|run| self.narrow(run));
         let latest = runs

@@ -10,7 +10,7 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
 use tonic::{Request, Response, Status};
-use usher_fleet::{Intent, Request as Ask};
+use usher_fleet::{Intent, Request as Ask, State};
 use usher_model::ids::{NodeName, PlanName, StepId};
 use usher_proto::field::{duration, parse};
 use usher_proto::v1::operator_service_server::OperatorService;
@@ -19,6 +19,7 @@ use usher_proto::v1::*;
 use self::plans::{begin, number, options};
 use super::wire::{self, Output};
 use super::{Api, refusal};
+use crate::access::revocation;
 use crate::leader::Leader;
 
 const NODE_DRAIN_DEADLINE: Duration = Duration::from_secs(600);
@@ -37,7 +38,7 @@ impl OperatorService for Api {
 
     async fn apply(&self, request: Request<ApplyRequest>) -> Reply<ApplyResponse> {
         let (leader, caller, request) = self.enter(request).await?;
-        let options = options(&request.skip, request.force, request.request_id)?;
+        let options = options(&request.skip, &request.moves, request.force, request.request_id)?;
         let checked = self.check(request.yaml, request.vars, request.manifest_digests).await?;
         let plan = checked.plan.name.to_string();
         let warnings = checked.warnings.iter().map(ToString::to_string).collect();
@@ -55,7 +56,7 @@ impl OperatorService for Api {
         let (leader, caller, request) = self.enter(request).await?;
         let service: StepId = parse("service", &request.service)?;
         let plan = service.plan.to_string();
-        let options = options(&[], request.force, request.request_id)?;
+        let options = options(&[], &[], request.force, request.request_id)?;
         let run = begin(&leader, &caller, Intent::Restart(service), options).await?;
         Ok(Response::new(RestartResponse { plan, run }))
     }
@@ -64,7 +65,7 @@ impl OperatorService for Api {
         let (leader, caller, request) = self.enter(request).await?;
         let plan = parse("plan", &request.plan)?;
         let intent = Intent::Rollback { plan, to: given(request.to_revision) };
-        let options = options(&request.skip, request.force, request.request_id)?;
+        let options = options(&request.skip, &request.moves, request.force, request.request_id)?;
         let run = begin(&leader, &caller, intent, options).await?;
         Ok(Response::new(RollbackResponse { plan: request.plan, run }))
     }
@@ -72,7 +73,7 @@ impl OperatorService for Api {
     async fn remove(&self, request: Request<RemoveRequest>) -> Reply<RemoveResponse> {
         let (leader, caller, request) = self.enter(request).await?;
         let intent = Intent::Remove(parse("plan", &request.plan)?);
-        let options = options(&request.skip, request.force, request.request_id)?;
+        let options = options(&request.skip, &[], request.force, request.request_id)?;
         let run = begin(&leader, &caller, intent, options).await?;
         Ok(Response::new(RemoveResponse { plan: request.plan, run }))
     }
@@ -93,9 +94,9 @@ impl OperatorService for Api {
         let (leader, caller, request) = self.enter(request).await?;
         let plan: PlanName = parse("plan", &request.plan)?;
         let output = Output::from(&caller);
-        let get = leader.query(move |view| {
-            let run = view.fleet.run(&plan, given(request.run))?;
-            let revision = view.fleet.revision(&plan, Some(run.run.revision));
+        let get = leader.read(move |fleet| {
+            let run = fleet.run(&plan, given(request.run))?;
+            let revision = fleet.revision(&plan, Some(run.run.revision));
             let steps = revision.map(|it| StepOutline::of(&it.plan)).unwrap_or_default();
             Ok(GetRunResponse { run: Some(wire::run(&run, output)), steps })
         });
@@ -105,8 +106,8 @@ impl OperatorService for Api {
     async fn list_runs(&self, request: Request<ListRunsRequest>) -> Reply<ListRunsResponse> {
         let (leader, _, request) = self.enter(request).await?;
         let plan: PlanName = parse("plan", &request.plan)?;
-        let list = leader.query(move |view| {
-            view.fleet.runs(&plan).map(|runs| runs.into_iter().map(wire::run_summary).collect())
+        let list = leader.read(move |fleet| {
+            fleet.runs(&plan).map(|runs| runs.into_iter().map(wire::run_summary).collect())
         });
         Ok(Response::new(ListRunsResponse { runs: list.await?.map_err(refusal)? }))
     }
@@ -115,8 +116,8 @@ impl OperatorService for Api {
         let (leader, caller, request) = self.enter(request).await?;
         let plan: PlanName = parse("plan", &request.plan)?;
         let output = Output::from(&caller);
-        let get = leader
-            .query(move |view| view.fleet.status(&plan).map(|status| wire::plan(&status, output)));
+        let get =
+            leader.read(move |fleet| fleet.status(&plan).map(|status| wire::plan(&status, output)));
         let status = get.await?.map_err(refusal)?;
         Ok(Response::new(GetStatusResponse { warnings: self.warnings(&leader).await?, ..status }))
     }
@@ -124,9 +125,9 @@ impl OperatorService for Api {
     async fn get_fleet(&self, request: Request<GetFleetRequest>) -> Reply<GetFleetResponse> {
         let (leader, caller, _) = self.enter(request).await?;
         let output = Output::from(&caller);
-        let plans = leader.query(move |view| {
-            let status = |name| Some(wire::plan(&view.fleet.status(&name).ok()?, output));
-            view.fleet.plan_names().into_iter().filter_map(status).collect()
+        let plans = leader.read(move |fleet| {
+            let status = |name| Some(wire::plan(&fleet.status(&name).ok()?, output));
+            fleet.plan_names().into_iter().filter_map(status).collect()
         });
         Ok(Response::new(GetFleetResponse {
             leader: self.seat.address().into(),
@@ -139,7 +140,7 @@ impl OperatorService for Api {
     async fn describe(&self, request: Request<DescribeRequest>) -> Reply<DescribeResponse> {
         let (leader, caller, request) = self.enter(request).await?;
         let (subject, output) = (describe::Subject::try_from(request)?, Output::from(&caller));
-        let described = leader.query(move |view| subject.describe(view.fleet, output)).await?;
+        let described = leader.read(move |fleet| subject.describe(fleet, output)).await?;
         described.map(Response::new).map_err(refusal)
     }
 
@@ -181,8 +182,8 @@ impl OperatorService for Api {
             None => NODE_DRAIN_DEADLINE,
             given => duration("deadline", given)?,
         };
-        let node = parse("node", &request.node)?;
-        let ask = Ask::DrainNode { node, force: request.force, deadline };
+        let DrainNodeRequest { node, force, allow_outage, .. } = request;
+        let ask = Ask::DrainNode { node: parse("node", &node)?, force, allow_outage, deadline };
         leader.request(caller.on_record(), ask).await?;
         Ok(Response::new(DrainNodeResponse {}))
     }
@@ -210,7 +211,7 @@ impl OperatorService for Api {
         request: Request<ListRoutersRequest>,
     ) -> Reply<ListRoutersResponse> {
         let (leader, ..) = self.enter(request).await?;
-        let list = leader.query(|view| view.fleet.routers().iter().map(wire::router).collect());
+        let list = leader.read(|fleet| fleet.routers().iter().map(wire::router).collect());
         Ok(Response::new(ListRoutersResponse { routers: list.await? }))
     }
 
@@ -221,6 +222,12 @@ impl OperatorService for Api {
         let (leader, caller, request) = self.enter(request).await?;
         leader.request(caller.on_record(), Ask::ForgetRouter(parse("id", &request.id)?)).await?;
         Ok(Response::new(ForgetRouterResponse {}))
+    }
+
+    async fn revoke(&self, request: Request<RevokeRequest>) -> Reply<RevokeResponse> {
+        let (leader, caller, RevokeRequest { role, name }) = self.enter(request).await?;
+        leader.request(caller.on_record(), Ask::Revoke(revocation(&role, &name)?)).await?;
+        Ok(Response::new(RevokeResponse {}))
     }
 
     async fn backup(&self, request: Request<BackupRequest>) -> Reply<Self::BackupStream> {
@@ -241,18 +248,13 @@ impl OperatorService for Api {
 
 impl Api {
     async fn warnings(&self, leader: &Leader) -> Result<Vec<String>, Status> {
-        let own = leader.query(|view| {
-            let full = view.store_full.map(|why| format!("the last write failed: {why}"));
-            full.into_iter().chain(view.fleet.warnings()).collect()
-        });
-        Ok([own.await?, self.expiries.warnings(), Vec::from_iter(self.store.warning())].concat())
+        let own = leader.read(State::warnings).await?;
+        Ok([own, self.expiries.warnings(), Vec::from_iter(self.store.warning())].concat())
     }
 }
 
 async fn nodes(leader: &Leader, output: Output) -> Result<Vec<Node>, Status> {
-    leader
-        .query(move |view| view.fleet.nodes().iter().map(|it| wire::node(it, output)).collect())
-        .await
+    leader.read(move |fleet| fleet.nodes().iter().map(|it| wire::node(it, output)).collect()).await
 }
 
 /// In the API, 0 stands for the default.

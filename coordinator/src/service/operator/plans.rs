@@ -8,7 +8,7 @@ use usher_model::spec::Plan;
 use usher_plan::{Checked, Field, Vars};
 use usher_proto::Invalid;
 use usher_proto::field::parse;
-use usher_proto::v1::{DiffResponse, FieldChange, StepChange};
+use usher_proto::v1::{DiffResponse, FieldChange, Move, StepChange};
 
 use crate::access::Caller;
 use crate::leader::Leader;
@@ -35,10 +35,14 @@ impl Api {
     }
 
     pub(super) async fn compare(&self, leader: &Leader, new: Plan) -> Result<DiffResponse, Status> {
-        let name = new.name.clone();
-        let installed = leader.query(move |view| view.fleet.revision(&name, None).cloned()).await?;
+        let fleet = leader.query(|view| view.fleet.clone()).await?;
         self.offload(move || {
-            let diff = usher_plan::diff(installed.as_ref().map(|revision| &*revision.plan), &new);
+            let installed = fleet.revision(&new.name, None);
+            let moves = fleet.moves(&new).into_iter().map(|(step, nodes)| Move {
+                step: step.to_string(),
+                nodes: nodes.iter().map(ToString::to_string).collect(),
+            });
+            let diff = usher_plan::diff(installed.map(|revision| &*revision.plan), &new);
             let steps = diff.steps.into_iter().map(|step| StepChange {
                 step: step.step.to_string(),
                 kind: step.kind.into(),
@@ -50,6 +54,7 @@ impl Api {
                 revision: installed.map_or(0, |revision| revision.id.number),
                 fields: fields(diff.plan),
                 steps: steps.collect(),
+                moves: moves.collect(),
             }
         })
         .await
@@ -70,12 +75,18 @@ fn fields(fields: Vec<Field>) -> Vec<FieldChange> {
     fields.into_iter().map(|Field { key, old, new }| FieldChange { key, old, new }).collect()
 }
 
-pub(super) fn options(skip: &[String], force: bool, id: String) -> Result<RunOptions, Invalid> {
+pub(super) fn options(
+    skip: &[String],
+    moves: &[String],
+    force: bool,
+    id: String,
+) -> Result<RunOptions, Invalid> {
     if id.len() > limits::LABEL {
         return Err(Invalid::new("request_id", format_args!("over {} bytes", limits::LABEL)));
     }
     let skip = skip.iter().map(|job| parse("skip", job)).collect::<Result<_, _>>()?;
-    Ok(RunOptions { force, skip, key: (!id.is_empty()).then_some(id) })
+    let moves = moves.iter().map(|service| parse("moves", service)).collect::<Result<_, _>>()?;
+    Ok(RunOptions { force, skip, moves, key: (!id.is_empty()).then_some(id) })
 }
 
 /// The number of the run, or 0 if there was nothing to do.

@@ -9,7 +9,7 @@ use futures_util::{StreamExt, TryStreamExt};
 use tokio::sync::watch::Receiver;
 use tokio::time::{Instant, sleep_until, timeout};
 use tonic::Status;
-use usher_fleet::{Fleet, Rejection};
+use usher_fleet::{Rejection, State};
 use usher_model::ids::{NodeName, PlanName};
 use usher_proto::field::parse_optional;
 use usher_proto::v1::{
@@ -22,7 +22,7 @@ use crate::leader::{Leader, Topic};
 use crate::service::refusal;
 use crate::service::wire::{self, Output};
 
-/// A watcher rests this many times as long as its last read held up the leader's loop.
+/// A watcher rests this many times as long as its last read took.
 const REST: u32 = 20;
 /// What a run or a node waits for also changes with time alone, as when a router falls silent.
 const REFRESH: Duration = Duration::from_secs(1);
@@ -43,12 +43,12 @@ impl Watch {
 
     pub async fn read<T: Send + 'static>(
         &mut self,
-        read: impl FnOnce(&Fleet) -> Result<T, Rejection> + Send + 'static,
+        read: impl FnOnce(&State) -> Result<T, Rejection> + Send + 'static,
     ) -> Result<T, Status> {
         self.changes.mark_unchanged();
-        let timed = self.leader.query(|view| {
+        let timed = self.leader.read(|fleet| {
             let began = Instant::now();
-            (read(view.fleet), began.elapsed())
+            (read(fleet), began.elapsed())
         });
         let (answer, took) = timed.await?;
         self.rested = Instant::now() + (took * REST).min(REFRESH);
@@ -65,7 +65,7 @@ impl Watch {
     fn follow<T: Send + 'static>(
         self,
         first: T,
-        read: impl Fn(&Fleet) -> Result<T, Rejection> + Clone + Send + 'static,
+        read: impl Fn(&State) -> Result<T, Rejection> + Clone + Send + 'static,
         last: fn(&T) -> bool,
     ) -> Stream<T> {
         let rest = try_unfold((self, last(&first)), move |(mut watch, over)| {
@@ -93,7 +93,7 @@ pub(super) async fn run(
     let mut watch = Watch::begin(leader, Topic::Plan(plan.clone())).await?;
     let reader = |number| {
         let plan = plan.clone();
-        move |fleet: &Fleet| Ok(wire::run(&fleet.run(&plan, number)?, output))
+        move |fleet: &State| Ok(wire::run(&fleet.run(&plan, number)?, output))
     };
     let first = watch.read(reader(number)).await?;
     let again = reader(Some(first.number));
@@ -128,7 +128,7 @@ pub(super) async fn node(
     output: Output,
 ) -> Result<Stream<WatchNodeResponse>, Status> {
     let mut watch = Watch::begin(leader, Topic::Nodes).await?;
-    let read = move |fleet: &Fleet| Ok(wire::node(&fleet.node(&name)?, output));
+    let read = move |fleet: &State| Ok(wire::node(&fleet.node(&name)?, output));
     let first = watch.read(read.clone()).await?;
     let nodes = watch.follow(first, read, |node| match node.drain.as_str() {
         "" => node.waits.is_empty(),
@@ -173,7 +173,7 @@ pub(super) async fn events(
 }
 
 /// Fails for a plan of which nothing is known, which is most likely a typo.
-fn last_event(fleet: &Fleet, plan: Option<&PlanName>) -> Result<u64, Rejection> {
+fn last_event(fleet: &State, plan: Option<&PlanName>) -> Result<u64, Rejection> {
     let last = fleet.events(0).rfind(|event| plan.is_none() || event.plan.as_ref() == plan);
     if let (None, Some(plan)) = (last, plan) {
         fleet.runs(plan).map(drop).or_else(|_| fleet.status(plan).map(drop))?;
@@ -183,7 +183,7 @@ fn last_event(fleet: &Fleet, plan: Option<&PlanName>) -> Result<u64, Rejection> 
 
 /// The next events of the plan, and the id of the last that was looked at.
 fn page(
-    fleet: &Fleet,
+    fleet: &State,
     plan: Option<PlanName>,
     after: u64,
     until: Option<u64>,

@@ -1,6 +1,6 @@
 //! The likely cause of a failure whose exit status and output say nothing.
 
-use usher_fleet::record::{Action, Attempt};
+use usher_fleet::record::{Action, Attempt, StepKind};
 use usher_model::agent::Exit;
 
 const QUIT: &str = "it ended by itself with status 0. It may have quit at the end of its input, which \
@@ -17,7 +17,7 @@ pub fn of(action: &Action) -> &'static str {
     let Some(attempt) = failed.clone().find(by_itself).or_else(|| failed.next()) else { return "" };
     let Some(ending) = &attempt.ending else { return "" };
     match ending.exit {
-        Exit::Code(0) if action.kind == "service" && by_itself(&attempt) => QUIT,
+        Exit::Code(0) if action.kind == StepKind::Service && by_itself(&attempt) => QUIT,
         // A shell exits with 128 plus the number of the signal that killed its command.
         Exit::Signal(_) | Exit::TimedOut | Exit::Code(137 | 143) if ending.output.is_empty() => {
             BUFFERED

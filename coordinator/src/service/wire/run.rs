@@ -50,10 +50,11 @@ fn action(view: &ActionView<'_>, output: Output) -> v1::Action {
         .waited
         .iter()
         .map(|wait| v1::PastWait { started: timestamp(wait.from), message: wait.what.clone() });
+    let outcomes = action.outcome_counts().into_iter();
     v1::Action {
         phase: action.id.phase.name().into(),
         step: action.id.step.to_string(),
-        kind: action.kind.clone(),
+        kind: action.kind.to_string(),
         state: action.state.name().into(),
         message: action.message.clone(),
         stage: or_empty(action.stage.as_ref()),
@@ -66,7 +67,8 @@ fn action(view: &ActionView<'_>, output: Output) -> v1::Action {
         waited: waited.collect(),
         attempts: action.attempts.iter().map(|it| attempt(it, output)).collect(),
         hint: hint::of(action).into(),
-        drains: action.drains.iter().map(drain).collect(),
+        drains: view.drains.iter().copied().map(drain).collect(),
+        drain_outcomes: outcomes.map(|(outcome, count)| (outcome.name().into(), count)).collect(),
     }
 }
 

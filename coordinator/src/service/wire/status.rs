@@ -26,9 +26,9 @@ pub fn plan(status: &PlanStatus<'_>, output: Output) -> v1::GetStatusResponse {
 
 fn condition(condition: &Condition) -> v1::Condition {
     v1::Condition {
-        r#type: condition.kind.into(),
+        r#type: condition.kind.to_string(),
         status: condition.status,
-        reason: condition.reason.into(),
+        reason: condition.reason.to_string(),
         message: condition.message.clone(),
     }
 }
@@ -36,9 +36,9 @@ fn condition(condition: &Condition) -> v1::Condition {
 fn step(step: &StepStatus<'_>, output: Output) -> v1::StepStatus {
     v1::StepStatus {
         name: step.id.step.to_string(),
-        kind: step.kind.into(),
+        kind: step.kind.to_string(),
         stage: or_empty(step.stage.as_ref()),
-        state: step.state.into(),
+        state: step.state.to_string(),
         message: step.message.clone(),
         version: or_empty(step.version.as_ref()),
         ready: count(step.ready),
@@ -54,7 +54,7 @@ fn instance(view: &UnitView<'_>, output: Output) -> v1::Instance {
     v1::Instance {
         id: view.unit.id.to_string(),
         node: view.unit.node.to_string(),
-        state: view.state.into(),
+        state: view.state.to_string(),
         message: view.message.clone(),
         version: or_empty(view.version),
         address: or_empty(view.address),
@@ -76,7 +76,7 @@ pub fn node(view: &NodeView<'_>, output: Output) -> v1::Node {
     };
     v1::Node {
         name: node.name.to_string(),
-        state: node.state().into(),
+        state: node.state().to_string(),
         address: node.address.to_string(),
         labels: node.labels.clone(),
         connected: view.connected,
@@ -97,7 +97,7 @@ pub fn router(view: &RouterView<'_>) -> v1::Router {
         service: router.service.to_string(),
         port: router.port.clone(),
         kind: router.kind.clone(),
-        state: view.state.into(),
+        state: view.state.to_string(),
         fault: or_empty(view.fault),
         applied: view.applied.map(|revision| revision.0),
         blind: view.blind,

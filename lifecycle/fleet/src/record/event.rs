@@ -8,6 +8,7 @@ use usher_model::time::WallTime;
 use usher_model::trace::Trace;
 
 use super::{Cause, Router, RunId, Unit};
+use crate::named::named;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Event {
@@ -39,59 +40,48 @@ pub struct Event {
     pub trace: Option<Trace>,
 }
 
-macro_rules! event_kinds {
-    ($($kind:ident $name:literal,)*) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-        pub enum EventKind {
-            $(#[serde(rename = $name)] $kind,)*
-        }
-
-        impl EventKind {
-            pub fn name(self) -> &'static str {
-                match self {
-                    $(Self::$kind => $name,)*
-                }
-            }
-        }
-    };
-}
-
-event_kinds! {
-    RunStarted "run_started",
-    RunHalted "run_halted",
-    RunSucceeded "run_succeeded",
-    RunFailed "run_failed",
-    RunCancelled "run_cancelled",
-    StepStarted "step_started",
-    StepDone "step_done",
-    StepSkipped "step_skipped",
-    StepFailed "step_failed",
-    AttemptFailed "attempt_failed",
-    InstanceStarted "instance_started",
-    InstanceReady "instance_ready",
-    InstanceUnready "instance_unready",
-    InstanceExited "instance_exited",
-    InstanceStopped "instance_stopped",
-    DrainStarted "drain_started",
-    Drain "drain",
-    ServiceRemoved "service_removed",
-    ServiceRestored "service_restored",
-    NodeJoined "node_joined",
-    NodeLeaving "node_leaving",
-    NodeLeft "node_left",
-    NodeLost "node_lost",
-    NodeDraining "node_draining",
-    NodeDrained "node_drained",
-    NodeDrainFailed "node_drain_failed",
-    NodeResumed "node_resumed",
-    NodeForgotten "node_forgotten",
-    RouterRegistered "router_registered",
-    RouterUnregistered "router_unregistered",
-    RouterExpired "router_expired",
-    RouterForgotten "router_forgotten",
-    LeaseGranted "lease_granted",
-    LeaseReleased "lease_released",
-    LeaseExpired "lease_expired",
+named! {
+    pub enum EventKind {
+        RunStarted = "run_started",
+        RunHalted = "run_halted",
+        RunSucceeded = "run_succeeded",
+        RunFailed = "run_failed",
+        RunCancelled = "run_cancelled",
+        StepStarted = "step_started",
+        StepDone = "step_done",
+        StepSkipped = "step_skipped",
+        StepFailed = "step_failed",
+        AttemptFailed = "attempt_failed",
+        InstanceStarted = "instance_started",
+        InstanceReady = "instance_ready",
+        InstanceUnready = "instance_unready",
+        InstanceExited = "instance_exited",
+        InstanceStopped = "instance_stopped",
+        DrainStarted = "drain_started",
+        Drain = "drain",
+        ServiceRemoved = "service_removed",
+        ServiceRestored = "service_restored",
+        NodeJoined = "node_joined",
+        NodeLeaving = "node_leaving",
+        NodeLeft = "node_left",
+        NodeLost = "node_lost",
+        NodeDraining = "node_draining",
+        NodeDrained = "node_drained",
+        NodeDrainFailed = "node_drain_failed",
+        NodeResumed = "node_resumed",
+        NodeForgotten = "node_forgotten",
+        RouterRegistered = "router_registered",
+        RouterUnregistered = "router_unregistered",
+        RouterExpired = "router_expired",
+        RouterForgotten = "router_forgotten",
+        LeaseGranted = "lease_granted",
+        LeaseReleased = "lease_released",
+        LeaseExpired = "lease_expired",
+        CertificateRevoked = "certificate_revoked",
+        /// A later usher wrote it. Its message still says what happened.
+        #[serde(other)]
+        Unknown = "unknown",
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -107,26 +97,14 @@ pub struct DrainReport {
     pub routers: Vec<RouterTimes>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum DrainOutcome {
-    Clean,
-    Assumed,
-    Forced,
-    /// It has a port, and no router that could vouch for its clients.
-    Unrouted,
-    Cancelled,
-}
-
-impl DrainOutcome {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Clean => "clean",
-            Self::Assumed => "assumed",
-            Self::Forced => "forced",
-            Self::Unrouted => "unrouted",
-            Self::Cancelled => "cancelled",
-        }
+named! {
+    pub enum DrainOutcome {
+        Clean = "clean",
+        Assumed = "assumed",
+        Forced = "forced",
+        /// It has a port, and no router that could vouch for its clients.
+        Unrouted = "unrouted",
+        Cancelled = "cancelled",
     }
 }
 

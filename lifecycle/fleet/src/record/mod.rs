@@ -1,18 +1,30 @@
 //! What the leader stores, as JSON. A change that an older or newer usher could misread needs a new
 //! store format.
 
+mod action;
 mod event;
+pub(crate) mod format1;
 mod peer;
 mod plan;
 mod run;
 mod step;
 mod unit;
 
-pub use self::event::{DrainOutcome, DrainReport, Event, EventKind, RouterTimes};
-pub use self::peer::{Cordon, CordonState, Holder, Lease, Node, Presence, Router};
-pub use self::plan::{PlanRecord, PlanRevision, PlanState, RevisionId};
-pub use self::run::{
-    Action, ActionId, ActionState, Attempt, Failure, Phase, Run, RunId, RunKind, RunOutcome, Waited,
+pub use self::action::{
+    Action, ActionId, ActionState, Attempt, DrainId, LateDrain, StepKind, Waited,
 };
-pub use self::step::{Installed, ResourceCopy, Rolling, Template};
-pub use self::unit::{Cause, Chore, Draining, Go, Life, Past, Role, Unit};
+pub use self::event::{DrainOutcome, DrainReport, Event, EventKind, RouterTimes};
+pub use self::peer::{
+    Cordon, CordonState, Holder, Lease, Node, NodeState, Presence, Revocation, Router,
+};
+pub use self::plan::{PlanRecord, PlanRevision, PlanState, RevisionId};
+pub use self::run::{Failure, Phase, Run, RunId, RunKind, RunOutcome};
+pub use self::step::{Installed, Progress, ResourceCopy, Rolling, Template};
+pub(crate) use self::unit::CRASH_LOOP;
+pub use self::unit::{Cause, Draining, Go, Life, Past, Role, TaskKind, Unit};
+
+/// Parses an id that ends in `/NUMBER`.
+fn numbered<T: std::str::FromStr, N: std::str::FromStr>(text: &str) -> Option<(T, N)> {
+    let (owner, number) = text.rsplit_once('/')?;
+    owner.parse().ok().zip(number.parse().ok())
+}

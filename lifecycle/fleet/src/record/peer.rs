@@ -10,6 +10,8 @@ use usher_model::spec::{Drain, Labels};
 use usher_model::time::WallTime;
 use usher_model::trace::Trace;
 
+use crate::named::named;
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Node {
     pub name: NodeName,
@@ -57,6 +59,23 @@ pub enum CordonState {
     Failed(String),
 }
 
+named! {
+    /// A node's presence and its cordon together. The last three are only ever a wait's reason.
+    pub enum NodeState {
+        Up = "up",
+        Draining = "draining",
+        Drained = "drained",
+        /// Its drain failed.
+        Cordoned = "cordoned",
+        Leaving = "leaving",
+        Left = "left",
+        Lost = "lost",
+        Silent = "silent",
+        NotConnected = "not connected",
+        Forgotten = "forgotten",
+    }
+}
+
 impl Node {
     /// Whether its lease is running.
     pub fn is_present(&self) -> bool {
@@ -71,16 +90,15 @@ impl Node {
         self.cordon.as_ref().is_some_and(|cordon| cordon.state == CordonState::Draining)
     }
 
-    /// One lower-case word for its presence and its cordon together.
-    pub fn state(&self) -> &'static str {
+    pub fn state(&self) -> NodeState {
         match (self.presence, self.cordon.as_ref().map(|cordon| &cordon.state)) {
-            (Presence::Lost, _) => "lost",
-            (Presence::Left, _) => "left",
-            (Presence::Leaving, _) => "leaving",
-            (Presence::Up, None) => "up",
-            (Presence::Up, Some(CordonState::Draining)) => "draining",
-            (Presence::Up, Some(CordonState::Drained)) => "drained",
-            (Presence::Up, Some(CordonState::Failed(_))) => "cordoned",
+            (Presence::Lost, _) => NodeState::Lost,
+            (Presence::Left, _) => NodeState::Left,
+            (Presence::Leaving, _) => NodeState::Leaving,
+            (Presence::Up, None) => NodeState::Up,
+            (Presence::Up, Some(CordonState::Draining)) => NodeState::Draining,
+            (Presence::Up, Some(CordonState::Drained)) => NodeState::Drained,
+            (Presence::Up, Some(CordonState::Failed(_))) => NodeState::Cordoned,
         }
     }
 }
@@ -97,6 +115,28 @@ pub struct Router {
     /// The unit that last spoke for it, if that is a proxy which can hand its port over.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unit: Option<UnitId>,
+}
+
+impl Router {
+    /// Whether it is its own balancer, so that nothing outlives its process.
+    pub(crate) fn is_built_in(&self) -> bool {
+        self.kind == "http"
+    }
+
+    /// Whether it is a proxy that has handed its port to one of another service. It takes no new
+    /// requests, and says nothing more.
+    pub(crate) fn is_remnant(&self) -> bool {
+        let is_last = |unit: &UnitId| self.id.as_str().ends_with(&format!("/{}", unit.serial));
+        self.unit.as_ref().is_some_and(is_last)
+    }
+}
+
+/// The certificates that were issued to one holder up to some time are refused.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Revocation {
+    /// `ROLE/NAME`.
+    pub holder: String,
+    pub issued_until: WallTime,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

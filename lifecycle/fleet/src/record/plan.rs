@@ -1,6 +1,7 @@
 //! Plans and their revisions.
 
 use std::fmt;
+use std::str::FromStr;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -18,6 +19,12 @@ pub struct PlanRecord {
     pub run: u64,
     /// For each selector, the node of the jobs and resources that run once.
     pub homes: Vec<(Labels, NodeName)>,
+}
+
+impl PlanRecord {
+    pub(crate) fn new(name: PlanName) -> Self {
+        Self { name, state: PlanState::New, revision: 0, run: 0, homes: Vec::new() }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,6 +49,14 @@ pub struct RevisionId {
 impl fmt::Display for RevisionId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.plan, self.number)
+    }
+}
+
+impl FromStr for RevisionId {
+    type Err = ();
+
+    fn from_str(text: &str) -> Result<Self, ()> {
+        super::numbered(text).map(|(plan, number)| Self { plan, number }).ok_or(())
     }
 }
 

@@ -1,15 +1,15 @@
-//! Runs, and what each did to each step.
+//! Runs.
 
 use std::collections::BTreeSet;
 use std::fmt;
+use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
-use usher_model::agent::Ending;
-use usher_model::ids::{NodeName, PlanName, StepId, StepName, UnitId};
+use usher_model::ids::{PlanName, StepName};
 use usher_model::time::WallTime;
 use usher_model::trace::Trace;
 
-use super::DrainReport;
+use crate::named::named;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct RunId {
@@ -23,6 +23,14 @@ impl fmt::Display for RunId {
     }
 }
 
+impl FromStr for RunId {
+    type Err = ();
+
+    fn from_str(text: &str) -> Result<Self, ()> {
+        super::numbered(text).map(|(plan, number)| Self { plan, number }).ok_or(())
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Run {
     pub id: RunId,
@@ -31,6 +39,9 @@ pub struct Run {
     pub actor: String,
     pub force: bool,
     pub skip: BTreeSet<StepName>,
+    /// The pinned services that may leave their data behind.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub moves: BTreeSet<StepName>,
     pub key: Option<String>,
     /// The phase under way, or the last one.
     pub phase: Phase,
@@ -67,37 +78,25 @@ impl RunKind {
     }
 }
 
-/// A run goes through `Clear`, `Install`, `Remove` and `Cleanup`. A failure in the first three leads
-/// through `Diagnose`, `Halt` and `FailureJobs` to `Cleanup`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Phase {
-    /// Deletes resources with `cleanup: before_create`.
-    Clear,
-    /// Starts, rolls, runs and creates. In a removal, this is the `remove` jobs.
-    Install,
-    /// Drains and deletes the steps that are no longer wanted.
-    Remove,
-    Diagnose,
-    /// Waits for the end of tasks, and of instances that never got ready.
-    Halt,
-    FailureJobs,
-    Cleanup,
+named! {
+    /// A run goes through `Clear`, `Install`, `Remove` and `Cleanup`. A failure in the first three leads
+    /// through `Diagnose`, `Halt` and `FailureJobs` to `Cleanup`.
+    pub enum Phase {
+        /// Deletes resources with `cleanup: before_create`.
+        Clear = "clear",
+        /// Starts, rolls, runs and creates. In a removal, this is the `remove` jobs.
+        Install = "install",
+        /// Drains and deletes the steps that are no longer wanted.
+        Remove = "remove",
+        Diagnose = "diagnose",
+        /// Waits for the end of tasks, and of instances that never got ready.
+        Halt = "halt",
+        FailureJobs = "failure_jobs",
+        Cleanup = "cleanup",
+    }
 }
 
 impl Phase {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Clear => "clear",
-            Self::Install => "install",
-            Self::Remove => "remove",
-            Self::Diagnose => "diagnose",
-            Self::Halt => "halt",
-            Self::FailureJobs => "failure_jobs",
-            Self::Cleanup => "cleanup",
-        }
-    }
-
     /// Whether a failure in it halts the run. In the others it is recorded and the run goes on.
     pub fn halts(self) -> bool {
         self <= Self::Remove
@@ -112,24 +111,27 @@ pub struct Failure {
     pub message: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum RunOutcome {
-    Succeeded,
-    Failed,
-    Cancelled,
-}
-
-impl RunOutcome {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Succeeded => "succeeded",
-            Self::Failed => "failed",
-            Self::Cancelled => "cancelled",
-        }
+named! {
+    pub enum RunOutcome {
+        Succeeded = "succeeded",
+        Failed = "failed",
+        Cancelled = "cancelled",
     }
 }
 
 impl Run {
+    /// Whether it brings a whole revision about, stage by stage.
+    pub(crate) fn installs(&self) -> bool {
+        match self.kind {
+            RunKind::Install | RunKind::Upgrade | RunKind::Rollback(_) => true,
+            RunKind::Restart(_) | RunKind::Remove => false,
+        }
+    }
+
+    pub(crate) fn is_restart(&self) -> bool {
+        matches!(self.kind, RunKind::Restart(_))
+    }
+
     /// The span of a stage, or with none the run's own.
     pub(crate) fn trace_of_stage(&self, stage: Option<&str>) -> Option<Trace> {
         self.trace.map(|run| stage.map_or(run, |stage| run.child(&format!("stage {stage}"))))
@@ -143,102 +145,4 @@ impl Run {
             Some(_) => RunOutcome::Failed,
         })
     }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct ActionId {
-    pub run: RunId,
-    pub phase: Phase,
-    pub step: StepName,
-}
-
-impl ActionId {
-    pub fn step_id(&self) -> StepId {
-        StepId { plan: self.run.plan.clone(), step: self.step.clone() }
-    }
-}
-
-impl fmt::Display for ActionId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}/{}", self.run, self.phase.name(), self.step)
-    }
-}
-
-/// What one phase of a run does to one step.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Action {
-    pub id: ActionId,
-    /// `service`, `job`, `resource` or `router`.
-    pub kind: String,
-    /// Orders the actions of a phase. It is an index into the plan's stages where `stage` is set.
-    pub level: usize,
-    pub stage: Option<String>,
-    pub needs: BTreeSet<StepName>,
-    pub uses: BTreeSet<StepName>,
-    pub state: ActionState,
-    /// Why it failed or was skipped, or else what is worth knowing, such as `unchanged`.
-    pub message: String,
-    /// When its stage was open and its needs were met.
-    pub started: Option<WallTime>,
-    pub ended: Option<WallTime>,
-    /// The node of each of its tasks, once chosen.
-    pub targets: Vec<NodeName>,
-    /// Its tasks, and those of its instances that failed. Only the latest few keep their output.
-    pub attempts: Vec<Attempt>,
-    /// What it waited for since it started, in turn; the first few dozen.
-    pub waited: Vec<Waited>,
-    /// The first few dozen.
-    pub drains: Vec<DrainReport>,
-    pub trace: Option<Trace>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum ActionState {
-    /// For its stage, or for what it needs.
-    Waiting,
-    Active,
-    Done,
-    Skipped,
-    Failed,
-    /// The run halted first.
-    Cancelled,
-}
-
-impl ActionState {
-    pub fn is_over(self) -> bool {
-        !matches!(self, Self::Waiting | Self::Active)
-    }
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Waiting => "waiting",
-            Self::Active => "active",
-            Self::Done => "done",
-            Self::Skipped => "skipped",
-            Self::Failed => "failed",
-            Self::Cancelled => "cancelled",
-        }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Attempt {
-    pub unit: UnitId,
-    pub node: NodeName,
-    /// An index into the action's `targets`; 0 for an instance.
-    pub target: usize,
-    pub started: WallTime,
-    pub ended: Option<WallTime>,
-    pub succeeded: bool,
-    /// Its exit status and last output, which viewers must not see.
-    pub ending: Option<Ending>,
-}
-
-/// It lasted until the next one began, or the action ended.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Waited {
-    pub from: WallTime,
-    /// Completes "waiting for".
-    pub what: String,
 }

@@ -14,17 +14,27 @@ pub struct Installed {
     pub templates: BTreeMap<Edition, Template>,
     /// The last one that was installed whole. Outside a run, lost instances are replaced from it.
     pub current: Option<Edition>,
-    pub rolling: Option<Rolling>,
-    /// A run is taking it down.
-    pub leaving: bool,
-    /// A run failed half way through it. Until the next one, whatever serves is left serving.
-    pub halted: bool,
-    /// With `on_node_loss: wait`, the node of each instance.
-    pub pins: Vec<NodeName>,
+    pub progress: Progress,
+    /// With `on_node_loss: wait`, the node of each slot. A pin outlasts a scale-down, so that
+    /// scaling up again finds the data.
+    pub pins: BTreeMap<u32, NodeName>,
+    /// Nodes that have its data and no slot. A slot that needs a node takes one of these first.
+    pub former_pins: Vec<NodeName>,
     /// Whether `remove_when` last said to remove it, and in which edition.
     pub verdict: Option<(Edition, bool)>,
     /// Where a resource exists, or may.
     pub copies: BTreeMap<NodeName, ResourceCopy>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Progress {
+    Steady,
+    Rolling(Rolling),
+    /// A run failed half way through it. Until the next one, whatever serves is left serving.
+    Halted,
+    /// A run is taking it down.
+    Leaving,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -37,7 +47,7 @@ pub struct Template {
 }
 
 /// A run is bringing the step to this edition.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Rolling {
     pub edition: Edition,
     /// Units with a higher serial are this run's.
@@ -46,6 +56,9 @@ pub struct Rolling {
     pub restart: bool,
     /// What it `uses` is not done, so its new instances do not serve yet.
     pub held: bool,
+    /// The pins from before the run, to go back to if it halts.
+    #[serde(default)]
+    pub earlier_pins: BTreeMap<u32, NodeName>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -61,18 +74,24 @@ impl Installed {
             id,
             templates: BTreeMap::new(),
             current: None,
-            rolling: None,
-            leaving: false,
-            halted: false,
-            pins: Vec::new(),
+            progress: Progress::Steady,
+            pins: BTreeMap::new(),
+            former_pins: Vec::new(),
             verdict: None,
             copies: BTreeMap::new(),
         }
     }
 
-    /// What new units are made from.
+    pub fn rolling(&self) -> Option<&Rolling> {
+        match &self.progress {
+            Progress::Rolling(rolling) => Some(rolling),
+            Progress::Steady | Progress::Halted | Progress::Leaving => None,
+        }
+    }
+
+    /// What new units are made from. `None` after a failed first install.
     pub fn target(&self) -> Option<(Edition, &Template)> {
-        let edition = self.rolling.map(|rolling| rolling.edition).or(self.current)?;
+        let edition = self.rolling().map(|rolling| rolling.edition).or(self.current)?;
         Some((edition, self.templates.get(&edition)?))
     }
 
@@ -84,5 +103,43 @@ impl Installed {
     /// Whether `remove_when` has removed it.
     pub fn is_removed(&self) -> bool {
         self.verdict.is_some_and(|(_, remove)| remove)
+    }
+
+    /// Whether none of its replicas should run.
+    pub fn is_going(&self) -> bool {
+        self.progress == Progress::Leaving || self.is_removed()
+    }
+
+    /// Whether what serves is left serving, though the target asks for something else.
+    pub(crate) fn is_halted(&self) -> bool {
+        self.progress == Progress::Halted || self.target().is_none()
+    }
+
+    /// Whether `remove_when` has yet to answer for the target, so that nothing may start.
+    pub(crate) fn awaits_verdict(&self) -> bool {
+        self.target().is_some_and(|(edition, template)| {
+            template.spec.service().is_some_and(|service| service.remove_when.is_some())
+                && self.verdict.map(|(of, _)| of) != Some(edition)
+        })
+    }
+
+    /// Whether the node has the resource as `spec` describes it.
+    pub(crate) fn has_copy(&self, node: &NodeName, spec: &Step) -> bool {
+        let copy = self.copies.get(node).filter(|copy| copy.whole);
+        let template = copy.and_then(|copy| self.templates.get(&copy.edition));
+        template.is_some_and(|template| template.spec.runs_the_same(spec))
+    }
+
+    /// Keeps those of these pins that it no longer has among its former ones.
+    pub(crate) fn remember(&mut self, pins: BTreeMap<u32, NodeName>) {
+        for (slot, node) in pins {
+            if self.pins.get(&slot) != Some(&node) && !self.former_pins.contains(&node) {
+                self.former_pins.push(node);
+            }
+        }
+    }
+
+    pub(crate) fn has_any_copy(&self) -> bool {
+        self.copies.values().any(|copy| copy.whole)
     }
 }

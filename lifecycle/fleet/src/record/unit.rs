@@ -2,15 +2,19 @@
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-use usher_model::agent::{State, Status};
-use usher_model::ids::{Edition, NodeName, Revision, StepId, UnitId};
+use serde::{Deserialize, Serialize, Serializer};
+use usher_model::agent::{Exit, State, Status};
+use usher_model::ids::{Edition, NodeName, Revision, RouterId, StepId, UnitId};
 use usher_model::route::Endpoint;
 use usher_model::spec::{Drain, Step};
 use usher_model::time::WallTime;
 use usher_model::trace::Trace;
 
 use super::ActionId;
+use crate::named::named;
+
+/// So many crashes in a row, with no readiness between them, are not bad luck.
+pub(crate) const CRASH_LOOP: u32 = 7;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Unit {
@@ -18,24 +22,41 @@ pub struct Unit {
     pub node: NodeName,
     pub role: Role,
     pub edition: Edition,
+    /// Which of its step's slots a replica was made for. Those of format 1 are given one later.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub slot: Option<u32>,
     pub life: Life,
     pub created: WallTime,
     /// The action that has it among its attempts.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub owner: Option<ActionId>,
     /// What its agent last reported.
+    #[serde(serialize_with = "without_output")]
     pub status: Option<Status>,
     /// It has served since its go.
-    pub proven: bool,
+    #[serde(rename = "proven")]
+    pub served: bool,
     /// It will never serve again, and is drained as soon as it can be.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub doomed: Option<Cause>,
+    #[serde(rename = "doomed", skip_serializing_if = "Option::is_none")]
+    pub discarded: Option<Cause>,
     /// What the routers were last told of it. Once there is one, it stops only through the barrier.
     pub endpoint: Option<Endpoint>,
     /// Whether `endpoint` is in its service's set.
     pub listed: bool,
     /// The revision of the last change to `endpoint` or `listed`.
     pub revision: Revision,
+}
+
+/// Output is large, and the agent repeats it to each leader. What is evidence is stored with its run.
+fn without_output<S: Serializer>(
+    status: &Option<Status>,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    let mut status = status.clone();
+    if let Some(ending) = status.as_mut().and_then(|status| status.last_exit.as_mut()) {
+        ending.output.clear();
+    }
+    status.serialize(serializer)
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -48,13 +69,13 @@ pub enum Role {
     Guest(Drain),
     /// Runs a service's `remove_when`.
     Watch,
-    Task(Chore, Arc<Step>),
+    Task(TaskKind, Arc<Step>),
 }
 
 /// Which of a step's commands a task runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Chore {
+pub enum TaskKind {
     Job,
     Create,
     Delete,
@@ -107,36 +128,29 @@ pub struct Past {
     pub units: Vec<(UnitId, NodeName)>,
 }
 
-/// Why an instance is stopped.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Cause {
-    Rollout,
-    ScaleDown,
-    NodeDrain,
-    Removal,
-    /// SIGTERM from outside.
-    Signal,
-    /// Its node was lost and another instance took its place.
-    Replaced,
-    LeaseLost,
-    /// It did not get ready in time, or before its run halted.
-    Unready,
+named! {
+    /// Why an instance is stopped.
+    pub enum Cause {
+        /// SIGTERM from outside.
+        Signal = "signal",
+        Removal = "removal",
+        /// Its node was lost and another instance took its place.
+        Replaced = "replaced",
+        LeaseLost = "lease_lost",
+        /// It did not get ready in time, or before its run halted.
+        Unready = "unready",
+        ScaleDown = "scale_down",
+        NodeDrain = "node_drain",
+        Rollout = "rollout",
+    }
 }
 
 impl Cause {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Rollout => "rollout",
-            Self::ScaleDown => "scale_down",
-            Self::NodeDrain => "node_drain",
-            Self::Removal => "removal",
-            Self::Signal => "signal",
-            Self::Replaced => "replaced",
-            Self::LeaseLost => "lease_lost",
-            Self::Unready => "unready",
-        }
-    }
+    /// In the order in which their instances go.
+    pub(crate) const ALL: [Self; 8] = {
+        use Cause::{LeaseLost, NodeDrain, Removal, Replaced, Rollout, ScaleDown, Signal, Unready};
+        [Removal, Replaced, LeaseLost, Unready, Signal, ScaleDown, NodeDrain, Rollout]
+    };
 
     /// Whether the service's budget can hold such a stop back.
     pub(crate) fn is_budgeted(self) -> bool {
@@ -145,6 +159,86 @@ impl Cause {
 }
 
 impl Unit {
+    pub(crate) fn new(
+        id: UnitId,
+        node: NodeName,
+        role: Role,
+        edition: Edition,
+        created: WallTime,
+    ) -> Self {
+        Self {
+            id,
+            node,
+            role,
+            edition,
+            slot: None,
+            life: Life::Pending,
+            created,
+            owner: None,
+            status: None,
+            served: false,
+            discarded: None,
+            endpoint: None,
+            listed: false,
+            revision: Revision::default(),
+        }
+    }
+
+    pub(crate) fn router_id(&self) -> RouterId {
+        RouterId::placed(&self.id.step, &self.node)
+    }
+
+    /// Its entry in its service's set, if it has one.
+    pub fn listing(&self) -> Option<&Endpoint> {
+        self.endpoint.as_ref().filter(|_| self.listed)
+    }
+
+    pub(crate) fn draining(&self) -> Option<&Draining> {
+        if let Life::Draining(draining) = &self.life { Some(draining) } else { None }
+    }
+
+    pub(crate) fn is_prepared(&self) -> bool {
+        self.state().is_some_and(|state| *state != State::Preparing)
+    }
+
+    /// Whether its agent has yet to say that it has obeyed a go.
+    pub(crate) fn is_idle(&self) -> bool {
+        matches!(self.state(), None | Some(State::Preparing | State::Prepared))
+    }
+
+    pub(crate) fn has_process(&self) -> bool {
+        matches!(self.state(), Some(State::Running | State::Ready))
+    }
+
+    pub(crate) fn failures(&self) -> u32 {
+        self.status.as_ref().map_or(0, |status| status.failures)
+    }
+
+    pub(crate) fn is_crash_looping(&self) -> bool {
+        self.failures() > CRASH_LOOP
+            && matches!(self.state(), Some(State::Running | State::Restarting | State::Preparing))
+    }
+
+    pub(crate) fn last_exit(&self) -> Option<&Exit> {
+        Some(&self.status.as_ref()?.last_exit.as_ref()?.exit)
+    }
+
+    /// Why it is not ready, in its agent's words.
+    pub(crate) fn complaint(&self) -> String {
+        let Some(status) = &self.status else { return String::new() };
+        match (&status.state, self.last_exit()) {
+            (State::Preparing, Some(exit)) if status.failures > 0 => {
+                format!("its prepare command {exit}")
+            }
+            (State::Restarting, Some(exit)) => format!("it {exit}"),
+            (State::Exited, Some(exit)) => {
+                format!("it {exit}, and only `usher restart` starts it again")
+            }
+            (State::Running, Some(exit)) if status.failures > 0 => format!("last time it {exit}"),
+            _ => status.note.clone(),
+        }
+    }
+
     pub fn state(&self) -> Option<&State> {
         self.status.as_ref().map(|status| &status.state)
     }
@@ -156,7 +250,7 @@ impl Unit {
 
     /// Whether it is an endpoint that may get new requests.
     pub fn is_serving(&self) -> bool {
-        self.listed && self.endpoint.as_ref().is_some_and(|endpoint| endpoint.draining.is_none())
+        self.listing().is_some_and(|endpoint| endpoint.draining.is_none())
     }
 
     /// Whether nothing has been done yet to stop it.
@@ -174,9 +268,18 @@ impl Unit {
         matches!(self.role, Role::Instance | Role::Router)
     }
 
+    /// Whether `usher logs` shows its output.
+    pub(crate) fn has_logs(&self) -> bool {
+        !matches!(self.role, Role::Watch | Role::Task(TaskKind::Diagnose, _))
+    }
+
+    pub(crate) fn is_guest(&self) -> bool {
+        matches!(self.role, Role::Guest(_))
+    }
+
     /// Whether an agent runs it for a run that the store does not know.
     pub fn is_stray(&self) -> bool {
-        matches!(self.role, Role::Guest(_)) && !self.is_exec()
+        self.is_guest() && !self.is_exec()
     }
 
     /// Whether it is the command of a `usher exec`.

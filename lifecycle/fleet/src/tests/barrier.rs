@@ -2,7 +2,6 @@ use usher_model::ids::Incarnation;
 
 use super::*;
 use crate::record::DrainOutcome::{Assumed, Cancelled, Clean, Forced};
-use crate::record::RunOutcome;
 
 const DEADLINE: Duration = secs(30);
 
@@ -61,7 +60,7 @@ fn a_client_that_expires_is_no_longer_waited_for() {
     let (mut stage, _) = draining(true, false);
     stage.routers.clear();
     stage.pass(TTL + secs(1));
-    assert_eq!((stage.stops(), stage.fleet.routers().len()), (0, 0));
+    assert_eq!((stage.stops(), stage.fleet.state().routers().len()), (0, 0));
     stage.pass(secs(1));
     assert_eq!(stage.outcomes(), [Assumed]);
 }
@@ -111,7 +110,8 @@ fn a_new_leader_waits_for_the_routers_on_record_to_confirm_afresh() {
 #[test]
 fn the_budget_is_checked_again_before_the_go() {
     let (mut stage, router) = draining(false, false);
-    let (old, confirmation) = (stage.fleet.endpoints(&web()).1[0].unit.clone(), stage.drained());
+    let (old, confirmation) =
+        (stage.fleet.state().endpoints(&web()).1[0].unit.clone(), stage.drained());
     let replacement = stage.units["a"][&stage.serving()[0].unit].clone();
     let crash = Report::Status(Status { state: State::Restarting, ..replacement });
     stage.send(Input::AgentReport(*stage.agents.keys().next().unwrap(), crash));
@@ -124,7 +124,7 @@ fn the_budget_is_checked_again_before_the_go() {
 #[test]
 fn sigterm_from_outside_is_answered_in_time_whatever_the_routers_do() {
     let (mut stage, _) = draining(false, false);
-    let unit = stage.fleet.endpoints(&web()).1[0].unit.clone();
+    let unit = stage.fleet.state().endpoints(&web()).1[0].unit.clone();
     let pre_stop = Report::PreStop { unit, within: secs(5), min_available: 0, trace: None };
     stage.send(Input::AgentReport(*stage.agents.keys().next().unwrap(), pre_stop));
     stage.ask(Request::Cancel(web().plan)).unwrap();
@@ -166,7 +166,7 @@ fn a_stop_that_an_agent_forced_is_dated_by_that_agent_but_never_in_the_future() 
         let status = stage.units.get_mut("a").unwrap().values_mut().next().unwrap();
         status.state = State::Ended(End { forced, ..End::default() });
         stage.connect("a");
-        let event = stage.fleet.events(0).find(|event| event.drain.is_some()).unwrap();
+        let event = stage.fleet.state().events(0).find(|event| event.drain.is_some()).unwrap();
         let drain = event.drain.as_ref().unwrap();
         assert_eq!((drain.outcome, drain.started), (DrainOutcome::Forced, after(expected)));
         assert_eq!(event.message.contains("reported 42s later"), skew < 0);

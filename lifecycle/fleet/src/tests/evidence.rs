@@ -3,20 +3,14 @@
 use super::barrier::draining;
 use super::*;
 use crate::record::DrainOutcome::{Clean, Forced, Unrouted};
-use crate::record::RunOutcome;
 
 impl Stage {
     /// The router applies the set, but its balancer has not followed at these endpoints.
     fn apply_except(&mut self, router: StreamId, endpoints: &[Endpoint]) {
         let pending = endpoints.iter().map(|it| (it.socket("").unwrap(), "its check fails".into()));
-        let (revision, pending) = (self.fleet.endpoints(&web()).0, pending.collect());
+        let (revision, pending) = (self.fleet.state().endpoints(&web()).0, pending.collect());
         let applied = Confirmation::Applied { revision, blind: false, pending };
         self.send(Input::RouterConfirmation(router, applied));
-    }
-
-    /// Available, Progressing and Degraded.
-    fn conditions(&self) -> Vec<bool> {
-        self.fleet.status(&web().plan).unwrap().conditions.iter().map(|it| it.status).collect()
     }
 
     fn crash(&mut self, unit: &UnitId) {
@@ -76,7 +70,7 @@ fn instances_that_the_balancer_holds_down_are_not_available_and_a_run_can_replac
 #[test]
 fn a_withdrawal_that_is_pending_has_not_been_applied() {
     let (mut stage, router) = draining(false, false);
-    let old = stage.fleet.endpoints(&web()).1.remove(0);
+    let old = stage.fleet.state().endpoints(&web()).1.remove(0);
     stage.apply_except(router, &[old]);
     stage.pass(secs(30));
     assert_eq!(stage.outcomes(), [DrainOutcome::Cancelled]);
@@ -97,14 +91,14 @@ fn requests_that_a_balancer_cut_make_the_drain_forced_also_under_the_next_leader
         let router = stage.router(id, false);
         stage.send(Input::RouterConfirmation(router, stage.drained()));
     }
-    let drain = stage.fleet.events(0).find_map(|event| event.drain.as_ref()).unwrap();
+    let drain = stage.fleet.state().events(0).find_map(|event| event.drain.as_ref()).unwrap();
     assert_eq!((drain.outcome, &*drain.reason), (Forced, "router lb: a timeout"));
 }
 
 #[test]
 fn a_process_that_dies_during_its_drain_makes_it_forced() {
     let (mut stage, router) = draining(false, false);
-    let old = stage.fleet.endpoints(&web()).1.remove(0).unit;
+    let old = stage.fleet.state().endpoints(&web()).1.remove(0).unit;
     stage.crash(&old);
     stage.send(Input::RouterConfirmation(router, stage.drained()));
     assert_eq!(stage.outcomes(), [Forced]);
@@ -113,7 +107,7 @@ fn a_process_that_dies_during_its_drain_makes_it_forced() {
 #[test]
 fn a_death_that_is_reported_after_the_go_corrects_the_record() {
     let (mut stage, router) = draining(false, false);
-    let old = stage.fleet.endpoints(&web()).1.remove(0).unit;
+    let old = stage.fleet.state().endpoints(&web()).1.remove(0).unit;
     let agents = std::mem::take(&mut stage.agents);
     stage.send(Input::RouterConfirmation(router, stage.drained()));
     stage.agents = agents;

@@ -37,7 +37,7 @@ fn a_lease_passes_to_the_next_waiter_with_a_higher_token() {
         Err(Rejection::LeaseLost(name()))
     );
     stage.ask(Request::Release(name(), Token(1), Nonce(1))).unwrap();
-    assert_eq!(stage.fleet.leases().len(), 1);
+    assert_eq!(stage.fleet.state().leases().len(), 1);
 }
 
 #[test]
@@ -46,7 +46,7 @@ fn a_new_leader_gives_a_lease_a_whole_ttl() {
     stage.ask(acquire(1)).unwrap();
     stage.pass(TTL - secs(1));
     stage.fail_over();
-    assert_eq!(stage.fleet.leases()[0].remaining, TTL);
+    assert_eq!(stage.fleet.state().leases()[0].remaining, TTL);
 }
 
 #[test]

@@ -1,9 +1,14 @@
 //! Stories of one situation each. The simulation covers their combinations.
 
 mod barrier;
+mod cost;
 mod evidence;
 mod leases;
 mod nodes;
+mod pins;
+mod routers;
+mod runs;
+mod steps;
 mod storage;
 mod together;
 mod upgrades;
@@ -19,13 +24,15 @@ use usher_model::route::{self, Confirmation, Endpoint};
 use usher_model::spec::{Command, Kind, Plan, Port, Replicas, Service, Step};
 use usher_model::time::{Now, WallTime};
 
-use crate::record::{DrainOutcome, Run};
+use self::steps::*;
+use crate::record::{DrainOutcome, Run, RunOutcome};
 use crate::{
     Answer, Caller, Effect, Fleet, Input, Intent, Rejection, Request, RequestId, RunOptions,
     Settings, StreamId,
 };
 
 const TTL: Duration = secs(10);
+const SETTINGS: Settings = Settings { node_ttl: TTL, singleton_ttl: TTL };
 
 const fn secs(seconds: u64) -> Duration {
     Duration::from_secs(seconds)
@@ -50,6 +57,8 @@ struct Stage {
     fleet: Fleet,
     now: Now,
     records: BTreeMap<String, Vec<u8>>,
+    /// All that were ever made, in order.
+    writes: Vec<(String, Option<Vec<u8>>)>,
     commits: usize,
     /// What each node runs.
     units: BTreeMap<String, BTreeMap<UnitId, Status>>,
@@ -59,11 +68,12 @@ struct Stage {
     orders: Vec<Order>,
     replies: BTreeMap<RequestId, Result<Answer, Rejection>>,
     serial: u64,
+    /// Too large to decide everything again after each flush, as a check that no wake-up was lost.
+    large: bool,
 }
 
 fn load(records: &BTreeMap<String, Vec<u8>>, now: Now) -> Fleet {
-    Fleet::load(Settings { node_ttl: TTL }, Epoch(1), "one".parse().unwrap(), records.clone(), now)
-        .unwrap()
+    Fleet::load(SETTINGS, Epoch(1), "one".parse().unwrap(), records.clone(), now).unwrap()
 }
 
 impl Stage {
@@ -73,6 +83,7 @@ impl Stage {
             fleet: load(&BTreeMap::new(), now),
             now,
             records: BTreeMap::new(),
+            writes: Vec::new(),
             commits: 0,
             units: BTreeMap::new(),
             agents: BTreeMap::new(),
@@ -80,6 +91,7 @@ impl Stage {
             orders: Vec::new(),
             replies: BTreeMap::new(),
             serial: 0,
+            large: false,
         };
         nodes.iter().for_each(|node| stage.connect(node));
         stage
@@ -98,11 +110,21 @@ impl Stage {
     fn flush(&mut self) {
         let batch = self.fleet.flush(self.now);
         self.commits += usize::from(!batch.writes.is_empty());
+        self.writes.extend(batch.writes.clone());
         for (key, value) in batch.writes {
             match value {
                 Some(value) => self.records.insert(key, value),
                 None => self.records.remove(&key),
             };
+        }
+        if !self.large {
+            self.fleet.review();
+            let again = self.fleet.flush(self.now);
+            let quiet = again
+                .effects
+                .iter()
+                .all(|it| matches!(it, Effect::PlanChanged(_) | Effect::NodeChanged(_)));
+            assert!(again.writes.is_empty() && quiet, "a wake-up was lost: {again:?}");
         }
         let mut reports = Vec::new();
         for effect in batch.effects {
@@ -169,6 +191,7 @@ impl Stage {
         let (stream, hello) = (StreamId(self.next()), self.hello(node));
         self.agents.insert(stream, node.to_owned());
         self.send(Input::AgentHello(stream, hello));
+        self.send(Input::AgentReport(stream, Report::Heartbeat { beat: 0 }));
     }
 
     /// The node's agent falls silent, with its stream open.
@@ -219,14 +242,12 @@ impl Stage {
     }
 
     fn last_run(&self) -> &Run {
-        self.fleet.run(&web().plan, None).unwrap().run
+        self.fleet.state().run(&web().plan, None).unwrap().run
     }
 
-    /// Registers a router of `shop/web`, or gives it a new stream, and lets it apply the set.
-    fn router(&mut self, id: &str, transient: bool) -> StreamId {
-        let stream = StreamId(self.next());
+    fn router_hello(id: &str, transient: bool) -> route::Hello {
         let (id, port, kind) = (id.parse().unwrap(), String::new(), "test".to_owned());
-        let hello = route::Hello {
+        route::Hello {
             id,
             process: Nonce(1),
             service: web(),
@@ -235,7 +256,13 @@ impl Stage {
             transient,
             unit: None,
             cluster: None,
-        };
+        }
+    }
+
+    /// Registers a router of `shop/web`, or gives it a new stream, and lets it apply the set.
+    fn router(&mut self, id: &str, transient: bool) -> StreamId {
+        let stream = StreamId(self.next());
+        let hello = Self::router_hello(id, transient);
         self.routers.push(stream);
         self.send(Input::RouterHello(stream, hello));
         self.apply(stream, false);
@@ -243,7 +270,7 @@ impl Stage {
     }
 
     fn apply(&mut self, router: StreamId, blind: bool) {
-        let revision = self.fleet.endpoints(&web()).0;
+        let revision = self.fleet.state().endpoints(&web()).0;
         self.send(Input::RouterConfirmation(
             router,
             Confirmation::Applied { revision, blind, pending: Default::default() },
@@ -251,12 +278,18 @@ impl Stage {
     }
 
     fn serving(&self) -> Vec<Endpoint> {
-        self.fleet.endpoints(&web()).1.into_iter().filter(|e| e.draining.is_none()).collect()
+        self.fleet
+            .state()
+            .endpoints(&web())
+            .1
+            .into_iter()
+            .filter(|e| e.draining.is_none())
+            .collect()
     }
 
     /// What a router says when the one draining endpoint has nothing in flight.
     fn drained(&self) -> Confirmation {
-        let (_, endpoints) = self.fleet.endpoints(&web());
+        let (_, endpoints) = self.fleet.state().endpoints(&web());
         let Endpoint { unit, incarnation, draining, .. } =
             endpoints.into_iter().find(|endpoint| endpoint.draining.is_some()).expect("a drain");
         Confirmation::Drained { unit, incarnation, revision: draining.unwrap().revision, cut: None }
@@ -267,6 +300,10 @@ impl Stage {
     }
 
     fn outcomes(&self) -> Vec<DrainOutcome> {
-        self.fleet.events(0).filter_map(|event| Some(event.drain.as_ref()?.outcome)).collect()
+        self.fleet
+            .state()
+            .events(0)
+            .filter_map(|event| Some(event.drain.as_ref()?.outcome))
+            .collect()
     }
 }

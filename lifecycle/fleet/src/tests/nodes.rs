@@ -12,11 +12,16 @@ fn nodes_serving(stage: &Stage) -> Vec<String> {
 }
 
 fn states(stage: &Stage) -> Vec<&'static str> {
-    stage.fleet.nodes().iter().map(|view| view.node.state()).collect()
+    stage.fleet.state().nodes().iter().map(|view| view.node.state().name()).collect()
 }
 
 fn drain(node: &str) -> Request {
-    Request::DrainNode { node: node.parse().unwrap(), force: false, deadline: secs(60) }
+    Request::DrainNode {
+        node: node.parse().unwrap(),
+        force: false,
+        allow_outage: false,
+        deadline: secs(60),
+    }
 }
 
 #[test]
@@ -36,12 +41,12 @@ fn a_lost_instance_is_replaced_and_then_stopped_when_its_node_returns() {
 fn a_services_last_endpoint_outlasts_its_node_and_is_adopted_again() {
     let mut stage = Stage::new(&["a"]);
     stage.run(Intent::Apply(shop(1, |_| ())));
-    let before = stage.fleet.endpoints(&web());
+    let before = stage.fleet.state().endpoints(&web());
     stage.cut("a");
     stage.pass(TTL);
     assert_eq!(states(&stage), ["lost"]);
     stage.connect("a");
-    assert_eq!((stage.fleet.endpoints(&web()), stage.stops()), (before, 0));
+    assert_eq!((stage.fleet.state().endpoints(&web()), stage.stops()), (before, 0));
 }
 
 #[test]
@@ -51,8 +56,11 @@ fn a_pinned_instance_waits_for_its_node_until_that_is_forgotten() {
     stage.cut("a");
     stage.pass(TTL * 3);
     assert_eq!(nodes_serving(&stage), ["b"]);
-    let status = stage.fleet.status(&web().plan).unwrap();
-    assert_eq!(status.steps[0].waits, [Wait::Node("a".parse().unwrap(), "lost")]);
+    let status = stage.fleet.state().status(&web().plan).unwrap();
+    assert_eq!(
+        status.steps[0].waits,
+        [Wait::Node("a".parse().unwrap(), crate::record::NodeState::Lost)]
+    );
     stage.ask(Request::ForgetNode("a".parse().unwrap())).unwrap();
     assert_eq!(nodes_serving(&stage), ["b", "c"]);
 }
@@ -63,10 +71,10 @@ fn no_node_expires_while_most_are_silent_and_stragglers_get_time_afterwards() {
     stage.cut("a");
     stage.cut("b");
     stage.pass(TTL * 5);
-    assert_eq!((states(&stage), stage.fleet.warnings().len()), (vec!["up"; 3], 1));
+    assert_eq!((states(&stage), stage.fleet.state().warnings().len()), (vec!["up"; 3], 1));
     stage.connect("a");
     stage.pass(TTL / 2);
-    assert_eq!((states(&stage), stage.fleet.warnings().len()), (vec!["up"; 3], 0));
+    assert_eq!((states(&stage), stage.fleet.state().warnings().len()), (vec!["up"; 3], 0));
     stage.pass(TTL);
     assert_eq!(states(&stage), ["up", "lost", "up"]);
 }
@@ -109,14 +117,15 @@ fn no_node_expires_while_others_are_still_returning_from_a_mass_silence() {
 #[test]
 fn a_large_plan_on_a_large_fleet_is_placed_over_several_flushes() {
     let mut stage = Stage::new(&[]);
+    stage.large = true;
     (0..400).for_each(|node| stage.connect(&format!("n{node}")));
     let mut plan = shop(1, |_| ());
     let step = plan.steps[&web().step].clone();
     plan.steps.extend((1..300).map(|n| (format!("s{n}").parse().unwrap(), step.clone())));
     stage.run(Intent::Apply(plan));
-    assert!((1..300).contains(&stage.fleet.db.units.len()));
+    assert!((1..300).contains(&stage.fleet.state().units.all().count()));
     stage.pass(secs(1));
-    assert_eq!(stage.fleet.db.units.len(), 300);
+    assert_eq!(stage.fleet.state().units.all().count(), 300);
     assert!(stage.last_run().ended.is_some() && stage.last_run().failure.is_none());
 }
 
@@ -162,7 +171,7 @@ fn what_a_failed_first_install_left_serving_has_its_budget_in_a_drain() {
     stage.ask(drain("b")).unwrap();
     assert_eq!(states(&stage), ["drained", "draining", "up"]);
     let waits = [Wait::Budget { available: 2, floor: 2 }, Wait::Install];
-    assert_eq!(stage.fleet.status(&web().plan).unwrap().steps[0].waits, waits);
+    assert_eq!(stage.fleet.state().status(&web().plan).unwrap().steps[0].waits, waits);
 
     stage.run(Intent::Apply(shop(1, |_| ())));
     assert_eq!(states(&stage), ["drained", "drained", "up"]);

@@ -55,25 +55,33 @@ fn a_restore_ends_the_run_under_way_and_reports_unknown_instances_without_stoppi
     stage.run(Intent::Apply(shop(1, |_| ())));
     let mut backup = stage.records.clone();
     stage.connect("a");
-    let (revision, _) = stage.fleet.endpoints(&web());
+    let (revision, _) = stage.fleet.state().endpoints(&web());
 
     restored(&mut backup, stage.now.wall).unwrap();
     stage.records = backup;
     stage.fail_over();
     stage.connect("a");
     assert_eq!(stage.last_run().outcome(), Some(RunOutcome::Failed));
-    assert_eq!((stage.fleet.warnings().len(), stage.stops()), (1, 0));
-    assert!(stage.fleet.endpoints(&web()).0 > revision);
+    assert_eq!((stage.fleet.state().warnings().len(), stage.stops()), (1, 0));
+    assert!(stage.fleet.state().endpoints(&web()).0 > revision);
 
     // It is all that the service has, so it is routed until its node is drained, through the barrier.
     assert_eq!(stage.serving().len(), 1);
     let router = stage.router("lb", false);
     stage
-        .ask(Request::DrainNode { node: "a".parse().unwrap(), force: false, deadline: TTL })
+        .ask(Request::DrainNode {
+            node: "a".parse().unwrap(),
+            force: false,
+            allow_outage: false,
+            deadline: TTL,
+        })
         .unwrap();
     assert_eq!((stage.serving().len(), stage.stops()), (0, 0));
     stage.send(Input::RouterConfirmation(router, stage.drained()));
-    assert_eq!((stage.fleet.nodes()[0].node.state(), stage.fleet.warnings().len()), ("drained", 0));
+    assert_eq!(
+        (stage.fleet.state().nodes()[0].node.state().name(), stage.fleet.state().warnings().len()),
+        ("drained", 0)
+    );
 }
 
 #[test]

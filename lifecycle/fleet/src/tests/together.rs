@@ -4,11 +4,11 @@ use usher_model::spec::Drain;
 
 use super::*;
 
-struct Guest(StreamId, UnitId);
+pub(super) struct Guest(StreamId, UnitId);
 
 impl Stage {
     /// A `usher exec` whose command is in this state.
-    fn guest(&mut self, state: State) -> Guest {
+    pub(super) fn guest(&mut self, state: State) -> Guest {
         self.pass(secs(1));
         let serial = self.next();
         let (node, stream) = (format!("exec{serial}"), StreamId(serial));
@@ -28,6 +28,7 @@ impl Stage {
         let hello = Hello { guest: Some(Drain::default()), ..self.hello(&node) };
         self.agents.insert(stream, node);
         self.send(Input::AgentHello(stream, hello));
+        self.send(Input::AgentReport(stream, Report::Heartbeat { beat: 0 }));
         Guest(stream, unit)
     }
 
@@ -37,7 +38,7 @@ impl Stage {
         guests
     }
 
-    fn terminate(&mut self, Guest(stream, unit): &Guest, min_available: u32) {
+    pub(super) fn terminate(&mut self, Guest(stream, unit): &Guest, min_available: u32) {
         let pre_stop =
             Report::PreStop { unit: unit.clone(), within: secs(30), min_available, trace: None };
         self.send(Input::AgentReport(*stream, pre_stop));

@@ -3,7 +3,6 @@
 use usher_model::spec::{Check, Probe};
 
 use super::*;
-use crate::record::RunOutcome;
 
 impl Stage {
     fn connect_old(&mut self, node: &str) {
@@ -35,7 +34,7 @@ fn a_key_that_an_agent_would_drop_waits_for_its_upgrade_and_says_so() {
     assert_eq!(stage.last_run().outcome(), Some(RunOutcome::Succeeded));
 
     stage.run(Intent::Apply(shop(2, with_headers)));
-    let waits = stage.fleet.status(&web().plan).unwrap().steps.remove(0).waits;
+    let waits = stage.fleet.state().status(&web().plan).unwrap().steps.remove(0).waits;
     assert_eq!(waits, [crate::Wait::Upgrade("a".parse().unwrap(), "ready.headers")]);
     assert_eq!((stage.assignments(), stage.stops()), (1, 0));
 

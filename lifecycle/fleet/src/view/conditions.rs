@@ -2,10 +2,11 @@
 
 use usher_model::text::list;
 
-use super::{Condition, RouterView, StepStatus};
+use super::ConditionKind::{Available, Degraded, Progressing};
+use super::{Condition, ConditionKind, Reason, RouterState, RouterView, StepState, StepStatus};
 use crate::record::{PlanState, Run, RunKind};
 
-fn condition(kind: &'static str, status: bool, reason: &'static str, message: String) -> Condition {
+fn condition(kind: ConditionKind, status: bool, reason: Reason, message: String) -> Condition {
     Condition { kind, status, reason, message }
 }
 
@@ -14,14 +15,20 @@ fn shortfall(step: &StepStatus<'_>) -> String {
     if step.message.is_empty() { count } else { format!("{count}: {}", step.message) }
 }
 
-pub(super) fn of_step(step: &StepStatus<'_>) -> Vec<Condition> {
-    let available = match step.ready > 0 || (step.desired == 0 && step.state != "absent") {
-        true => condition("Available", true, "Ready", String::new()),
-        false => condition("Available", false, "NoneReady", shortfall(step)),
+/// `trouble` is what is wrong with it though it has its instances.
+pub(super) fn of_step(step: &StepStatus<'_>, trouble: Option<(Reason, String)>) -> Vec<Condition> {
+    let available = match step.ready > 0 || (step.desired == 0 && step.state != StepState::Absent) {
+        true => condition(Available, true, Reason::Ready, String::new()),
+        false => condition(Available, false, Reason::NoneReady, shortfall(step)),
     };
-    let degraded = match step.state == "degraded" {
-        true => condition("Degraded", true, "InstancesDown", shortfall(step)),
-        false => condition("Degraded", false, "AsExpected", String::new()),
+    let degraded = match trouble {
+        _ if step.state == StepState::Degraded && step.ready < step.desired => {
+            condition(Degraded, true, Reason::InstancesDown, shortfall(step))
+        }
+        Some((reason, message)) => {
+            condition(Degraded, true, reason, format!("{}: {message}", step.id))
+        }
+        None => condition(Degraded, false, Reason::AsExpected, String::new()),
     };
     vec![available, degraded]
 }
@@ -39,19 +46,21 @@ pub(super) fn of_plan(
     let down: Vec<String> = down.map(shortfall).collect();
     let available = match (state, under_way) {
         (_, Some(Run { kind: RunKind::Remove, .. })) => {
-            condition("Available", false, "Removing", "the plan is being removed".to_owned())
+            condition(Available, false, Reason::Removing, "the plan is being removed".to_owned())
         }
         (Some(PlanState::New), _) => condition(
-            "Available",
+            Available,
             false,
-            "NotInstalled",
+            Reason::NotInstalled,
             "the plan is not installed whole".to_owned(),
         ),
-        _ if !down.is_empty() => condition("Available", false, "NoneReady", list(&down)),
-        _ => condition("Available", true, "Ready", String::new()),
+        _ if !down.is_empty() => condition(Available, false, Reason::NoneReady, list(&down)),
+        _ => condition(Available, true, Reason::Ready, String::new()),
     };
 
-    let moving = steps.iter().filter(|step| matches!(step.state, "progressing" | "removing"));
+    let moving = steps
+        .iter()
+        .filter(|step| matches!(step.state, StepState::Progressing | StepState::Removing));
     let moving = moving.map(|step| match step.waits.first() {
         Some(wait) => format!("{} waits for {wait}", step.id),
         None => format!("{} is {}", step.id, step.state),
@@ -61,17 +70,22 @@ pub(super) fn of_plan(
         Some(run) => {
             let what = format!("run {} ({}) is under way", run.id.number, run.kind.name());
             let message = if moving.is_empty() { what } else { format!("{what}: {moving}") };
-            let reason = if run.failure.is_some() { "RunHalting" } else { "RunUnderWay" };
-            condition("Progressing", true, reason, message)
+            let reason =
+                if run.failure.is_some() { Reason::RunHalting } else { Reason::RunUnderWay };
+            condition(Progressing, true, reason, message)
         }
-        None if !moving.is_empty() => condition("Progressing", true, "RemoveWhen", moving),
-        None => condition("Progressing", false, "Idle", String::new()),
+        None if !moving.is_empty() => condition(Progressing, true, Reason::RemoveWhen, moving),
+        None => condition(Progressing, false, Reason::Idle, String::new()),
     };
 
-    let short: Vec<String> =
-        steps.iter().filter(|s| s.state == "degraded").map(shortfall).collect();
-    let out =
-        routers.iter().filter(|r| matches!(r.state, "silent" | "faulty") && !r.router.transient);
+    let of_steps = |reason| {
+        let causes =
+            steps.iter().filter_map(|step| step.conditions.get(1)).filter(|it| it.reason == reason);
+        (reason, list(&causes.map(|it| &it.message).collect::<Vec<_>>()))
+    };
+    let out = routers.iter().filter(|r| {
+        matches!(r.state, RouterState::Silent | RouterState::Faulty) && !r.router.transient
+    });
     let out = out.map(|view| match view.fault {
         Some(fault) => format!("router {}: {fault}", view.router.id),
         None => format!("router {} is silent", view.router.id),
@@ -82,13 +96,15 @@ pub(super) fn of_plan(
     });
     // A failed run comes first, as it may be the cause of the rest.
     let causes = [
-        ("RunFailed", failed.unwrap_or_default()),
-        ("InstancesDown", list(&short)),
-        ("RouterDown", list(&out)),
+        (Reason::RunFailed, failed.unwrap_or_default()),
+        of_steps(Reason::InstancesDown),
+        (Reason::RouterDown, list(&out)),
+        of_steps(Reason::ServiceMissing),
+        of_steps(Reason::Misplaced),
     ];
     let (reasons, messages): (Vec<_>, Vec<_>) =
         causes.into_iter().filter(|(_, text)| !text.is_empty()).unzip();
-    let reason = reasons.first().copied().unwrap_or("AsExpected");
-    let degraded = condition("Degraded", !reasons.is_empty(), reason, messages.join("; "));
+    let reason = reasons.first().copied().unwrap_or(Reason::AsExpected);
+    let degraded = condition(Degraded, !reasons.is_empty(), reason, messages.join("; "));
     vec![available, progressing, degraded]
 }

@@ -1,70 +1,118 @@
-//! Answers to questions about the fleet. Ask only between a stored batch and the next input, so that
-//! nobody sees what might yet be lost.
+//! Answers to questions about the fleet.
 
 mod conditions;
 mod peers;
 mod status;
 mod types;
 
-use usher_model::ids::{PlanName, StepId};
+use usher_model::ids::{NodeName, PlanName, Revision, StepId, StepName};
+use usher_model::route::Endpoint;
+use usher_model::spec::Plan;
 
 pub use self::types::*;
-use crate::record::{Chore, Event, Life, PlanRevision, Role, Run, RunId};
-use crate::{Fleet, Rejection};
+use crate::decide::pins;
+use crate::record::{Action, Event, Life, PlanRevision, Revocation, Run, RunId, Unit};
+use crate::{Rejection, State};
 
-impl Fleet {
+pub(crate) fn only_exec(name: impl std::fmt::Display) -> Rejection {
+    Rejection::NotFound(format!(
+        "{name} runs under `usher exec` and in no plan; restart or stop it with its own supervisor, \
+         such as systemd, whose SIGTERM drains it"
+    ))
+}
+
+impl State {
     /// With no number, the latest.
     pub fn revision(&self, plan: &PlanName, number: Option<u64>) -> Option<&PlanRevision> {
-        self.db.revision(plan, number.unwrap_or(self.db.plans.get(plan)?.revision))
+        self.plans.revision(plan, number.unwrap_or(self.plans.get(plan)?.revision))
     }
 
     /// Oldest first.
     pub fn runs(&self, plan: &PlanName) -> Result<Vec<&Run>, Rejection> {
-        self.db.plans.get(plan).ok_or_else(|| self.no_plan(plan))?;
-        Ok(self.db.runs_of(plan).collect())
+        self.plans.get(plan).ok_or_else(|| self.no_plan(plan))?;
+        Ok(self.runs.of_plan(plan).collect())
     }
 
     /// With no number, the latest.
     pub fn run(&self, plan: &PlanName, number: Option<u64>) -> Result<RunView<'_>, Rejection> {
-        let number =
-            number.unwrap_or(self.db.plans.get(plan).ok_or_else(|| self.no_plan(plan))?.run);
-        let run = self.db.runs.get(&RunId { plan: plan.clone(), number }).ok_or_else(|| {
+        let number = number.unwrap_or(self.plans.get(plan).ok_or_else(|| self.no_plan(plan))?.run);
+        let run = self.runs.get(&RunId { plan: plan.clone(), number }).ok_or_else(|| {
             Rejection::NotFound(format!(
                 "{plan} has no run {number} on record; `usher runs {plan}` shows the recent ones"
             ))
         })?;
-        let schedule = self.schedules.get(plan);
-        let waits = |action| schedule.map(|schedule| schedule.waits_of(action)).unwrap_or_default();
-        let actions = self.db.actions_of(&run.id);
         let mut actions: Vec<_> =
-            actions.map(|action| ActionView { action, waits: waits(action) }).collect();
+            self.runs.actions(&run.id).map(|it| self.action_view(it)).collect();
         let ranks =
-            self.db.revision(plan, run.revision).map(|r| r.plan.ranks()).unwrap_or_default();
+            self.plans.revision(plan, run.revision).map(|r| r.plan.ranks()).unwrap_or_default();
         actions.sort_by_key(|ActionView { action, .. }| {
             (action.id.phase, action.level, ranks.get(&action.id.step).copied())
         });
         Ok(RunView { run, actions })
     }
 
+    fn action_view<'a>(&'a self, action: &'a Action) -> ActionView<'a> {
+        let late = self.runs.late_drains(&action.id).map(|late| &late.report);
+        let drains = action.drains.iter().chain(late).collect();
+        ActionView { action, drains, waits: self.runs.waits_of(action) }
+    }
+
+    /// The service's endpoints, draining ones too, and the revision that they are of.
+    pub fn endpoints(&self, service: &StepId) -> (Revision, Vec<Endpoint>) {
+        let listed = self.units.of_step(service).filter_map(Unit::listing);
+        (self.log.revision(), listed.cloned().collect())
+    }
+
+    /// The pinned services that applying this plan would move, each with the nodes that it would leave.
+    /// A node whose labels have stopped matching an unchanged selector is not among them.
+    pub fn moves(&self, plan: &Plan) -> Vec<(StepName, Vec<NodeName>)> {
+        let pinned = self
+            .steps
+            .of_plan(&plan.name)
+            .filter(|it| !it.pins.is_empty() && pins::has_data(self, it));
+        let moves = pinned.filter_map(|step| {
+            let (old, new) = (&step.template()?.spec, plan.steps.get(&step.id.step)?);
+            let borne = pins::misfits(self, step, old);
+            let same = old.nodes == new.nodes && new.is_pinned();
+            let left = pins::misfits(self, step, new)
+                .into_iter()
+                .filter(|(slot, _)| !same || !borne.contains_key(slot));
+            Some((step.id.step.clone(), left.map(|(_, node)| node).collect::<Vec<_>>()))
+        });
+        moves.filter(|(_, nodes)| !nodes.is_empty()).collect()
+    }
+
+    pub fn revocations(&self) -> impl Iterator<Item = &Revocation> {
+        self.log.revocations()
+    }
+
     /// Those with a higher id, oldest first.
     pub fn events(&self, after: u64) -> impl DoubleEndedIterator<Item = &Event> {
-        self.db.events.range(after.saturating_add(1)..)
+        self.log.events(after)
     }
 
     /// Whether a plan, a `usher exec` or a router uses this name, or did lately.
     pub fn check_step(&self, id: &StepId) -> Result<(), Rejection> {
         let known =
             self.revision(&id.plan, None).is_some_and(|r| r.plan.steps.contains_key(&id.step))
-                || self.db.steps.contains_key(id)
-                || self.db.pasts.contains_key(id)
-                || self.db.units_of(id).next().is_some()
-                || self.index.routers_of.contains_key(id);
+                || self.steps.get(id).is_some()
+                || self.units.past(id).is_some()
+                || self.units.of_step(id).next().is_some()
+                || self.routers.of(id).next().is_some();
         if known { Ok(()) } else { Err(self.no_step(id)) }
     }
 
     /// Outside a plan any name is good, as a `usher exec` may take it at any moment.
     pub fn check_service(&self, id: &StepId) -> Result<(), Rejection> {
         if self.revision(&id.plan, None).is_none() { Ok(()) } else { self.check_step(id) }
+    }
+
+    pub(crate) fn no_plan(&self, name: &PlanName) -> Rejection {
+        Rejection::NotFound(match self.plans.get(name) {
+            Some(_) => format!("plan {name} was removed; `usher runs {name}` shows its history"),
+            None if self.units.of_plan(name).any(Unit::is_exec) => return only_exec(name),
+            None => format!("there is no plan {name}; `usher status` shows those that there are"),
+        })
     }
 
     pub(crate) fn no_step(&self, id: &StepId) -> Rejection {
@@ -75,11 +123,8 @@ impl Fleet {
 
     /// Oldest first.
     pub fn log_sources(&self, step: &StepId) -> Vec<LogSource> {
-        let past = self.db.pasts.get(step).into_iter().flat_map(|past| past.units.iter().cloned());
-        let live = self.db.units_of(step).filter(|unit| {
-            let own = !matches!(unit.role, Role::Watch | Role::Task(Chore::Diagnose, _));
-            own && unit.life != Life::Ended
-        });
+        let past = self.units.past(step).into_iter().flat_map(|past| past.units.iter().cloned());
+        let live = self.units.of_step(step).filter(|it| it.has_logs() && it.life != Life::Ended);
         let mut sources: Vec<_> = past
             .map(|(unit, node)| LogSource { unit, node, ended: true })
             .chain(live.map(|u| LogSource {

@@ -8,7 +8,77 @@ use usher_model::agent::Status;
 use usher_model::ids::{NodeName, PlanName, Revision, StepId, UnitId};
 
 use crate::Wait;
-use crate::record::{Action, Lease, Node, Router, Run, Unit};
+use crate::named::named;
+use crate::record::{Action, DrainReport, Lease, Node, Router, Run, StepKind, Unit};
+
+named! {
+    pub enum ConditionKind {
+        Available = "Available",
+        Progressing = "Progressing",
+        Degraded = "Degraded",
+    }
+}
+
+named! {
+    pub enum Reason {
+        Ready = "Ready",
+        NoneReady = "NoneReady",
+        NotInstalled = "NotInstalled",
+        Removing = "Removing",
+        RunUnderWay = "RunUnderWay",
+        RunHalting = "RunHalting",
+        RemoveWhen = "RemoveWhen",
+        Idle = "Idle",
+        AsExpected = "AsExpected",
+        RunFailed = "RunFailed",
+        InstancesDown = "InstancesDown",
+        RouterDown = "RouterDown",
+        ServiceMissing = "ServiceMissing",
+        Misplaced = "Misplaced",
+    }
+}
+
+named! {
+    pub enum StepState {
+        Waiting = "waiting",
+        Progressing = "progressing",
+        Ready = "ready",
+        Degraded = "degraded",
+        Removing = "removing",
+        Removed = "removed",
+        Done = "done",
+        Skipped = "skipped",
+        Failed = "failed",
+        Cancelled = "cancelled",
+        Absent = "absent",
+    }
+}
+
+named! {
+    pub enum UnitState {
+        Preparing = "preparing",
+        Prepared = "prepared",
+        Standby = "standby",
+        Starting = "starting",
+        Running = "running",
+        Ready = "ready",
+        Unready = "unready",
+        Restarting = "restarting",
+        Exited = "exited",
+        Draining = "draining",
+        Stopping = "stopping",
+        Lost = "lost",
+    }
+}
+
+named! {
+    pub enum RouterState {
+        Live = "live",
+        Starting = "starting",
+        Faulty = "faulty",
+        Silent = "silent",
+    }
+}
 
 #[derive(Clone, Debug)]
 pub struct PlanStatus<'a> {
@@ -29,23 +99,18 @@ pub struct PlanStatus<'a> {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Condition {
-    /// `Available`, `Progressing` or `Degraded`.
-    pub kind: &'static str,
+    pub kind: ConditionKind,
     pub status: bool,
-    /// One word in CamelCase.
-    pub reason: &'static str,
+    pub reason: Reason,
     pub message: String,
 }
 
 #[derive(Clone, Debug)]
 pub struct StepStatus<'a> {
     pub id: StepId,
-    /// `service`, `job`, `resource` or `router`.
-    pub kind: &'static str,
+    pub kind: StepKind,
     pub stage: Option<String>,
-    /// `waiting`, `progressing`, `ready`, `degraded`, `removing`, `removed`, `done`, `skipped`,
-    /// `failed`, `cancelled` or `absent`.
-    pub state: &'static str,
+    pub state: StepState,
     pub message: String,
     pub version: Option<String>,
     /// Of instances, or of a resource's copies.
@@ -61,9 +126,7 @@ pub struct StepStatus<'a> {
 #[derive(Clone, Debug)]
 pub struct UnitView<'a> {
     pub unit: &'a Unit,
-    /// `preparing`, `prepared`, `standby`, `starting`, `running`, `ready`, `unready`, `restarting`,
-    /// `exited`, `draining`, `stopping` or `lost`.
-    pub state: &'static str,
+    pub state: UnitState,
     pub address: Option<IpAddr>,
     pub version: Option<&'a str>,
     /// Why it is not ready.
@@ -80,6 +143,8 @@ pub struct RunView<'a> {
 #[derive(Clone, Debug)]
 pub struct ActionView<'a> {
     pub action: &'a Action,
+    /// The first few dozen, and beyond those every one that was not clean.
+    pub drains: Vec<&'a DrainReport>,
     /// What it waits for now.
     pub waits: Vec<Wait>,
 }
@@ -100,8 +165,7 @@ pub struct NodeView<'a> {
 #[derive(Clone, Debug)]
 pub struct RouterView<'a> {
     pub router: &'a Router,
-    /// `live`, `starting`, `faulty` or `silent`.
-    pub state: &'static str,
+    pub state: RouterState,
     pub fault: Option<&'a str>,
     pub applied: Option<Revision>,
     /// It cannot see requests in flight.

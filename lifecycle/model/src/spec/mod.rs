@@ -166,6 +166,36 @@ impl Step {
         if let Kind::Router(router) = &self.kind { Some(router) } else { None }
     }
 
+    pub fn is_singleton(&self) -> bool {
+        self.service().is_some_and(|service| service.singleton)
+    }
+
+    /// Whether each instance stays on its node, with its data.
+    pub fn is_pinned(&self) -> bool {
+        self.service().is_some_and(|service| service.on_node_loss == OnNodeLoss::Wait)
+    }
+
+    /// Whether both are services with the same fixed port.
+    pub fn shares_a_port(&self, other: &Self) -> bool {
+        let (Some(own), Some(other)) = (self.service(), other.service()) else { return false };
+        own.fixed_ports().any(|port| other.fixed_ports().any(|other| other == port))
+    }
+
+    /// Whether a node can hold only one of its replicas.
+    pub fn is_exclusive(&self) -> bool {
+        match &self.kind {
+            Kind::Service(service) => service.fixed_ports().next().is_some() && !service.singleton,
+            Kind::Resource(_) | Kind::Router(_) => true,
+            Kind::Job(_) => false,
+        }
+    }
+
+    /// Whether the plan does not show if it has changed: its manifests are only on its node.
+    pub fn is_opaque(&self) -> bool {
+        let provider = self.resource().map(|resource| &resource.provider);
+        matches!(provider, Some(Provider::Kubernetes(manifests)) if manifests.digest.is_none())
+    }
+
     /// What it needs or uses: all that must outlast it.
     pub fn dependencies(&self) -> impl Iterator<Item = &StepName> {
         self.needs.union(&self.uses)

@@ -14,6 +14,9 @@ pub struct Router {
     /// A name in the service's ports; empty for the main one.
     pub port: String,
     pub balancer: Balancer,
+    /// `on_node_loss: forget`: its balancer dies with its node. Only the leader reads it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub forget_with_node: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

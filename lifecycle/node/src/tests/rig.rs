@@ -60,6 +60,7 @@ pub fn web() -> Assignment {
 
 pub fn router() -> Program {
     let router = Router {
+        forget_with_node: false,
         service: id("web/1").step,
         port: String::new(),
         balancer: Balancer::Http {

@@ -105,7 +105,11 @@ impl Ended {
         self.error(match exit {
             Exit::Code(0) => None,
             Exit::NotStarted(_) => Some("could not start".to_owned()),
-            exit => Some(exit.to_string()),
+            exit @ (Exit::Code(_)
+            | Exit::Signal(_)
+            | Exit::TimedOut
+            | Exit::LeaseLost
+            | Exit::Unknown) => Some(exit.to_string()),
         })
     }
 }

@@ -208,7 +208,16 @@ impl Unit {
             Phase::Preparing { since, .. } => self.prepare_ended(turn, since, ending),
             Phase::Stopping(_) if is_main => self.exited_in_stop(turn, ending),
             Phase::Stopping(_) => self.helper_exited_in_stop(turn, &ending.exit),
-            _ => self.main_ended(turn, ending),
+            Phase::Reserving
+            | Phase::Queued
+            | Phase::Retrying { .. }
+            | Phase::Prepared
+            | Phase::Running { .. }
+            | Phase::Restarting { .. }
+            | Phase::Exited
+            | Phase::Verifying { .. }
+            | Phase::Watching(_)
+            | Phase::Ended(_) => self.main_ended(turn, ending),
         }
     }
 

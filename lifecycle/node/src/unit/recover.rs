@@ -25,7 +25,9 @@ impl Unit {
                 }
                 // After a reboot, no trace of a start does not mean that there was none.
                 Found::Nothing if !rebooted && self.unspawn(is_main) => continue,
-                _ => Ending { exit: Exit::Unknown, output: String::new() },
+                Found::Nothing | Found::Running { .. } => {
+                    Ending { exit: Exit::Unknown, output: String::new() }
+                }
             };
             // Shims die with the agent when its container does, which is a reboot in all but name.
             vanished |= is_main && ending.exit == Exit::Unknown;
@@ -53,7 +55,16 @@ impl Unit {
             }
             Phase::Stopping(stopping) if is_main => stopping.main = None,
             Phase::Stopping(stopping) => stopping.helper = None,
-            _ => return false,
+            Phase::Reserving
+            | Phase::Queued
+            | Phase::Retrying { .. }
+            | Phase::Prepared
+            | Phase::Running { .. }
+            | Phase::Restarting { .. }
+            | Phase::Exited
+            | Phase::Verifying { .. }
+            | Phase::Watching(_)
+            | Phase::Ended(_) => return false,
         }
         true
     }

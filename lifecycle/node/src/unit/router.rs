@@ -20,7 +20,12 @@ impl Unit {
         let action = match router.balancer {
             Balancer::Http { .. } => Action::Renew(process),
             // It leaves its balancer as it is and stays on record, and the unit starts it again.
-            _ => Action::Signal { process, signal: Signal::TERM, group: false },
+            Balancer::Haproxy { .. }
+            | Balancer::Nginx { .. }
+            | Balancer::Exec { .. }
+            | Balancer::Kubernetes { .. } => {
+                Action::Signal { process, signal: Signal::TERM, group: false }
+            }
         };
         self.log(turn, false, "moving to the agent's binary".to_owned());
         turn.actions.push(action);

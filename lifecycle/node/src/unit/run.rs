@@ -74,7 +74,18 @@ impl Unit {
             Phase::Running { process, .. } if process == number && supervised => {
                 self.record.phase = Phase::Restarting { at: self.put_off(turn, &why) };
             }
-            _ => self.exited(turn, number, ending),
+            Phase::Reserving
+            | Phase::Queued
+            | Phase::Preparing { .. }
+            | Phase::Retrying { .. }
+            | Phase::Prepared
+            | Phase::Running { .. }
+            | Phase::Restarting { .. }
+            | Phase::Exited
+            | Phase::Verifying { .. }
+            | Phase::Watching(_)
+            | Phase::Stopping(_)
+            | Phase::Ended(_) => self.exited(turn, number, ending),
         }
     }
 
@@ -213,7 +224,7 @@ impl Unit {
             Work::Task { timeout: Some(timeout), .. } if self.due(turn, since + timeout) => {
                 self.time_out(turn);
             }
-            _ => {}
+            Work::Instance(_) | Work::Task { .. } | Work::Watch(_) => {}
         }
     }
 
@@ -275,7 +286,9 @@ impl Unit {
         record.phase = match instance.restart {
             Restart::Never => Phase::Exited,
             Restart::OnFailure if succeeded => Phase::Exited,
-            _ => Phase::Restarting { at: now + RESTART.after(record.crashes) },
+            Restart::Always | Restart::OnFailure => {
+                Phase::Restarting { at: now + RESTART.after(record.crashes) }
+            }
         };
         if readiness == Readiness::NotYet && self.is_in_use() {
             // Something else may have taken one of its ports.

@@ -36,7 +36,12 @@ impl Unit {
         let (verdict, note) = match &ending.exit {
             Exit::Code(0) => (Verdict::Remove, String::new()),
             Exit::Code(1) => (Verdict::Keep, String::new()),
-            exit => (Verdict::Unclear, format!("remove_when {exit}")),
+            exit @ (Exit::Code(_)
+            | Exit::Signal(_)
+            | Exit::TimedOut
+            | Exit::NotStarted(_)
+            | Exit::LeaseLost
+            | Exit::Unknown) => (Verdict::Unclear, format!("remove_when {exit}")),
         };
         self.record.phase = Phase::Watching(Some(verdict));
         self.note(&note);

@@ -63,7 +63,8 @@ pub(super) fn of_step(plan: &Plan, step: &Step) -> Keys {
             timeout.inspect(|timeout| keys.time("timeout", *timeout));
         }
         Kind::Resource(resource) => keys.resource(resource),
-        Kind::Router(Router { service, port, balancer }) => {
+        Kind::Router(Router { service, port, balancer, forget_with_node }) => {
+            keys.put("on_node_loss", if *forget_with_node { "forget" } else { "wait" });
             keys.put("service", service);
             keys.put("port", Some(port).filter(|port| !port.is_empty()));
             keys.put(balancer.kind(), &json(balancer)[balancer.kind()]);
@@ -87,7 +88,7 @@ impl Writer {
             Value::Object(fields) => {
                 fields.iter().for_each(|(name, value)| self.put(&format!("{key}.{name}"), value))
             }
-            value => {
+            value @ (Value::Bool(_) | Value::Number(_) | Value::String(_) | Value::Array(_)) => {
                 self.0.insert(key.to_owned(), show(&value));
             }
         }
@@ -207,7 +208,9 @@ fn show(value: &Value) -> String {
             Value::Array(items) => {
                 format!("[{}]", items.iter().map(show).collect::<Vec<_>>().join(", "))
             }
-            other => other.to_string(),
+            other @ (Value::Null | Value::Bool(_) | Value::Number(_) | Value::Object(_)) => {
+                other.to_string()
+            }
         },
     }
 }

@@ -75,7 +75,7 @@ impl Action {
             Kind::Resource(_) if !old.runs_the_same(new) => Self::Recreate,
             _ if !old.runs_the_same(new) => Self::Roll,
             _ if (old.replicas, &old.nodes) != (new.replicas, &new.nodes) => Self::Scale,
-            _ => Self::Update,
+            Kind::Service(_) | Kind::Resource(_) | Kind::Router(_) => Self::Update,
         }
     }
 }
@@ -97,7 +97,12 @@ pub fn diff(installed: Option<&Plan>, new: &Plan) -> Diff {
             (Some((_, old)), None) => (&old.kind, Action::Remove, Vec::new()),
             (Some((plan, old)), Some(step)) => match Action::between(old, step) {
                 Action::Replace => (&step.kind, Action::Replace, Vec::new()),
-                action => {
+                action @ (Action::Add
+                | Action::Remove
+                | Action::Roll
+                | Action::Scale
+                | Action::Recreate
+                | Action::Update) => {
                     let fields = changes(&keys::of_step(plan, old), &keys::of_step(new, step));
                     (&step.kind, action, Some(fields).filter(|fields| !fields.is_empty())?)
                 }

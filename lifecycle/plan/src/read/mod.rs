@@ -183,7 +183,7 @@ fn stages(plan: Fields<'_>, outline: &mut Outline<'_>, places: &mut Places) -> O
                 let fields = item.fields(&language::STAGE)?;
                 (fields.get("name")?, fields.get("wait_for"))
             }
-            _ => (*item, None),
+            Content::Empty | Content::Text { .. } | Content::List(_) => (*item, None),
         };
         let name = title.line()?;
         if name.len() > 100 {

@@ -23,7 +23,14 @@ pub(super) fn read(fields: Fields<'_>, outline: &Outline<'_>) -> Option<Router> 
         Some(value) => balancer(value),
         None => fields.lacks("load balancer", format!("add one of {}", either(KINDS))),
     };
-    Some(Router { service: service?, port, balancer: balancer? })
+    let forget =
+        fields.read("on_node_loss", |value| value.word(language::ROUTER_LOSS, [false, true]));
+    Some(Router {
+        service: service?,
+        port,
+        balancer: balancer?,
+        forget_with_node: forget == Some(true),
+    })
 }
 
 fn service(value: Value<'_>, outline: &Outline<'_>) -> Option<StepId> {
@@ -36,7 +43,7 @@ fn service(value: Value<'_>, outline: &Outline<'_>) -> Option<StepId> {
     let step = outline.step(value, name)?;
     match outline.steps[&step].group {
         Group::Services => Some(StepId { plan, step }),
-        other => {
+        other @ (Group::Jobs | Group::Resources | Group::Routers) => {
             let message =
                 format!("`{step}` is {}, and only a service has endpoints", other.section().what);
             value.refuse(Problem::BadValue, message, "name a service")

@@ -56,7 +56,9 @@ pub(super) fn read(declared: Declared<'_>, outline: &Outline<'_>) -> Option<(Ste
             Kind::Job(Job { timeout: Some(timeout), retries, .. }) => {
                 timeout * (retries + 1) + JOB_SLACK
             }
-            _ => Step::DEFAULT_DEADLINE,
+            Kind::Service(_) | Kind::Job(_) | Kind::Resource(_) | Kind::Router(_) => {
+                Step::DEFAULT_DEADLINE
+            }
         }),
         nodes,
         replicas,

@@ -53,7 +53,7 @@ impl<'a> Value<'a> {
         let found = match &self.node.content {
             Content::Text { text, .. } if !text.is_empty() => quote(text),
             Content::Text { .. } => "empty".to_owned(),
-            _ => self.node.describe().to_owned(),
+            Content::Empty | Content::List(_) | Content::Map(_) => self.node.describe().to_owned(),
         };
         self.refuse(
             Problem::BadValue,
@@ -77,7 +77,7 @@ impl<'a> Value<'a> {
         };
         match &self.node.content {
             Content::List(nodes) => nodes.iter().map(|node| item(node)).collect(),
-            _ => vec![self],
+            Content::Empty | Content::Text { .. } | Content::Map(_) => vec![self],
         }
     }
 
@@ -108,7 +108,7 @@ impl<'a> Value<'a> {
             Content::Empty => {
                 return self.must_be("text", "give it a value, or \"\" for empty text");
             }
-            _ => {
+            Content::List(_) | Content::Map(_) => {
                 return self
                     .must_be("text", "put text in quotes if it holds `: ` or starts with [ or {");
             }
@@ -246,7 +246,7 @@ impl<'a> Value<'a> {
                     word
                 })?)
             }
-            _ => return self.must_be("a command", help),
+            Content::Empty | Content::Map(_) => return self.must_be("a command", help),
         };
         let program = match &command {
             Command::Shell(script) => script.as_str(),

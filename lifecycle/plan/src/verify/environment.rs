@@ -54,7 +54,7 @@ fn given(step: &Step) -> impl Iterator<Item = String> {
         Kind::Router(router) if matches!(router.balancer, Balancer::Exec { .. }) => {
             Some("USHER_ENDPOINT")
         }
-        _ => None,
+        Kind::Service(_) | Kind::Job(_) | Kind::Resource(_) | Kind::Router(_) => None,
     };
     ALWAYS
         .into_iter()
@@ -203,7 +203,7 @@ impl Scope<'_> {
             }
             _ if service.on_node_loss == OnNodeLoss::Replace => "may move to another node",
             _ if target.replicas == Replicas::All => "also starts on nodes that join later",
-            _ => return None,
+            Kind::Service(_) | Kind::Router(_) => return None,
         };
         let message = format!(
             "`${variable}` can go stale: it is a snapshot from when `{}` starts, and `{need}` {why}",

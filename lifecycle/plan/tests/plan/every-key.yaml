@@ -56,7 +56,7 @@ services:
     stop:
       signal: SIGINT
       grace: 10s
-      group: false
+      group: true
     remove_when:
       run: test -e external
       interval: 1s

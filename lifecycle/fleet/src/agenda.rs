@@ -1,0 +1,121 @@
+//! What is to be decided next, and what each earlier decision waits for.
+
+use std::collections::BTreeSet;
+
+use slab::Slab;
+use usher_model::ids::{LeaseName, NodeName, PlanName, RouterId, StepId, UnitId};
+use usher_model::time::Time;
+
+use crate::record::ActionId;
+use crate::state::{Deadline, Lookup};
+use crate::track::{Changes, Reads, Topic};
+
+/// What one decision is about. A kind is decided only once all the kinds above it are at rest, so it
+/// never sees their work half done.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Subject {
+    /// Whether a node is silent or lost.
+    NodeLiveness(NodeName),
+    /// Whether a router is silent or has expired.
+    RouterLiveness(RouterId),
+    /// Which slots a step has.
+    Layout(StepId),
+    /// What steps with `replicas: all` have on a node.
+    Node(NodeName),
+    /// A unit's standing in its step, and its endpoint.
+    Unit(UnitId),
+    /// Whether a router stays on record.
+    Router(RouterId),
+    Lease(LeaseName),
+    /// A service's `remove_when`.
+    Watch(StepId),
+    /// Who fills a step's vacant slots.
+    Vacancies(StepId),
+    /// When a `usher exec` that has had SIGTERM begins to drain.
+    Eviction(UnitId),
+    /// Which of a step's replicas start and drain.
+    Rollout(StepId),
+    /// Whether a drain, or a router's retirement, is over.
+    Barrier(UnitId),
+    Action(ActionId),
+    /// A run's gates and phases.
+    Run(PlanName),
+    /// Whether a node's drain is over.
+    Cordon(NodeName),
+    Deadline(Deadline),
+}
+
+impl Subject {
+    /// Whether its decision only works out what is so, and starts or ends nothing that runs.
+    pub fn observes(&self) -> bool {
+        match self {
+            Self::NodeLiveness(_) | Self::RouterLiveness(_) | Self::Layout(_) => true,
+            Self::Node(_) | Self::Unit(_) => true,
+            Self::Router(_) | Self::Lease(_) | Self::Watch(_) | Self::Vacancies(_) => false,
+            Self::Eviction(_) | Self::Rollout(_) | Self::Barrier(_) | Self::Action(_) => false,
+            Self::Run(_) | Self::Cordon(_) | Self::Deadline(_) => false,
+        }
+    }
+}
+
+struct Sleeper {
+    subject: Subject,
+    reads: Reads,
+}
+
+#[derive(Default)]
+pub(crate) struct Agenda {
+    due: BTreeSet<Subject>,
+    sleepers: Slab<Sleeper>,
+    places: Lookup<Subject, usize>,
+    readers: BTreeSet<(Topic, usize)>,
+    timers: BTreeSet<(Time, usize)>,
+}
+
+impl Agenda {
+    pub fn pop(&mut self) -> Option<Subject> {
+        self.due.pop_first()
+    }
+
+    pub fn push(&mut self, subjects: impl IntoIterator<Item = Subject>) {
+        self.due.extend(subjects);
+    }
+
+    pub fn next_timer(&self) -> Option<Time> {
+        self.timers.first().map(|(at, _)| *at)
+    }
+
+    pub fn wake_by_time(&mut self, now: Time) {
+        let rung = self.timers.range(..=(now, usize::MAX));
+        self.due.extend(rung.map(|(_, place)| self.sleepers[*place].subject.clone()));
+    }
+
+    pub fn wake(&mut self, Changes { mut topics, new }: Changes) {
+        topics.sort_unstable();
+        topics.dedup();
+        let mut woken = Vec::new();
+        for topic in topics {
+            // Taken out, so that the next change does not walk those that are due already.
+            let readers = self.readers.extract_if((topic, 0)..=(topic, usize::MAX), |_| true);
+            woken.extend(readers.map(|(_, place)| place));
+        }
+        self.due.extend(woken.into_iter().map(|place| self.sleepers[place].subject.clone()));
+        self.due.extend(new);
+    }
+
+    /// The subject is decided again once any of this changes. With `None`, it is gone.
+    pub fn sleep(&mut self, subject: Subject, reads: Option<Reads>) {
+        if let Some(place) = self.places.remove(&subject) {
+            let Reads { topics, until } = self.sleepers.remove(place).reads;
+            topics.into_iter().for_each(|topic| _ = self.readers.remove(&(topic, place)));
+            until.inspect(|until| _ = self.timers.remove(&(*until, place)));
+        }
+        let Some(mut reads) = reads else { return };
+        reads.topics.shrink_to_fit();
+        let place = self.sleepers.vacant_key();
+        self.readers.extend(reads.topics.iter().map(|topic| (*topic, place)));
+        self.timers.extend(reads.until.map(|until| (until, place)));
+        self.places.insert(subject.clone(), place);
+        self.sleepers.insert(Sleeper { subject, reads });
+    }
+}

@@ -1,0 +1,113 @@
+//! What a decision can ask for.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use usher_model::ids::{Edition, LeaseName, NodeName, PlanName, RouterId, StepId, UnitId};
+use usher_model::route::Endpoint;
+use usher_model::spec::{Labels, Step};
+use usher_model::time::Time;
+
+use crate::Wait;
+use crate::record::{
+    ActionId, ActionState, Cause, DrainOutcome, EventKind, Phase, Role, RouterTimes, RunId,
+    TaskKind,
+};
+use crate::state::{Deadline, Standing};
+
+#[derive(Debug, PartialEq)]
+pub(crate) struct Task {
+    pub step: StepId,
+    pub node: NodeName,
+    pub kind: TaskKind,
+    pub spec: Arc<Step>,
+    pub edition: Edition,
+    /// The action that it is an attempt of, and the index of its target there.
+    pub attempt: Option<(ActionId, usize)>,
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Move {
+    SetDeadline(Deadline, Option<Time>),
+    ExpireLease(LeaseName),
+
+    SetSilent(NodeName, bool),
+    LoseNode(NodeName),
+    /// Takes the node of a `usher exec` that has ended off the record.
+    DropNode(NodeName),
+    /// With why it failed, if it did.
+    EndNodeDrain(NodeName, Option<String>),
+
+    SetRouterLiveness {
+        id: RouterId,
+        silent: bool,
+        stalled: bool,
+    },
+    /// The text completes "router ID".
+    DropRouter(RouterId, EventKind, &'static str),
+    /// On its next stream it confirms afresh.
+    DisconnectRouter(RouterId),
+
+    SetSlots(StepId, BTreeMap<u32, Option<NodeName>>),
+    /// Closes the slots that are bound to no node.
+    KeepBoundSlots(StepId),
+    /// Opens a slot on this node, or with `None` closes it.
+    BindSlot(StepId, u32, Option<NodeName>),
+    SetPins {
+        step: StepId,
+        pins: BTreeMap<u32, NodeName>,
+        former: Vec<NodeName>,
+    },
+    SetVerdict(StepId, Option<(Edition, bool)>),
+    DropEdition(StepId, Edition),
+    /// Whether new instances are kept out of service until what the step `uses` is done.
+    Hold(StepId, bool),
+    BeginLeaving(StepId),
+    Stay(StepId),
+
+    Create {
+        step: StepId,
+        node: NodeName,
+        role: Role,
+        edition: Edition,
+        slot: Option<u32>,
+    },
+    Spawn(Task),
+    Rate(UnitId, Standing),
+    Seat(UnitId, u32),
+    /// Gives a unit another edition, which restarts nothing.
+    Reassign(UnitId, Edition),
+    /// A singleton gets its lease with its go.
+    Start(UnitId),
+    List(UnitId, Option<Endpoint>),
+    NoteServed(UnitId),
+    Discard(UnitId, Cause),
+    /// Only for a unit that was never an endpoint.
+    Stop(UnitId),
+    End(UnitId),
+    Forget(UnitId),
+
+    AwaitRelief(UnitId, usize),
+    Drain(UnitId, Cause),
+    Retire(UnitId, Cause),
+    TimeRouters(UnitId, BTreeMap<RouterId, RouterTimes>),
+    /// When `drain.settle` will have passed.
+    Settle(UnitId, Option<Time>),
+    /// The point of no return, with the reason for any outcome but `clean`.
+    Go(UnitId, DrainOutcome, String),
+    CancelDrain(UnitId, String),
+
+    Activate {
+        action: ActionId,
+        spec: Arc<Step>,
+        announce: bool,
+    },
+    Wait(ActionId, Vec<Wait>),
+    Aim(ActionId, Vec<NodeName>),
+    SetHome(PlanName, Labels, NodeName),
+    Finish(ActionId, ActionState, String),
+    Fail(ActionId, String),
+    OpenLevel(PlanName),
+    Enter(RunId, Phase),
+    EndRun(RunId),
+}

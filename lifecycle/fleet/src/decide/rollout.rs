@@ -1,0 +1,153 @@
+//! Which of a step's replicas start and drain now.
+//!
+//! A rollout, a node drain and the replacement of a lost instance are all the same here: keepers
+//! start as the surge allows, and leavers drain as the budget does.
+
+use std::collections::BTreeSet;
+
+use usher_model::ids::{Edition, LeaseName, UnitId};
+
+use super::budget::{self, Budget};
+use super::ready::{self, Strictness, addition, unadded};
+use super::replica::Cost;
+use super::{Decision, Move, router};
+use crate::record::{Cause, Holder, Installed, Role};
+use crate::state::{Rank, Tag};
+use crate::wait::MOST_WAITS;
+use crate::{State, Wait};
+
+pub(super) fn decide(state: &State, step: &Installed) -> Decision {
+    let (id, roster) = (&step.id, &state.roster);
+    let mut decision =
+        Decision::from(unused_edition(state, step).map(|it| Move::DropEdition(id.clone(), it)));
+    let budget = budget::of(state, step);
+    // An instance on a lost node is adopted again if the node returns, unless others do its work.
+    if roster.any(id, Tag::Stranded)
+        && step.target().is_some()
+        && roster.count(id, Tag::Keeper) - roster.count(id, Tag::Idle) >= budget.needed
+    {
+        let stranded = roster.with(id, Tag::Stranded);
+        decision.moves.extend(stranded.map(|unit| Move::Discard(unit, Cause::Replaced)));
+    }
+    start(state, step, budget, &mut decision);
+    if decision.moves.is_empty() {
+        evict(state, step, budget.floor, &mut decision);
+    }
+    let unadded =
+        unadded(state, id, Strictness::USUAL).filter(|(it, _)| roster.has(it, Tag::Keeper));
+    decision.wait(id, Rank::Starting, unadded.map(|(_, wait)| wait).take(MOST_WAITS));
+    decision
+}
+
+/// After a failed first install, the latest stays to say what the step is.
+fn unused_edition(state: &State, step: &Installed) -> Option<Edition> {
+    let used = |edition: &Edition| {
+        step.current == Some(*edition)
+            || step.rolling().is_some_and(|rolling| rolling.edition == *edition)
+            || step.copies.values().any(|copy| copy.edition == *edition)
+            || state.units.uses_edition(&step.id, *edition)
+    };
+    step.templates.keys().filter(|_| step.templates.len() > 1).find(|it| !used(it)).copied()
+}
+
+fn start(state: &State, step: &Installed, budget: Budget, decision: &mut Decision) {
+    let mut room = budget.ceiling.saturating_sub(state.roster.count(&step.id, Tag::Running));
+    for id in state.roster.with(&step.id, Tag::Startable) {
+        if state.spec_of(&state.units[&id]).is_some_and(|spec| spec.is_singleton()) {
+            return start_singleton(state, id, decision);
+        } else if room == 0 {
+            return;
+        }
+        decision.moves.push(Move::Start(id));
+        room -= 1;
+    }
+}
+
+fn start_singleton(state: &State, id: UnitId, decision: &mut Decision) {
+    let name = LeaseName::of_singleton(&id.step);
+    let wait = if let Some(lease) = state.leases.get(&name) {
+        let kept =
+            matches!(&lease.holder, Holder::Singleton(it) if state.roster.has(it, Tag::Keeper));
+        (!kept).then(|| Wait::Lease(name, lease.holder.to_string()))
+    } else if let Some(other) = state.roster.with(&id.step, Tag::Unleased).next() {
+        Some(ready::end_of(state, &state.units[&other]))
+    } else {
+        return decision.moves.push(Move::Start(id));
+    };
+    decision.wait(&id.step, Rank::Unstarted, wait);
+}
+
+fn evict(state: &State, step: &Installed, floor: usize, decision: &mut Decision) {
+    let (id, roster) = (&step.id, &state.roster);
+    let causes: Vec<Cause> =
+        Cause::ALL.into_iter().filter(|it| roster.any(id, Tag::Leaver(*it))).collect();
+    if causes.is_empty() {
+        return;
+    }
+    let shared =
+        step.template().and_then(|it| it.spec.router()).is_some_and(|it| it.balancer.is_shared());
+    let unplaced = step.target().is_some() && roster.has_vacancy(id);
+    let replacements_prepared = |cause| {
+        let needs_place = cause == Cause::Rollout || shared;
+        !matches!(cause, Cause::Rollout | Cause::NodeDrain)
+            || !(roster.any(id, Tag::Unprepared) || (unplaced && needs_place))
+    };
+    let queue =
+        |cause, cost: Cost| roster.within(id, Tag::Leaver(cause), cost as u64..=cost as u64);
+    let go = |unit: UnitId, cause| match state.units[&unit].role == Role::Router {
+        true => router::dismiss(state, step, &state.units[&unit], cause),
+        false => Move::Drain(unit, cause),
+    };
+    for cause in causes.iter().copied() {
+        let uncounted = replacements_prepared(cause).then(|| queue(cause, Cost::Uncounted));
+        let free = queue(cause, Cost::Nothing).chain(uncounted.into_iter().flatten());
+        decision.moves.extend(free.map(|unit| go(unit, cause)));
+    }
+    if !decision.moves.is_empty() {
+        return;
+    }
+
+    let strictness = budget::strictness(step, false);
+    let counted = |unit: &UnitId| roster.has(unit, Tag::Counted);
+    let lagging = unadded(state, id, strictness).filter(|(unit, _)| counted(unit)).count();
+    let mut available = roster.count(id, Tag::Counted) - lagging;
+    let held = state.routers.of(id).flat_map(|router| ready::held_down_by(state, router));
+    let held: BTreeSet<&UnitId> = held.map(|unit| &unit.id).collect();
+    let mut gone = BTreeSet::new();
+    // Those that get no requests go first, and then those whose place a new replica waits for.
+    for cost in [None, Some(Cost::InTheWay), Some(Cost::Counted)] {
+        for cause in causes.iter().copied().filter(|cause| replacements_prepared(*cause)) {
+            let unheard =
+                held.iter().filter(|it| cost.is_none() && roster.has(it, Tag::Leaver(cause)));
+            let queued = cost.into_iter().flat_map(|cost| queue(cause, cost));
+            for unit in unheard.map(|unit| (*unit).clone()).chain(queued) {
+                if gone.contains(&unit) {
+                    continue;
+                }
+                let added =
+                    counted(&unit) && addition(state, &state.units[&unit], strictness).is_none();
+                let left = available - usize::from(added);
+                let waits = match cause {
+                    Cause::Signal => left < floor && (lagging > 0 || roster.any(id, Tag::Idle)),
+                    Cause::Rollout if !roster.has(&unit, Tag::InTheWay) => {
+                        left < floor || roster.any(id, Tag::InTheWay)
+                    }
+                    Cause::Rollout | Cause::NodeDrain | Cause::ScaleDown => left < floor,
+                    Cause::Removal | Cause::Replaced | Cause::LeaseLost | Cause::Unready => false,
+                };
+                if waits {
+                    let install = step.target().is_none().then_some(Wait::Install);
+                    decision.wait(
+                        id,
+                        Rank::Budget,
+                        [Wait::Budget { available, floor }].into_iter().chain(install),
+                    );
+                    break;
+                }
+                available = left;
+                gone.insert(unit.clone());
+                decision.moves.push(go(unit, cause));
+            }
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! Requests that begin or cancel a run, and all the reasons to refuse one before anything changes.
+
+use std::sync::Arc;
+
+use usher_model::ids::{PlanName, StepId};
+use usher_model::spec::Plan;
+use usher_model::text::list;
+
+use crate::act::{self, runs};
+use crate::decide::pins;
+use crate::record::{Failure, PlanState, Progress, RunKind, Unit};
+use crate::view::only_exec;
+use crate::{Answer, Caller, Intent, Rejection, RunOptions, State};
+
+pub(super) fn begin(
+    state: &mut State,
+    caller: &Caller,
+    intent: Intent,
+    options: RunOptions,
+) -> Result<Answer, Rejection> {
+    let name = match &intent {
+        Intent::Apply(Plan { name, .. })
+        | Intent::Restart(StepId { plan: name, .. })
+        | Intent::Rollback { plan: name, .. }
+        | Intent::Remove(name) => name.clone(),
+    };
+    if let Some(run) =
+        state.runs.of_plan(&name).find(|run| run.key.is_some() && run.key == options.key)
+    {
+        return Ok(Answer::Run(run.id.clone()));
+    } else if let Some(run) = state.runs.under_way(&name) {
+        return Err(Rejection::Busy(run.id.clone()));
+    }
+    let (known, now) = (state.plans.state(&name), state.clock.wall());
+    let kind = match intent {
+        Intent::Apply(plan) => {
+            check(state, &plan, &options)?;
+            if is_installed(state, &plan, &options) {
+                return Ok(Answer::Unchanged);
+            } else if state.plans.latest(&name).is_none_or(|latest| *latest.plan != plan) {
+                state.plans.add_revision(Arc::new(plan), now);
+            }
+            let upgrade = matches!(known, Some(PlanState::Installed | PlanState::Changing));
+            if upgrade { RunKind::Upgrade } else { RunKind::Install }
+        }
+        Intent::Restart(id) => {
+            check_restart(state, &id)?;
+            RunKind::Restart(id.step)
+        }
+        Intent::Rollback { to, .. } => {
+            let (number, plan) = rollback_revision(state, &name, to, &options)?;
+            state.plans.roll_back(plan, now);
+            RunKind::Rollback(number)
+        }
+        Intent::Remove(_) if matches!(known, Some(PlanState::Removed(_))) => {
+            return Ok(Answer::Unchanged);
+        }
+        Intent::Remove(_) => {
+            check_flags(
+                &state.plans.last_installed(&name).ok_or_else(|| state.no_plan(&name))?.plan,
+                &options,
+            )?;
+            RunKind::Remove
+        }
+    };
+    Ok(Answer::Run(runs::begin(state, caller, &name, kind, options)))
+}
+
+pub(super) fn cancel(
+    state: &mut State,
+    caller: &Caller,
+    plan: &PlanName,
+) -> Result<Answer, Rejection> {
+    state.plans.get(plan).ok_or_else(|| state.no_plan(plan))?;
+    let Some(run) = state.runs.under_way(plan) else { return Ok(Answer::Unchanged) };
+    let (id, end) = (run.id.clone(), if run.phase.halts() { act::halt } else { act::abort });
+    let failure = Failure {
+        cancelled: true,
+        action: None,
+        message: format!("cancelled by {}", caller.actor),
+    };
+    end(state, &id, failure, Some(&caller.actor));
+    Ok(Answer::Run(id))
+}
+
+/// The number and the plan of the revision to go back to.
+pub(crate) fn rollback_revision(
+    state: &State,
+    name: &PlanName,
+    to: Option<u64>,
+    options: &RunOptions,
+) -> Result<(u64, Arc<Plan>), Rejection> {
+    state.plans.latest(name).ok_or_else(|| state.no_plan(name))?;
+    let target = match to {
+        Some(number) => state.plans.revision(name, number).ok_or_else(|| {
+            Rejection::NotFound(format!(
+                "{name} has no revision {number} on record; `usher runs {name}` shows the recent ones"
+            ))
+        })?,
+        None => state.plans.rollback_target(name).ok_or_else(|| {
+            Rejection::Precondition(format!("{name} has no earlier revision that succeeded"))
+        })?,
+    };
+    check(state, &target.plan, options)?;
+    Ok((target.id.number, target.plan.clone()))
+}
+
+fn is_installed(state: &State, plan: &Plan, options: &RunOptions) -> bool {
+    let name = &plan.name;
+    let moves = |step: &crate::record::Installed| {
+        let spec = plan.steps.get(&step.id.step).filter(|_| options.moves.contains(&step.id.step));
+        spec.is_some_and(|spec| !pins::misfits(state, step, spec).is_empty())
+    };
+    state.plans.state(name) == Some(PlanState::Installed)
+        && state.plans.latest(name).is_some_and(|latest| *latest.plan == *plan)
+        && state.runs.of_plan(name).next_back().is_some_and(|run| run.failure.is_none())
+        && !state.steps.of_plan(name).any(|step| step.progress == Progress::Halted || moves(step))
+        && !plan.steps.values().any(|step| step.is_opaque())
+}
+
+fn check(state: &State, plan: &Plan, options: &RunOptions) -> Result<(), Rejection> {
+    check_flags(plan, options)?;
+    for step in state.steps.of_plan(&plan.name) {
+        let (id, old) = (&step.id, step.template().map(|it| it.spec.kind.name()));
+        let exists = !step.copies.is_empty() || state.units.own(id, 0).next().is_some();
+        // The old step would have to go before the new one comes, and dropped steps go last.
+        if let Some((old, new)) = old.zip(plan.steps.get(&id.step).map(|it| it.kind.name()))
+            && exists
+            && old != new
+        {
+            return Err(Rejection::Precondition(format!(
+                "{id} is installed as a {old} and cannot become a {new}; give the {new} another name"
+            )));
+        }
+    }
+    match state.moves(plan).into_iter().find(|(step, _)| !options.moves.contains(step)) {
+        Some((step, nodes)) => Err(Rejection::Precondition(format!(
+            "{}/{step} is pinned to {}, where this plan cannot run it; nothing was changed. With \
+             `--move {step}` it starts on another node, and its data stays behind",
+            plan.name,
+            list(&nodes),
+        ))),
+        None => Ok(()),
+    }
+}
+
+fn check_flags(plan: &Plan, options: &RunOptions) -> Result<(), Rejection> {
+    let refuse = |flag, name, what| {
+        Err(Rejection::Invalid(format!("{flag} {name}: {} has no such {what}", plan.name)))
+    };
+    if let Some(name) =
+        options.skip.iter().find(|it| plan.steps.get(*it).is_none_or(|it| it.job().is_none()))
+    {
+        return refuse("--skip", name, "job");
+    }
+    let unknown =
+        options.moves.iter().find(|it| plan.steps.get(*it).is_none_or(|it| it.service().is_none()));
+    unknown.map_or(Ok(()), |name| refuse("--move", name, "service"))
+}
+
+fn check_restart(state: &State, id: &StepId) -> Result<(), Rejection> {
+    let planned = state.plans.latest(&id.plan).and_then(|it| it.plan.steps.get(&id.step));
+    let installed = state.steps.get(id).and_then(|installed| installed.target());
+    match installed.map(|(_, template)| &template.spec).or(planned) {
+        None if state.units.of_step(id).any(Unit::is_exec) => Err(only_exec(id)),
+        None => Err(state.no_step(id)),
+        Some(spec) if spec.service().is_none() && spec.router().is_none() => {
+            Err(Rejection::Invalid(format!(
+                "{id} is a {}; only services and routers restart",
+                spec.kind.name()
+            )))
+        }
+        Some(_) if installed.is_none() => Err(Rejection::Precondition(format!(
+            "{id} was never installed whole; apply its plan again"
+        ))),
+        Some(_) => Ok(()),
+    }
+}

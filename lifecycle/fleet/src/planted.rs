@@ -1,0 +1,41 @@
+//! Mistakes that the simulation's tests plant in the engine, to show that its checks catch them.
+//! Without the feature `planted`, none can be.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Bug {
+    /// A drain does not wait for requests in flight.
+    HastyGo,
+    /// The budget lets one more instance go than it should.
+    LooseBudget,
+    /// An instance counts though a balancer holds it down, and cut requests count as ended.
+    DeafToRouters,
+    /// A change of a node's connection wakes nobody.
+    LostWakeUp,
+    /// A pinned instance follows its node's labels.
+    LoosePins,
+    /// An agent is sent keys that it would drop.
+    IgnoredLevel,
+    /// `usher exec` drains at once, whatever `--min-available` says.
+    NoRelief,
+}
+
+#[cfg(feature = "planted")]
+thread_local!(static PLANTED: std::cell::Cell<Option<Bug>> = const { std::cell::Cell::new(None) });
+
+/// It holds for every fleet on this thread.
+#[cfg(feature = "planted")]
+pub fn plant(bug: Option<Bug>) {
+    PLANTED.set(bug);
+}
+
+impl Bug {
+    #[cfg(feature = "planted")]
+    pub(crate) fn is_planted(self) -> bool {
+        PLANTED.get() == Some(self)
+    }
+
+    #[cfg(not(feature = "planted"))]
+    pub(crate) const fn is_planted(self) -> bool {
+        false
+    }
+}

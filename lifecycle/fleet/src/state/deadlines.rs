@@ -1,0 +1,71 @@
+//! Limits and pauses. None is stored: a new leader starts each afresh.
+
+use std::time::Duration;
+
+use usher_model::ids::{NodeName, PlanName, StepId, UnitId};
+use usher_model::time::Time;
+
+use crate::agenda::Subject;
+use crate::record::ActionId;
+use crate::track::Map;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Deadline {
+    Action(ActionId),
+    /// A singleton that holds the lease must be ready.
+    Singleton(UnitId),
+    /// A new instance has crashed so many times since it was ready, and has yet to show that it lasts.
+    Probation(UnitId, u32),
+    /// A halted run stops waiting for what it has stopped.
+    Halt(PlanName),
+    /// A service that `remove_when` brings back counts as degraded if it is not ready.
+    Restore(StepId),
+    /// The pause before the next attempt at this target.
+    Retry(ActionId, usize),
+    /// The pause after a failed `create` on a node that joined later.
+    Recreate(StepId, NodeName),
+}
+
+/// Each is taken out once it has passed.
+#[derive(Clone)]
+pub(crate) struct Deadlines(Map<Deadline, Time>);
+
+impl Default for Deadlines {
+    fn default() -> Self {
+        Self(Map::of(&[Subject::Deadline]))
+    }
+}
+
+/// How long a new instance must last after a crash, before a rollout relies on it again.
+const PROBATION: Duration = Duration::from_secs(10);
+/// So many crashes, each within the probation of the one before, fail a rollout.
+pub(crate) const RELAPSES: u32 = 3;
+
+impl Deadlines {
+    /// 0 unless it is on probation.
+    pub fn relapses(&self, unit: &UnitId) -> u32 {
+        let reached = |count: &u32| self.is_running(&Deadline::Probation(unit.clone(), *count));
+        (1..=RELAPSES).rfind(reached).unwrap_or(0)
+    }
+
+    pub fn note_relapse(&mut self, unit: &UnitId, now: Time) {
+        let count = (self.relapses(unit) + 1).min(RELAPSES);
+        self.set(&Deadline::Probation(unit.clone(), count), Some(now + PROBATION));
+    }
+
+    pub fn get(&self, deadline: &Deadline) -> Option<Time> {
+        self.0.get(deadline).copied()
+    }
+
+    pub fn is_running(&self, deadline: &Deadline) -> bool {
+        self.0.has(deadline)
+    }
+
+    pub fn set(&mut self, deadline: &Deadline, at: Option<Time>) {
+        self.0.set(deadline, at);
+    }
+
+    pub(super) fn subjects(&self) -> impl Iterator<Item = Subject> {
+        self.0.subjects()
+    }
+}

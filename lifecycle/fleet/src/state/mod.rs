@@ -1,0 +1,152 @@
+//! All that the leader knows. Each part has one owner, whose fields are private.
+
+mod deadlines;
+mod leases;
+mod log;
+mod nodes;
+mod outbox;
+mod plans;
+mod roster;
+mod routers;
+mod runs;
+mod steps;
+mod table;
+mod units;
+mod waits;
+
+use std::collections::BTreeMap;
+
+use usher_model::ids::{ClusterId, Epoch};
+use usher_model::spec::Step;
+use usher_model::time::WallTime;
+
+pub(crate) use self::deadlines::{Deadline, Deadlines, RELAPSES};
+pub(crate) use self::leases::{Leases, Waiter};
+pub(crate) use self::log::Log;
+pub(crate) use self::nodes::Nodes;
+pub(crate) use self::outbox::{Outbox, Peer};
+pub(crate) use self::plans::Plans;
+pub(crate) use self::roster::{Roster, Standing, Tag};
+pub(crate) use self::routers::{Contact, Routers};
+pub(crate) use self::runs::{Runs, Schedule};
+pub(crate) use self::steps::Steps;
+pub(crate) use self::table::Lookup;
+use self::table::Stored;
+pub(crate) use self::units::{Barrier, Eviction, Units};
+pub(crate) use self::waits::{Rank, Waits};
+use crate::agenda::Subject;
+use crate::record::{Role, Template, Unit};
+use crate::track::Clock;
+use crate::{Batch, Settings};
+
+#[derive(Debug, thiserror::Error)]
+pub enum LoadError {
+    #[error("the stored record {key} cannot be read: {source}")]
+    Unreadable { key: String, source: serde_json::Error },
+    #[error("the store holds a record of an unknown kind, {0}; was it written by a newer usher?")]
+    Unknown(String),
+}
+
+#[derive(Clone)]
+pub(crate) struct Term {
+    pub settings: Settings,
+    pub epoch: Epoch,
+    pub cluster: ClusterId,
+    /// Why the store takes no writes, if it does not.
+    pub full: Option<String>,
+}
+
+#[derive(Clone)]
+pub struct State {
+    pub(crate) term: Term,
+    pub(crate) clock: Clock,
+    pub(crate) plans: Plans,
+    pub(crate) runs: Runs,
+    pub(crate) steps: Steps,
+    pub(crate) units: Units,
+    pub(crate) roster: Roster,
+    pub(crate) nodes: Nodes,
+    pub(crate) routers: Routers,
+    pub(crate) leases: Leases,
+    pub(crate) deadlines: Deadlines,
+    pub(crate) waits: Waits,
+    pub(crate) log: Log,
+    pub(crate) outbox: Outbox,
+}
+
+/// Readies a backup's records for a new store.
+pub fn restored(records: &mut BTreeMap<String, Vec<u8>>, now: WallTime) -> Result<(), LoadError> {
+    let cluster = "restored".parse().expect("letters make a cluster id");
+    let mut state = State::empty(Settings::default(), cluster);
+    records.iter().try_for_each(|(key, value)| state.apply(key, Some(value)))?;
+    state.log.skip_ahead(now);
+    let writes = state.take_batch().writes.into_iter();
+    records.extend(writes.filter_map(|(key, value)| Some((key, value?))));
+    Ok(())
+}
+
+impl State {
+    /// The state of a store with no records.
+    pub fn empty(settings: Settings, cluster: ClusterId) -> Self {
+        Self {
+            term: Term { settings, epoch: Epoch::default(), cluster, full: None },
+            clock: Clock::default(),
+            plans: Plans::default(),
+            runs: Runs::default(),
+            steps: Steps::default(),
+            units: Units::default(),
+            roster: Roster::default(),
+            nodes: Nodes::default(),
+            routers: Routers::default(),
+            leases: Leases::default(),
+            deadlines: Deadlines::default(),
+            waits: Waits::default(),
+            log: Log::default(),
+            outbox: Outbox::default(),
+        }
+    }
+
+    fn stored(&mut self) -> [&mut dyn Stored; 8] {
+        let Self { plans, runs, steps, units, nodes, routers, leases, log, .. } = self;
+        [units, log, nodes, runs, plans, steps, routers, leases]
+    }
+
+    /// Follows one write that a leader has stored. `None` deletes the record.
+    pub fn apply(&mut self, key: &str, value: Option<&[u8]>) -> Result<(), LoadError> {
+        match self.stored().into_iter().find_map(|owner| owner.follow(key, value)) {
+            Some(read) => read.map_err(|source| LoadError::Unreadable { key: key.into(), source }),
+            None => Err(LoadError::Unknown(key.to_owned())),
+        }
+    }
+
+    pub(crate) fn take_batch(&mut self) -> Batch {
+        let mut writes = Vec::new();
+        self.stored().into_iter().for_each(|owner| owner.take_writes(&mut writes));
+        self.runs.end_flush();
+        let mut effects = self.outbox.take();
+        if self.term.full.is_some() {
+            writes.clear();
+            effects.retain(crate::Effect::needs_no_write);
+        }
+        Batch { writes, effects }
+    }
+
+    pub(crate) fn subjects(&self) -> impl Iterator<Item = Subject> {
+        let Self { runs, steps, units, nodes, routers, leases, deadlines, .. } = self;
+        (nodes.subjects().chain(routers.subjects()).chain(steps.subjects()).chain(units.subjects()))
+            .chain(leases.subjects().chain(runs.subjects()).chain(deadlines.subjects()))
+    }
+
+    /// What an instance, a router or a watch was made from.
+    pub(crate) fn template_of(&self, unit: &Unit) -> Option<&Template> {
+        self.steps.get(&unit.id.step)?.templates.get(&unit.edition)
+    }
+
+    pub(crate) fn spec_of<'a>(&'a self, unit: &'a Unit) -> Option<&'a Step> {
+        match &unit.role {
+            Role::Task(_, spec) => Some(spec),
+            Role::Guest(_) => None,
+            Role::Instance | Role::Router | Role::Watch => Some(&self.template_of(unit)?.spec),
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! Plans and their revisions.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use usher_model::ids::{NodeName, PlanName};
+use usher_model::spec::{Labels, Plan};
+use usher_model::time::WallTime;
+
+use super::table::{Followed, Stored, Table, Write, record};
+use crate::record::{PlanRecord, PlanRevision, PlanState, RevisionId};
+
+const REVISIONS_KEPT: usize = 20;
+const REMOVED_PLANS_KEPT: usize = 20;
+
+record!(PlanRecord in "plan" by name: PlanName);
+record!(PlanRevision in "revision" by id: RevisionId);
+
+#[derive(Clone, Default)]
+pub(crate) struct Plans {
+    rows: Table<PlanRecord>,
+    revisions: Table<PlanRevision>,
+}
+
+impl Plans {
+    pub fn get(&self, name: &PlanName) -> Option<&PlanRecord> {
+        self.rows.get(name)
+    }
+
+    pub fn state(&self, name: &PlanName) -> Option<PlanState> {
+        self.get(name).map(|record| record.state)
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &PlanRecord> {
+        self.rows.range(..)
+    }
+
+    pub fn revision(&self, plan: &PlanName, number: u64) -> Option<&PlanRevision> {
+        self.revisions.get(&RevisionId { plan: plan.clone(), number })
+    }
+
+    /// `None` if the plan is unknown or removed.
+    pub fn latest(&self, plan: &PlanName) -> Option<&PlanRevision> {
+        self.revision(plan, self.get(plan)?.revision)
+    }
+
+    /// Oldest first.
+    pub fn revisions(
+        &self,
+        plan: &PlanName,
+    ) -> impl DoubleEndedIterator<Item = &PlanRevision> + use<'_> {
+        let id = |number| RevisionId { plan: plan.clone(), number };
+        self.revisions.range(id(0)..=id(u64::MAX))
+    }
+
+    /// The last revision that succeeded, or else the latest.
+    pub fn last_installed(&self, plan: &PlanName) -> Option<&PlanRevision> {
+        self.revisions(plan).rfind(|revision| revision.succeeded).or(self.latest(plan))
+    }
+
+    /// The last revision that succeeded before the latest and was never rolled back from. One that
+    /// says the same as what is installed is the last choice, so that a second rollback goes further.
+    pub fn rollback_target(&self, plan: &PlanName) -> Option<&PlanRevision> {
+        let latest = self.latest(plan)?;
+        let good = || {
+            let earlier = self.revisions(plan).rev().skip(1);
+            earlier.filter(|revision| revision.succeeded && !revision.rolled_back_from)
+        };
+        good().find(|earlier| !latest.succeeded || earlier.plan != latest.plan).or(good().next())
+    }
+}
+
+/// Transitions.
+impl Plans {
+    pub fn add_revision(&mut self, plan: Arc<Plan>, created: WallTime) {
+        let name = plan.name.clone();
+        let mut record = self.get(&name).cloned().unwrap_or_else(|| PlanRecord::new(name.clone()));
+        record.revision += 1;
+        if let PlanState::Removed(_) = record.state {
+            record.state = PlanState::New;
+        }
+        let id = RevisionId { plan: name, number: record.revision };
+        let (succeeded, rolled_back_from) = (false, false);
+        self.revisions.put(PlanRevision { id, plan, created, succeeded, rolled_back_from });
+        self.rows.put(record);
+    }
+
+    /// Adds a copy of an earlier revision. What it leaves is no rollback's target, under any number.
+    pub fn roll_back(&mut self, to: Arc<Plan>, created: WallTime) {
+        let Some(latest) = self.latest(&to.name) else { return };
+        let same = self.revisions(&to.name).filter(|it| it.plan == latest.plan && it.plan != to);
+        let left = same.filter(|it| latest.succeeded || it.id == latest.id).map(|it| it.id.clone());
+        for id in left.collect::<Vec<_>>() {
+            self.revisions.edit(&id, |revision| revision.rolled_back_from = true);
+        }
+        self.add_revision(to, created);
+    }
+
+    /// Returns the numbers of the new run and of the latest revision.
+    pub fn begin_run(&mut self, name: &PlanName, changes: bool) -> (u64, u64) {
+        self.rows.edit(name, |record| {
+            record.run += 1;
+            if changes && record.state == PlanState::Installed {
+                record.state = PlanState::Changing;
+            }
+        });
+        self.get(name).map(|record| (record.run, record.revision)).unwrap_or_default()
+    }
+
+    pub fn set_home(&mut self, name: &PlanName, selector: Labels, node: NodeName) {
+        self.rows.edit(name, |plan| {
+            plan.homes.retain(|(other, _)| *other != selector);
+            plan.homes.push((selector, node));
+        });
+    }
+
+    pub fn mark_installed(&mut self, id: &RevisionId) {
+        let Some(revision) = self.revisions.get(id) else { return };
+        let selectors: BTreeSet<_> =
+            revision.plan.steps.values().map(|it| it.nodes.clone()).collect();
+        self.revisions.edit(id, |revision| revision.succeeded = true);
+        self.rows.edit(&id.plan, |plan| {
+            plan.state = PlanState::Installed;
+            plan.homes.retain(|(selector, _)| selectors.contains(selector));
+        });
+    }
+
+    /// A removal has taken a step away. Should it fail from here on, the next apply has to install.
+    pub fn mark_partial(&mut self, name: &PlanName) {
+        self.rows.edit(name, |plan| plan.state = PlanState::New);
+    }
+
+    /// Its revisions go at once, as they hold its `env`. Returns the plans that are now forgotten.
+    pub fn mark_removed(&mut self, name: &PlanName, order: u64) -> Vec<PlanName> {
+        self.rows
+            .edit(name, |plan| (plan.state, plan.homes) = (PlanState::Removed(order), Vec::new()));
+        self.drop_revisions(name, 0, &BTreeSet::new());
+        let removed = self.all().filter_map(|plan| match plan.state {
+            PlanState::Removed(order) => Some((order, plan.name.clone())),
+            PlanState::New | PlanState::Installed | PlanState::Changing => None,
+        });
+        let oldest = removed.collect::<BTreeSet<_>>().into_iter().rev().skip(REMOVED_PLANS_KEPT);
+        oldest.map(|(_, name)| name).inspect(|name| drop(self.rows.delete(name))).collect()
+    }
+
+    /// Keeps the latest few revisions, these, and the next rollback's.
+    pub fn trim(&mut self, name: &PlanName, mut used: BTreeSet<u64>) {
+        used.extend(self.rollback_target(name).map(|revision| revision.id.number));
+        self.drop_revisions(name, REVISIONS_KEPT, &used);
+    }
+
+    fn drop_revisions(&mut self, name: &PlanName, kept: usize, used: &BTreeSet<u64>) {
+        let old = self.revisions(name).rev().skip(kept).map(|revision| revision.id.clone());
+        for id in old.filter(|id| !used.contains(&id.number)).collect::<Vec<_>>() {
+            self.revisions.delete(&id);
+        }
+    }
+}
+
+impl Stored for Plans {
+    fn follow(&mut self, key: &str, value: Option<&[u8]>) -> Followed {
+        self.rows.follow_plain(key, value).or_else(|| self.revisions.follow_plain(key, value))
+    }
+
+    fn take_writes(&mut self, writes: &mut Vec<Write>) {
+        self.rows.take_writes(writes);
+        self.revisions.take_writes(writes);
+    }
+}

@@ -1,0 +1,199 @@
+//! The services, routers and resources that are installed.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use usher_model::ids::{Edition, NodeName, PlanName, StepId};
+use usher_model::spec::Replicas;
+
+use super::table::{Change, Followed, Stored, Table, Write, record};
+use crate::agenda::Subject;
+use crate::record::{Installed, Progress, ResourceCopy, Rolling, Template, format1};
+use crate::track::Map;
+
+record!(Installed in "step" by id: StepId,
+    const SUBJECTS: &'static [fn(StepId) -> Subject] =
+        &[Subject::Layout, Subject::Watch, Subject::Vacancies, Subject::Rollout];
+
+    fn decode(bytes: &[u8]) -> serde_json::Result<Self> {
+        serde_json::from_value(format1::step(serde_json::from_slice(bytes)?))
+    }
+);
+
+/// Sorts before every step of the plan, or is its first.
+pub(super) fn first_step(plan: &PlanName) -> StepId {
+    StepId { plan: plan.clone(), step: "0".parse().expect("a digit is a name") }
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Steps {
+    rows: Table<Installed>,
+    /// Those with `replicas: all`.
+    everywhere: Map<StepId>,
+}
+
+impl Steps {
+    pub fn get(&self, id: &StepId) -> Option<&Installed> {
+        self.rows.get(id)
+    }
+
+    pub fn of_plan<'a>(&'a self, plan: &'a PlanName) -> impl Iterator<Item = &'a Installed> {
+        self.rows.range(first_step(plan)..).take_while(move |step| step.id.plan == *plan)
+    }
+
+    pub fn everywhere(&self) -> impl Iterator<Item = &Installed> {
+        self.everywhere.keys().filter_map(|id| self.get(id))
+    }
+
+    pub(super) fn subjects(&self) -> impl Iterator<Item = Subject> {
+        self.rows.subjects()
+    }
+}
+
+/// Transitions.
+impl Steps {
+    fn edit(&mut self, id: &StepId, change: impl FnOnce(&mut Installed)) {
+        let change = self.rows.edit(id, change);
+        self.reindex(change);
+    }
+
+    fn reindex(&mut self, (old, new): Change<Installed>) {
+        let template = new.as_ref().and_then(|step| step.template());
+        let everywhere = template.filter(|it| it.spec.replicas == Replicas::All).map(drop);
+        old.as_ref().or(new.as_ref()).inspect(|step| _ = self.everywhere.set(&step.id, everywhere));
+    }
+
+    /// With no template, the edition is one that it has. The pins of `unpinned` are given up.
+    pub fn begin_rolling(
+        &mut self,
+        id: &StepId,
+        rolling: Rolling,
+        template: Option<Template>,
+        unpinned: &BTreeMap<u32, NodeName>,
+    ) {
+        let same_kind = |step: &&Installed| {
+            let kind = |it: &Template| it.spec.kind.name();
+            template.as_ref().is_none_or(|new| step.template().map(kind) == Some(kind(new)))
+        };
+        let known = self.get(id).filter(same_kind).cloned();
+        let mut step = known.unwrap_or_else(|| Installed::new(id.clone()));
+        step.templates.extend(template.map(|template| (rolling.edition, template)));
+        step.pins.retain(|slot, _| !unpinned.contains_key(slot));
+        step.progress = Progress::Rolling(rolling);
+        let change = self.rows.put(step);
+        self.reindex(change);
+    }
+
+    pub fn hold(&mut self, id: &StepId, held: bool) {
+        self.edit(id, |step| {
+            if let Progress::Rolling(rolling) = &mut step.progress {
+                rolling.held = held;
+            }
+        });
+    }
+
+    /// The edition that was rolled out is now the current one, and a resource is on these nodes.
+    pub fn adopt(&mut self, id: &StepId, targets: &[NodeName]) {
+        self.edit(id, |step| {
+            let Some(Rolling { edition, earlier_pins, .. }) = step.rolling().cloned() else {
+                return;
+            };
+            (step.current, step.progress) = (Some(edition), Progress::Steady);
+            if !step.template().is_some_and(|template| template.spec.is_pinned()) {
+                step.pins.clear();
+            }
+            step.remember(earlier_pins);
+            for node in targets {
+                step.copies.entry(node.clone()).and_modify(|copy| copy.edition = edition);
+            }
+            // A resource that runs once is one thing, such as an account, wherever its commands ran.
+            // When it moves, a `delete` on the old node would undo the `create` on the new one.
+            let once = |edition| {
+                step.templates
+                    .get(&edition)
+                    .is_some_and(|it| it.spec.replicas == Replicas::Count(1))
+            };
+            if once(edition) {
+                step.copies.retain(|node, copy| targets.contains(node) || !once(copy.edition));
+            }
+        });
+    }
+
+    /// A slot that the run has moved goes back to its data, unless it serves on its new node.
+    pub fn halt(&mut self, id: &StepId, serving: &BTreeSet<(u32, &NodeName)>) {
+        // With `replicas: all` any pin is a member, so one that never served must not stay.
+        let everywhere = self.everywhere.has(id);
+        self.edit(id, |step| {
+            if let Some(earlier) = step.rolling().map(|rolling| rolling.earlier_pins.clone()) {
+                let new = std::mem::replace(&mut step.pins, earlier.clone());
+                for (slot, node) in new {
+                    if serving.contains(&(slot, &node))
+                        || !(everywhere || earlier.contains_key(&slot))
+                    {
+                        step.pins.insert(slot, node);
+                    }
+                }
+                step.remember(earlier);
+            }
+            step.progress = Progress::Halted;
+        });
+    }
+
+    pub fn begin_leaving(&mut self, id: &StepId) {
+        self.edit(id, |step| step.progress = Progress::Leaving);
+    }
+
+    /// A clean-up that had begun keeps the resource after all.
+    pub fn stay(&mut self, id: &StepId) {
+        if self.get(id).is_some_and(|step| step.progress == Progress::Leaving) {
+            self.edit(id, |step| step.progress = Progress::Steady);
+        }
+    }
+
+    pub fn remove(&mut self, id: &StepId) {
+        let change = self.rows.delete(id);
+        self.reindex(change);
+    }
+
+    pub fn set_pins(&mut self, id: &StepId, pins: BTreeMap<u32, NodeName>, former: Vec<NodeName>) {
+        self.edit(id, |step| (step.pins, step.former_pins) = (pins, former));
+    }
+
+    pub fn set_verdict(&mut self, id: &StepId, verdict: Option<(Edition, bool)>) {
+        self.edit(id, |step| step.verdict = verdict);
+    }
+
+    pub fn drop_edition(&mut self, id: &StepId, edition: Edition) {
+        self.edit(id, |step| drop(step.templates.remove(&edition)));
+    }
+
+    pub fn set_copy(&mut self, id: &StepId, node: &NodeName, copy: Option<ResourceCopy>) {
+        self.edit(id, |step| match copy {
+            Some(copy) => _ = step.copies.insert(node.clone(), copy),
+            None => _ = step.copies.remove(node),
+        });
+    }
+
+    /// Whatever was on the node is gone with it.
+    pub fn forget_node(&mut self, name: &NodeName) {
+        for id in self.rows.range(..).map(|step| step.id.clone()).collect::<Vec<_>>() {
+            self.edit(&id, |step| {
+                step.pins.retain(|_, node| node != name);
+                step.former_pins.retain(|node| node != name);
+                step.copies.remove(name);
+                if let Progress::Rolling(rolling) = &mut step.progress {
+                    rolling.earlier_pins.retain(|_, node| node != name);
+                }
+            });
+        }
+    }
+}
+
+impl Stored for Steps {
+    fn follow(&mut self, key: &str, value: Option<&[u8]>) -> Followed {
+        Some(self.rows.follow(key, value)?.map(|change| self.reindex(change)))
+    }
+
+    fn take_writes(&mut self, writes: &mut Vec<Write>) {
+        self.rows.take_writes(writes);
+    }
+}

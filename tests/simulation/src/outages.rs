@@ -1,0 +1,49 @@
+//! What can happen to the store as a whole: it fills up, or is lost and restored from a backup.
+
+use std::time::Duration;
+
+use usher_model::ids::UnitId;
+
+use crate::world::{Needs, World, secs};
+
+/// Longer than any lease, as the manual asks of a restore.
+const RESTORE_TIME: Duration = secs(25);
+
+impl World {
+    pub fn fill_store(&mut self, time: Duration) {
+        self.say(format_args!("FAULT the store is full for {time:?}"));
+        self.store.full_until = self.store.full_until.max(self.time + time);
+    }
+
+    /// Takes a backup, and a while later loses the store and restores that.
+    pub fn plan_restore(&mut self) {
+        let (mut backup, delay) = (self.store.records.clone(), self.millis(500..20_000));
+        self.after(delay, Needs::Nothing, move |world| {
+            if !world.stormy {
+                return;
+            }
+            world.say(format_args!("FAULT the store is lost, and restored from a backup"));
+            for index in 0..world.coordinators.len() {
+                world.coordinators[index].down_until = world.time + RESTORE_TIME;
+                world.step_down(index, true);
+            }
+            world.restores += 1;
+            // The wall clock of the machine that restores is right, whatever the leader's says.
+            let wall = usher_model::time::WallTime((1 << 52) + (world.restores << 40));
+            usher_fleet::restored(&mut backup, wall).expect("the fleet reads what it writes");
+            world.store.replace(backup);
+            world.excuse_what_the_backup_lacks();
+        });
+    }
+
+    /// The restored store does not know what has started, stopped or registered since its backup.
+    fn excuse_what_the_backup_lacks(&mut self) {
+        let known: Vec<UnitId> = self.store.units.values().map(|unit| unit.id.clone()).collect();
+        for host in &mut self.hosts {
+            let units = host.units().chain(known.iter().cloned()).collect::<Vec<_>>();
+            self.ledger.before_restore.extend(units);
+        }
+        self.ledger.before_restore.extend(self.ledger.published.clone());
+        self.balancers.values_mut().for_each(|balancer| balancer.disowned = true);
+    }
+}

@@ -1,0 +1,118 @@
+//! Checks on what is never given up unasked: a wake-up, a pin, a key, and a service's last instance.
+
+use usher_fleet::record::{Cause, EventKind, Life, Unit};
+use usher_fleet::{Batch, Effect};
+use usher_model::agent::Assignment;
+use usher_model::ids::{NodeName, UnitId};
+
+use crate::plans::DRAIN_DEADLINE;
+use crate::store::Changes;
+use crate::world::World;
+
+impl World {
+    /// 5: what the leader finds when it decides everything afresh, it should have been woken for.
+    pub fn check_review(&mut self, Batch { writes, effects }: &Batch) {
+        let news = |it: &&Effect| !matches!(it, Effect::PlanChanged(_) | Effect::NodeChanged(_));
+        let keys: Vec<&String> = writes.iter().map(|(key, _)| key).collect();
+        let effect = effects.iter().find(news);
+        if !keys.is_empty() || effect.is_some() {
+            self.violate(5, format_args!("a wake-up was lost, which left {keys:?} and {effect:?}"));
+        }
+    }
+
+    /// 9: an agent is assigned nothing with a key that it would drop.
+    pub fn check_level(&mut self, assignment: &Assignment) {
+        let unit = self.store.unit(&assignment.unit).filter(|unit| unit.is_replica());
+        let lacks = unit.and_then(|unit| {
+            let template = self.store.step(&unit.id.step)?.templates.get(&assignment.edition)?;
+            self.store.nodes.get(unit.node.as_str())?.level.lacks(&template.spec)
+        });
+        if let Some(key) = lacks {
+            self.violate(9, format_args!("{} went to an agent that lacks {key}", assignment.unit));
+        }
+    }
+
+    /// 12: a pinned instance leaves its node's data only by `--move`, or when the node is forgotten.
+    pub fn check_pins(&mut self, changes: &Changes) {
+        let forgotten = |node: &NodeName| {
+            !self.store.nodes.contains_key(node.as_str())
+                || changes
+                    .events
+                    .iter()
+                    .any(|it| it.kind == EventKind::NodeForgotten && it.node.as_ref() == Some(node))
+        };
+        let moved =
+            changes.steps.iter().filter(|before| before.current.is_some()).find_map(|before| {
+                let after = self.store.step(&before.id)?;
+                let mut runs = self.store.runs.values().filter(|run| run.id.plan == before.id.plan);
+                let lately = |number| changes.events.iter().any(|event| event.run == Some(number));
+                let consented = runs.any(|run| {
+                    run.moves.contains(&before.id.step)
+                        && (run.ended.is_none() || lately(run.id.number))
+                });
+                let pinned =
+                    after.template()?.spec.is_pinned() && before.template()?.spec.is_pinned();
+                // A halted run takes back the pins that it had added.
+                let earlier =
+                    before.rolling().map_or(&before.pins, |rolling| &rolling.earlier_pins);
+                let left = |node: &&NodeName| {
+                    !forgotten(node)
+                        && before.pins.values().any(|it| it == *node)
+                        && !after.pins.values().any(|it| it == *node)
+                };
+                let node = earlier.values().find(left).filter(|_| pinned && !consented)?;
+                Some(format!("{} lost its pin to {node}", before.id))
+            });
+        let uprooted =
+            changes.units.iter().filter(|before| before.life == Life::Started).find_map(|before| {
+                let (step, after) =
+                    (self.store.step(&before.id.step)?, self.store.unit(&before.id)?);
+                let Life::Draining(draining) = &after.life else { return None };
+                let settled = step.current == Some(after.edition)
+                    && draining.action.is_none()
+                    && changes.steps.is_empty();
+                let home = step.template()?.spec.is_pinned()
+                    && step.pins.values().any(|pin| *pin == after.node);
+                (draining.cause == Cause::Rollout && settled && home)
+                    .then(|| format!("{} was drained from its pin", after.id))
+            });
+        if let Some(text) = moved.or(uprooted) {
+            self.violate(12, format_args!("{text}"));
+        }
+    }
+
+    /// 3: while one `usher exec` is on its way out, the last that serves does not follow it early.
+    pub fn check_relief(&mut self, changes: &Changes) {
+        let began = |id: &UnitId| {
+            changes
+                .events
+                .iter()
+                .any(|it| it.kind == EventKind::DrainStarted && it.unit.as_ref() == Some(id))
+        };
+        let early = |unit: &&Unit| {
+            let host = self.hosts.iter().find(|host| host.guest && host.config.name == unit.node);
+            let since = host.and_then(|host| host.leaving_since);
+            since.is_some_and(|since| self.time < since + DRAIN_DEADLINE / 2)
+        };
+        let gone =
+            changes.units.iter().filter(|unit| unit.is_serving() && began(&unit.id)).filter(early);
+        let mut gone = gone.filter(|unit| self.store.unit(&unit.id).is_some_and(Unit::is_ready));
+        let Some(last) = gone.next() else { return };
+        let others = || {
+            self.store
+                .units
+                .values()
+                .chain(&changes.units)
+                .filter(|it| it.id.step == last.id.step && it.id != last.id)
+        };
+        let leaving = |it: &Unit| matches!(it.life, Life::Draining(_) | Life::Stopping(_));
+        let together =
+            others().any(|it| leaving(it) && self.store.unit(&it.id).is_some_and(leaving));
+        // A plan's own instance goes by its plan's budget, even in the same batch.
+        let relieves = |it: &Unit| it.is_serving() && (it.is_replica() || !began(&it.id));
+        if together && !others().any(relieves) {
+            let id = last.id.clone();
+            self.violate(3, format_args!("{id} was the last to serve, and drained at once"));
+        }
+    }
+}
