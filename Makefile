@@ -7,7 +7,7 @@ export RUST_TEST_THREADS ?= 4
 
 USHER = $(or $(BINARY),$(or $(CARGO_TARGET_DIR),target)/dist/usher)
 
-.PHONY: build optimised package demo test test-newer bench soak fuzz simulate lint tools build-tools
+.PHONY: build optimised package demo test test-newer test-upgrade bench soak fuzz simulate lint tools build-tools
 .NOTPARALLEL:
 
 build: build-tools
@@ -42,6 +42,18 @@ test-newer:
 	cargo test --locked --no-fail-fast --package usher-routers -- haproxy:: nginx::
 	cargo test --locked --no-fail-fast --package usher-store
 	cargo test --locked --workspace --test e2e -- balancers:: stores:: coordinator::failover::
+
+# Upgrades a fleet that the last release installed. That is built from git, unless RELEASE=FILE names its binary.
+LAST_RELEASE = adfa4db
+RELEASED = $(abspath $(or $(CARGO_TARGET_DIR),target))/release-$(LAST_RELEASE)
+test-upgrade: tools
+ifndef RELEASE
+	mkdir -p "$(RELEASED)" && git archive $(LAST_RELEASE) | tar -xC "$(RELEASED)"
+	cd "$(RELEASED)" && cargo build --locked --bin usher --target-dir target
+endif
+	cargo build --locked --examples
+	USHER_RELEASE="$(or $(abspath $(RELEASE)),$(RELEASED)/target/debug/usher)" \
+		cargo test --locked --test e2e -- --ignored stores::release::
 
 # `make bench ONLY="drain chain"` runs some of them.
 bench:

@@ -2,7 +2,7 @@
 
 mod exec;
 mod front;
-mod haproxy;
+pub mod haproxy;
 mod haproxy_settings;
 mod nginx;
 mod nginx_settings;

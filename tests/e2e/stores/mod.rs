@@ -5,6 +5,7 @@ mod backup;
 mod damage;
 mod formats;
 mod history;
+mod release;
 mod trouble;
 
 use std::net::SocketAddr;
