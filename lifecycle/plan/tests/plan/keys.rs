@@ -31,7 +31,7 @@ fn keys_arrive_in_the_plan() {
     assert_eq!((web.ready.interval.as_millis(), web.ready.timeout.as_millis()), (2000, 500));
     assert_eq!(web.rollout.surge, Some(Amount::Percent(50)));
     assert_eq!((web.drain.deadline.as_secs(), web.drain.settle.as_secs()), (60, 5));
-    assert_eq!((web.stop.signal, web.stop.grace.as_secs(), web.stop.group), (Signal(2), 10, false));
+    assert_eq!((web.stop.signal, web.stop.grace.as_secs(), web.stop.group), (Signal(2), 10, true));
     let job = step(&checked.plan, "migrate").job().unwrap();
     assert_eq!(job.when, [When::Install, When::Rollback].into());
     let target = |name| step(&checked.plan, name).router().unwrap().service.to_string();
