@@ -36,9 +36,10 @@ impl Checks {
         probe: Probe,
         at: IpAddr,
         context: Context,
-        scope: Scope,
+        mut scope: Scope,
         pid: Option<u32>,
     ) {
+        usher_model::variables::cut_addresses(&mut scope.variables);
         let listeners = self.listeners.clone();
         self.start(check.clone(), async move {
             let result = probe::check(&probe, at, &scope.ports, &context, &scope.variables).await;

@@ -1,5 +1,6 @@
 //! Translates between the machine and the world. It decides nothing.
 
+mod addresses;
 mod checks;
 mod commands;
 mod ports;

@@ -16,6 +16,7 @@ use usher_node::{Event, Found, Launch, ProcessId, Role};
 use usher_process::{Process, logs};
 use usher_telemetry::metrics;
 
+use super::addresses;
 use super::commands::{Commands, in_scope};
 use crate::Error;
 use crate::folder::Folder;
@@ -131,7 +132,12 @@ impl Processes {
     }
 
     pub(super) fn spawn(&mut self, wanted: Launch, commands: &Commands, address: IpAddr) {
-        let Launch { process: id, role, program, scope, until } = wanted;
+        let Launch { process: id, role, program, mut scope, until } = wanted;
+        if let Some(own) = self.folder().map(|folder| folder.process(&id))
+            && let Err(error) = addresses::spill(&mut scope, &own)
+        {
+            return self.refuse(id, format!("cannot write the addresses that it needs: {error}"));
+        }
         let mut launch = match &self.home {
             Home::Shims(_) => commands.program(&program, &scope),
             Home::Foreground { launch, .. } => in_scope(*launch.clone(), &scope),

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use usher_model::agent::{Assignment, Instance, Program, Verb, Work};
 use usher_model::ids::StepId;
+use usher_model::level::Level;
 use usher_model::spec::{
     Check, Drain, Kind, Port, Ports, Probe, Provider, Restart, Service, Signal, Step, Stop,
 };
@@ -102,6 +103,10 @@ pub(crate) fn assignment(state: &State, unit: &Unit) -> Option<Assignment> {
 /// The variables that only the leader knows, which come with the go.
 pub(crate) fn environment(state: &State, unit: &Unit, spec: &Step) -> BTreeMap<String, String> {
     let mut env = addresses(state, &unit.id.step, spec);
+    // A later agent cuts them itself, and puts the whole in a file.
+    if state.nodes.get(&unit.node).is_some_and(|node| node.level < Level(1)) {
+        variables::cut_addresses(&mut env);
+    }
     if let (Role::Task(TaskKind::Diagnose, _), Some(service)) = (&unit.role, spec.service()) {
         env.extend(suspect_ports(state, unit, service));
     }

@@ -1,5 +1,7 @@
 //! The names of the environment variables that are made from a plan's own names.
 
+use std::collections::BTreeMap;
+
 use crate::ids::StepName;
 
 /// `PORT` for the main port, or else `PORT_<NAME>`.
@@ -10,6 +12,24 @@ pub fn port(name: &str) -> String {
 /// `USHER_<STEP>_ADDRS`.
 pub fn addresses(service: &StepName) -> String {
     format!("USHER_{}_ADDRS", word(service.as_str()))
+}
+
+/// The most of a list of addresses that a variable holds. Linux starts no program with a variable or
+/// an argument of 128 KiB.
+const ADDRESSES_LIMIT: usize = 128_000;
+
+/// Cuts each `USHER_<STEP>_ADDRS` that is too long after a whole address. Returns the names of those,
+/// with all that they held.
+pub fn cut_addresses(variables: &mut BTreeMap<String, String>) -> Vec<(String, String)> {
+    let long = variables.iter_mut().filter(|(name, list)| {
+        name.starts_with("USHER_") && name.ends_with("_ADDRS") && list.len() > ADDRESSES_LIMIT
+    });
+    let cut = long.map(|(name, list)| {
+        let end = list.as_bytes()[..=ADDRESSES_LIMIT].iter().rposition(|byte| *byte == b',');
+        let start = list[..end.unwrap_or(0)].to_owned();
+        (name.clone(), std::mem::replace(list, start))
+    });
+    cut.collect()
 }
 
 fn word(name: &str) -> String {

@@ -1,5 +1,6 @@
 //! Agents, the nodes that they stand for, and `usher exec`.
 
+mod addresses;
 mod exec;
 mod leaving;
 mod limits;

@@ -1,6 +1,6 @@
 //! Agents that are older than the leader.
 
-use usher_model::spec::{Check, Probe};
+use usher_model::spec::{Check, Probe, When};
 
 use super::*;
 
@@ -49,4 +49,26 @@ fn new_instances_go_to_the_nodes_that_can_run_them() {
     stage.connect_old("a");
     stage.run(Intent::Apply(shop(2, with_headers)));
     assert_eq!((stage.units["a"].len(), stage.serving().len()), (0, 2));
+}
+
+#[test]
+fn an_agent_that_cannot_cut_a_long_list_of_addresses_gets_it_cut() {
+    let mut stage = Stage::new(&[]);
+    stage.large = true;
+    let stream = StreamId(stage.next());
+    let address = "fd00:1111:2222:3333:4444:5555:6666:7777".parse().unwrap();
+    let hello = Hello { level: Level(0), address, ..stage.hello("a") };
+    stage.agents.insert(stream, "a".to_owned());
+    stage.send(Input::AgentHello(stream, hello));
+    let many = Step::clone(&shop(2_800, listed).steps[&web().step]);
+    stage.run(Intent::Apply(plan([
+        ("web", many),
+        ("count", needing(job(&[When::Install], 0), &["web"])),
+    ])));
+    let list = stage.orders.iter().find_map(|order| match order {
+        Order::Start { env, .. } => env.get("USHER_WEB_ADDRS"),
+        _ => None,
+    });
+    let addresses = list.unwrap().split(',').map(|it| it.parse::<std::net::SocketAddr>().unwrap());
+    assert_eq!(addresses.filter(|it| it.port() > 20_000).count(), 2_666);
 }
