@@ -30,7 +30,7 @@ pub(crate) async fn connect(
         why: error.to_string().lines().next().unwrap_or_default().to_owned(),
     };
     let options = KubeConfigOptions { context: context.map(str::to_owned), ..Default::default() };
-    let mut config = match (kubeconfig, context) {
+    let config = match (kubeconfig, context) {
         (Some(path), _) => {
             let file = Kubeconfig::read_from(path).map_err(|error| failed(&error))?;
             Config::from_custom_kubeconfig(file, &options).await.map_err(|error| failed(&error))?
@@ -40,10 +40,14 @@ pub(crate) async fn connect(
         }
         (None, None) => Config::infer().await.map_err(|error| failed(&error))?,
     };
+    client(config).map_err(|error| failed(&error))
+}
+
+pub(crate) fn client(mut config: Config) -> kube::Result<Client> {
     config.connect_timeout = Some(CONNECT_TIMEOUT);
     // Our callers retry, and say meanwhile what they wait for.
     config.default_retry = false;
-    Client::try_from(config).map_err(|error| failed(&error))
+    Client::try_from(config)
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -10,6 +10,7 @@ use usher_kubernetes::router as kubernetes;
 use usher_model::ids::UnitId;
 use usher_model::spec;
 
+use crate::claim::Claim;
 use crate::exec::{Commands, Exec};
 use crate::haproxy::{Haproxy, Settings};
 use crate::http::Tenure;
@@ -20,7 +21,7 @@ use crate::nginx::Nginx;
 pub struct Seat {
     /// The plan's unit that it runs as.
     pub unit: Option<UnitId>,
-    /// Where it keeps its last set, and an `exec` router what it has added.
+    /// Where it keeps its last set, and other routers what they have added.
     pub folder: PathBuf,
     pub coordinators: Vec<String>,
 }
@@ -49,7 +50,7 @@ pub struct Opened {
 
 enum Driven {
     BuiltIn(Box<Tenure>),
-    Outside(Box<dyn Balancer>),
+    Outside(Box<dyn Balancer>, Option<Claim>),
 }
 
 impl Opened {
@@ -60,6 +61,11 @@ impl Opened {
         balancer: &spec::Balancer,
         seat: &Seat,
     ) -> Result<Self, Fault> {
+        let claim = Claim::take(&router, balancer).await?;
+        let file = |ending: &str| {
+            seat.folder.join(format!("{}.{ending}", router.id.as_str().replace('/', "+")))
+        };
+        let if_placed = |ending: &str| seat.unit.as_ref().map(|_| file(ending));
         let balancer: Box<dyn Balancer> = match balancer {
             spec::Balancer::Http { listen, trusted_proxies } => {
                 let tenure = Tenure::begin(&router, *listen, trusted_proxies.clone(), seat).await?;
@@ -88,23 +94,27 @@ impl Opened {
                     drained: drained.clone(),
                     list: list.clone(),
                 };
-                let ledger =
-                    seat.folder.join(format!("{}.added", router.id.as_str().replace('/', "+")));
-                Box::new(Exec::new(commands, ledger))
+                Box::new(Exec::new(commands, file("added"), if_placed("balancers")))
+            }
+            spec::Balancer::PerNode(_) => {
+                return Err(Fault("a router drives one balancer, not one on each node".into()));
             }
             spec::Balancer::Kubernetes { namespace, name, service_port, kubeconfig, context } => {
-                Box::new(kubernetes::Publisher::new(kubernetes::Settings {
-                    service: router.service.clone(),
-                    port: router.port.clone(),
-                    namespace: namespace.clone(),
-                    name: name.clone(),
-                    service_port: *service_port,
-                    kubeconfig: kubeconfig.clone(),
-                    context: context.clone(),
-                })?)
+                Box::new(
+                    kubernetes::Publisher::new(kubernetes::Settings {
+                        service: router.service.clone(),
+                        port: router.port.clone(),
+                        namespace: namespace.clone(),
+                        name: name.clone(),
+                        service_port: *service_port,
+                        kubeconfig: kubeconfig.clone(),
+                        context: context.clone(),
+                    })?
+                    .remembering(if_placed("published")),
+                )
             }
         };
-        Ok(Self { router, balancer: Driven::Outside(balancer) })
+        Ok(Self { router, balancer: Driven::Outside(balancer, claim) })
     }
 
     /// Whether it has its port from another process of the same router.
@@ -117,12 +127,13 @@ impl Opened {
     /// A balancer outside this process is left as it is, and its router stays on record. The
     /// built-in one finishes its requests, and unless it was replaced its router then unregisters.
     pub async fn run(self, client: &Client, controls: &Controls) -> Result<End, Error> {
-        let mut balancer = match self.balancer {
+        let (mut balancer, claim) = match self.balancer {
             Driven::BuiltIn(tenure) => return tenure.run(self.router, client, controls).await,
-            Driven::Outside(balancer) => balancer,
+            Driven::Outside(balancer, claim) => (balancer, claim),
         };
         let routing = self.router.run(client, balancer.as_mut(), pending());
         controls.stop.run_until_cancelled(routing).await.transpose()?;
+        drop(claim);
         controls.stop.cancelled().await;
         Ok(End::Stopped)
     }

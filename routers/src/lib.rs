@@ -1,5 +1,6 @@
 //! One module for each kind of load balancer, and the frame that runs any of them as a router.
 
+mod claim;
 mod exec;
 #[cfg(test)]
 mod fixtures;

@@ -4,12 +4,14 @@
 //! itself. Watches only say when to make the next pass, so one that breaks or expires loses nothing.
 
 mod endpoints;
+mod former;
 mod objects;
 mod service;
 mod slices;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -22,6 +24,7 @@ use usher_client::route::{Balancer, Fault, InFlight, Profile, Targets, Traffic};
 use usher_model::ids::StepId;
 use usher_model::text::list;
 
+use self::former::Former;
 use self::objects::{Claim, Objects};
 use crate::cluster::{self, ConfigError, RequestError};
 
@@ -52,6 +55,7 @@ pub struct Publisher {
     client: Option<Client>,
     /// Ends once something has changed since the last pass listed it.
     news: Option<BoxFuture<'static, ()>>,
+    former: Option<Former>,
 }
 
 /// What to publish: whether each address is ready, as opposed to draining.
@@ -81,6 +85,23 @@ struct Listed {
     endpoints: Objects<Endpoints>,
 }
 
+impl Listed {
+    async fn of(client: &Client, namespace: &str, name: &str) -> Result<Self, Error> {
+        let (services, slices, endpoints) = tokio::try_join!(
+            Objects::named(client, namespace, name),
+            Objects::labelled(client, namespace, (slices::SERVICE_NAME, name)),
+            Objects::named(client, namespace, name),
+        )?;
+        Ok(Self { services, slices, endpoints })
+    }
+
+    async fn delete(&self, claim: &Claim) -> Result<(), Error> {
+        self.slices.delete_all(claim).await?;
+        self.endpoints.delete_all(claim).await?;
+        self.services.delete_all(claim).await
+    }
+}
+
 impl Publisher {
     /// Reads nothing yet: a missing kubeconfig is a fault that `usher status` shows.
     pub fn new(settings: Settings) -> Result<Self, Fault> {
@@ -94,7 +115,12 @@ impl Publisher {
             }
         }
         let claim = Claim::new(name, &settings.service, &settings.port);
-        Ok(Self { settings, claim, client: None, news: None })
+        Ok(Self { settings, claim, client: None, news: None, former: None })
+    }
+
+    /// Keeps in this file what a successor with another kubeconfig needs to delete the Service.
+    pub fn remembering(self, file: Option<PathBuf>) -> Self {
+        Self { former: file.map(Former::new), ..self }
     }
 
     async fn list(&mut self) -> Result<Listed, Error> {
@@ -104,14 +130,9 @@ impl Publisher {
             None => cluster::connect(kubeconfig.as_deref(), context.as_deref()).await?,
         };
         let namespace = namespace.as_deref().unwrap_or(client.default_namespace());
-        let name = &self.claim.name;
-        let (services, slices, endpoints) = tokio::try_join!(
-            Objects::named(&client, namespace, name),
-            Objects::labelled(&client, namespace, (slices::SERVICE_NAME, name)),
-            Objects::named(&client, namespace, name),
-        )?;
+        let listed = Listed::of(&client, namespace, &self.claim.name).await?;
         self.client = Some(client);
-        Ok(Listed { services, slices, endpoints })
+        Ok(listed)
     }
 
     async fn publish(&mut self, wanted: &Wanted) -> Result<(), Error> {
@@ -122,14 +143,17 @@ impl Publisher {
         let port = service::reconcile(&services, &self.claim, &self.settings).await?;
         let sliced = slices::reconcile(&slices, &self.claim, &port, wanted).await;
         let listed = endpoints::reconcile(&endpoints, &self.claim, &port, wanted).await;
-        sliced.and(listed)
+        sliced.and(listed)?;
+        match self.former.as_mut().zip(self.client.as_ref()) {
+            Some((former, client)) => former.settle(client, &self.settings, &self.claim).await,
+            None => Ok(()),
+        }
     }
 
     async fn withdraw(&mut self) -> Result<(), Error> {
-        let Listed { services, slices, endpoints } = self.list().await?;
-        slices.delete_all(&self.claim).await?;
-        endpoints.delete_all(&self.claim).await?;
-        services.delete_all(&self.claim).await
+        self.list().await?.delete(&self.claim).await?;
+        self.former.iter().for_each(Former::forget);
+        Ok(())
     }
 
     /// With nothing wanted, not even the objects stay.

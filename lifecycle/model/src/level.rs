@@ -33,9 +33,10 @@ impl Level {
                 Balancer::Nginx { server_options, .. } => {
                     (*server_options != format1::nginx_options()).then_some("nginx.server_options")
                 }
-                Balancer::Haproxy { .. } | Balancer::Exec { .. } | Balancer::Kubernetes { .. } => {
-                    None
-                }
+                Balancer::Haproxy { .. }
+                | Balancer::Exec { .. }
+                | Balancer::Kubernetes { .. }
+                | Balancer::PerNode(_) => None,
             },
         }
     }

@@ -83,6 +83,7 @@ convert!(
         Balancer::Nginx { upstream_file, pid_file, server_options } => {
             Self::Nginx(v1::NginxBalancer { upstream_file, pid_file, server_options })
         }
+        Balancer::PerNode(inner) => (*inner).into(),
         Balancer::Exec { add, remove, drained, list } => Self::Exec(v1::ExecBalancer {
             add: Some(add.into()),
             remove: Some(remove.into()),

@@ -15,6 +15,8 @@ use usher_model::spec::{Command, Context};
 use usher_model::text;
 use usher_process::{Launch, Output};
 
+use super::former::Access;
+
 /// Long enough for a command that waits for a cloud's health checks.
 const TIMEOUT: Duration = Duration::from_secs(300);
 
@@ -53,7 +55,10 @@ pub(super) enum Outcome {
     /// It was called off before it could change anything.
     CalledOff,
     Added,
-    Removed,
+    /// From its own balancer; and from every former one, or not.
+    Removed {
+        everywhere: bool,
+    },
     Drained(Traffic),
     Failed(String),
 }
@@ -88,6 +93,7 @@ impl Runner {
         step: Step,
         address: SocketAddr,
         targets: &Targets,
+        formers: Vec<Access>,
         pause: Duration,
         off: CancellationToken,
     ) -> impl Future<Output = Outcome> + use<> {
@@ -110,16 +116,19 @@ impl Runner {
             let Some((_room, turn)) = off.run_until_cancelled(admitted).await else {
                 return Outcome::CalledOff;
             };
-            let mut running = pin!(launch.run(TIMEOUT));
-            let output = if step == Step::Drained {
+            let mut running = pin!(async {
+                let own = judge(step, address, &launch.run(TIMEOUT).await);
+                in_formers(own, &formers, address).await
+            });
+            let outcome = if step == Step::Drained {
                 off.run_until_cancelled(running).await
-            } else if let Ok(output) = timeout(HEAD_START, &mut running).await {
-                Some(output)
+            } else if let Ok(outcome) = timeout(HEAD_START, &mut running).await {
+                Some(outcome)
             } else {
                 drop(turn);
                 Some(running.await)
             };
-            output.map_or(Outcome::CalledOff, |output| judge(step, address, &output))
+            outcome.unwrap_or(Outcome::CalledOff)
         }
     }
 
@@ -134,24 +143,44 @@ impl Runner {
     }
 }
 
+/// Repeats a removal, or a question about a drain, in the former balancers.
+async fn in_formers(mut outcome: Outcome, formers: &[Access], address: SocketAddr) -> Outcome {
+    for former in formers {
+        match &mut outcome {
+            Outcome::Removed { everywhere } => *everywhere &= former.remove(address).await,
+            Outcome::Drained(traffic) if *traffic != Traffic::Busy => {
+                match former.traffic(address).await {
+                    Traffic::Idle => {}
+                    worse => *traffic = worse,
+                }
+            }
+            _ => {}
+        }
+    }
+    outcome
+}
+
 fn launch(command: &Command) -> Launch {
     Launch::new(command, &Context::default()).inherit_env()
 }
 
 fn launch_for(command: &Command, address: SocketAddr, targets: &Targets) -> Launch {
     let trace = targets.draining.get(&address).and_then(|endpoint| endpoint.draining?.trace);
-    launch(command)
+    about(launch(command), address).envs(trace.map(|trace| ("TRACEPARENT", trace)))
+}
+
+pub(super) fn about(launch: Launch, address: SocketAddr) -> Launch {
+    launch
         .env("USHER_ENDPOINT", address)
         .env("USHER_ENDPOINT_HOST", address.ip())
         .env("USHER_ENDPOINT_PORT", address.port())
-        .envs(trace.map(|trace| ("TRACEPARENT", trace)))
 }
 
-fn judge(step: Step, address: SocketAddr, output: &Output) -> Outcome {
+pub(super) fn judge(step: Step, address: SocketAddr, output: &Output) -> Outcome {
     let unknown = output.stdout.trim().lines().last() == Some(UNKNOWN);
     match (step, output.succeeded()) {
         (Step::Add, true) => Outcome::Added,
-        (Step::Remove, true) => Outcome::Removed,
+        (Step::Remove, true) => Outcome::Removed { everywhere: true },
         (Step::Drained, true) if unknown => Outcome::Drained(Traffic::Unknown),
         (Step::Drained, true) => Outcome::Drained(Traffic::Idle),
         (Step::Drained, false) if output.exit == NOT_YET => Outcome::Drained(Traffic::Busy),

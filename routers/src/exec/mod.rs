@@ -4,6 +4,7 @@
 //! are due, and reports their addresses as pending until they have succeeded.
 
 mod commands;
+mod former;
 mod ledger;
 mod slot;
 
@@ -21,6 +22,7 @@ use usher_model::text::printable;
 
 pub use self::commands::Commands;
 use self::commands::{Outcome, Runner, Step};
+use self::former::Formers;
 use self::ledger::Ledger;
 use self::slot::{Known, Slot};
 use crate::repairs::Repairs;
@@ -39,12 +41,15 @@ pub struct Exec {
     /// When `list` last ran, if commands have been under way ever since.
     listed_at: Option<Instant>,
     ledger: Option<Ledger>,
+    formers: Option<Formers>,
     repairs: Repairs,
 }
 
 impl Exec {
-    /// Without `list`, it keeps what it has added in the file `ledger`.
-    pub fn new(commands: Commands, ledger: PathBuf) -> Self {
+    /// Without `list`, it keeps what it has added in the file `ledger`. A plan's router keeps in
+    /// `formers` what a successor with other settings needs to empty this balancer.
+    pub fn new(commands: Commands, ledger: PathBuf, formers: Option<PathBuf>) -> Self {
+        let formers = formers.map(|file| Formers::open(file, &commands));
         let ledger = commands.list.is_none().then(|| Ledger::open(ledger));
         let remembered = ledger.iter().flat_map(|ledger| &ledger.addresses);
         Self {
@@ -55,6 +60,7 @@ impl Exec {
             tasks: JoinSet::new(),
             listed_at: None,
             ledger,
+            formers,
             repairs: Repairs::default(),
         }
     }
@@ -65,11 +71,16 @@ impl Exec {
         let Some((step, _)) = self.underway.remove(&address) else { return };
         let slot = self.slots.entry(address).or_default();
         match &outcome {
-            Outcome::Added | Outcome::Removed => tracing::info!(%address, "ran `{}`", step.key()),
+            Outcome::Added | Outcome::Removed { .. } => {
+                tracing::info!(%address, "ran `{}`", step.key())
+            }
             Outcome::Failed(why) if slot.failure.as_ref() != Some(why) => {
                 tracing::warn!("{}; trying again", printable(why));
             }
             _ => {}
+        }
+        if let (Outcome::Removed { everywhere }, Some(formers)) = (&outcome, &mut self.formers) {
+            formers.note_removal(address, *everywhere);
         }
         slot.record(step, outcome);
     }
@@ -116,8 +127,9 @@ impl Exec {
                 (Some((step, off)), next) if Some(*step) != next => off.cancel(),
                 (None, Some(step)) => {
                     let off = CancellationToken::new();
-                    let run =
-                        self.runner.run(step, address, &self.targets, slot.pause(), off.clone());
+                    let formers = self.formers.iter().flat_map(|it| it.of(address)).collect();
+                    let (targets, pause) = (&self.targets, slot.pause());
+                    let run = self.runner.run(step, address, targets, formers, pause, off.clone());
                     self.tasks.spawn(async move { (address, run.await) });
                     self.underway.insert(address, (step, off));
                 }
@@ -164,12 +176,22 @@ impl Balancer for Exec {
             self.refresh(targets).await?;
         }
         self.targets.clone_from(targets);
+        // `list` does not speak for a former balancer.
+        for address in self.formers.iter().flat_map(Formers::held) {
+            let slot = self.slots.entry(address).or_default();
+            if matches!(slot.known, Known::Removed(_)) {
+                slot.known = Known::InDoubt;
+            }
+        }
         self.slots.retain(|address, slot| {
             let gone = matches!(slot.known, Known::Removed(_)) && !targets.has(address);
             !gone || self.underway.contains_key(address)
         });
         if let Some(ledger) = &mut self.ledger {
             ledger.keep(self.slots.keys().copied().collect()).await;
+        }
+        if let Some(formers) = &mut self.formers {
+            formers.keep(self.slots.keys().copied().collect()).await;
         }
         self.start_commands();
         self.listed_at.take_if(|_| self.underway.is_empty());
@@ -184,6 +206,9 @@ impl Balancer for Exec {
 
     async fn in_flight(&mut self, addresses: &BTreeSet<SocketAddr>) -> Result<InFlight, Fault> {
         let traffic = |address| match self.known(address) {
+            Known::Removed(Traffic::Idle) if self.formers.iter().any(|it| it.doubts(address)) => {
+                Traffic::Unknown
+            }
             Known::Removed(traffic) => traffic,
             _ => Traffic::Busy,
         };

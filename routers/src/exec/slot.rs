@@ -62,7 +62,7 @@ impl Slot {
         let (known, failure) = match outcome {
             Outcome::CalledOff => return,
             Outcome::Added => (Known::Added, None),
-            Outcome::Removed => (Known::Removed(Traffic::Busy), None),
+            Outcome::Removed { .. } => (Known::Removed(Traffic::Busy), None),
             // `list` has found it back in the balancer meanwhile.
             Outcome::Drained(_) if self.known == Known::Added => return,
             Outcome::Drained(traffic) => (Known::Removed(traffic), None),

@@ -178,7 +178,7 @@ fn default_id(router: &spec::Router, globals: &Globals) -> Result<RouterId, Erro
         Balancer::Http { listen, .. } => listen.to_string(),
         Balancer::Haproxy { socket, backend, .. } => format!("{socket}:{backend}"),
         Balancer::Nginx { upstream_file, .. } => upstream_file.clone(),
-        Balancer::Exec { .. } => String::new(),
+        Balancer::Exec { .. } | Balancer::PerNode(_) => String::new(),
         Balancer::Kubernetes { context, namespace, name, .. } => {
             [context, namespace, name].into_iter().flatten().cloned().collect::<Vec<_>>().join("/")
         }

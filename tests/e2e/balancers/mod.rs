@@ -6,6 +6,7 @@ pub mod haproxy;
 mod haproxy_settings;
 mod nginx;
 mod nginx_settings;
+mod ownership;
 mod shutdowns;
 
 use std::sync::Arc;

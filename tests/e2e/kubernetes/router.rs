@@ -108,3 +108,31 @@ fn refused_credentials_and_addresses_show_in_the_status() {
     use_kubeconfig(good);
     fleet.wait_for_text(&["status", "shop"], "Kubernetes refuses 127.0.0.1");
 }
+
+#[test]
+fn a_kubeconfig_that_leads_elsewhere_has_the_old_service_deleted_and_a_new_credential_does_not() {
+    let cluster = Cluster::shared();
+    let (before, after) = (cluster.router_namespace("before"), cluster.router_namespace("after"));
+    let fleet = Fleet::start();
+    fleet.agent("a");
+    let point_at = |kubeconfig: &std::path::Path| {
+        let router = format!(
+            "routers:\n  pods: {{service: web, env: {{KUBECONFIG: {kubeconfig:?}}}, kubernetes: {{service_port: 80}}}}"
+        );
+        fleet.apply(&plan(0, &router));
+    };
+    let uid = |namespace: &str| {
+        cluster.get(&format!("/api/v1/namespaces/{namespace}/services/web"))["metadata"]["uid"]
+            .clone()
+    };
+    point_at(&before);
+    let first = uid("before");
+    assert!(first.is_string());
+    point_at(&cluster.kubeconfig("before"));
+    assert_eq!(uid("before"), first);
+
+    point_at(&after);
+    assert!(uid("after").is_string());
+    wait::until("the old Service is deleted", || uid("before").is_null());
+    assert!(cluster.list("/apis/discovery.k8s.io/v1/namespaces/before/endpointslices").is_empty());
+}

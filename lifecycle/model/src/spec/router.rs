@@ -56,6 +56,9 @@ pub enum Balancer {
         kubeconfig: Option<String>,
         context: Option<String>,
     },
+    /// `exec.shared: false`: each node has one of its own. Only the leader reads that, and an agent
+    /// is given what is inside.
+    PerNode(Box<Balancer>),
 }
 
 impl Balancer {
@@ -82,7 +85,13 @@ impl Balancer {
             Self::Nginx { .. } => "nginx",
             Self::Exec { .. } => "exec",
             Self::Kubernetes { .. } => "kubernetes",
+            Self::PerNode(inner) => inner.kind(),
         }
+    }
+
+    /// What one router drives.
+    pub fn driven(&self) -> &Self {
+        if let Self::PerNode(inner) = self { inner } else { self }
     }
 
     /// Whether routers on different nodes drive one and the same balancer, so that a router which
@@ -93,7 +102,7 @@ impl Balancer {
 
     /// Whether a router for `other` takes over what a router for `self` leaves behind.
     pub fn is_same(&self, other: &Self) -> bool {
-        match (self, other) {
+        match (self.driven(), other.driven()) {
             (
                 Self::Haproxy { socket, backend, .. },
                 Self::Haproxy { socket: s, backend: b, .. },

@@ -23,7 +23,8 @@ impl Unit {
             Balancer::Haproxy { .. }
             | Balancer::Nginx { .. }
             | Balancer::Exec { .. }
-            | Balancer::Kubernetes { .. } => {
+            | Balancer::Kubernetes { .. }
+            | Balancer::PerNode(_) => {
                 Action::Signal { process, signal: Signal::TERM, group: false }
             }
         };

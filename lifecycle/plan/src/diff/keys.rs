@@ -67,7 +67,8 @@ pub(super) fn of_step(plan: &Plan, step: &Step) -> Keys {
             keys.put("on_node_loss", if *forget_with_node { "forget" } else { "wait" });
             keys.put("service", service);
             keys.put("port", Some(port).filter(|port| !port.is_empty()));
-            keys.put(balancer.kind(), &json(balancer)[balancer.kind()]);
+            keys.put(balancer.kind(), &json(balancer.driven())[balancer.kind()]);
+            keys.put("exec.shared", (balancer.kind() == "exec").then(|| balancer.is_shared()));
             keys.put("kind", balancer.kind());
         }
     }

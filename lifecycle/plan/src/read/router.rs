@@ -17,10 +17,11 @@ use crate::report::either;
 const KINDS: [&str; 5] = ["http", "haproxy", "nginx", "exec", "kubernetes"];
 
 pub(super) fn read(fields: Fields<'_>, outline: &Outline<'_>) -> Option<Router> {
+    let everywhere = fields.read("replicas", Value::text).is_some_and(|it| it.trim() == "all");
     let service = fields.read("service", |value| service(value, outline));
     let port = fields.read("port", |value| port_name(value, &value.line()?)).unwrap_or_default();
     let balancer = match fields.one_of(&KINDS) {
-        Some(value) => balancer(value),
+        Some(value) => balancer(value, everywhere),
         None => fields.lacks("load balancer", format!("add one of {}", either(KINDS))),
     };
     let forget =
@@ -51,7 +52,7 @@ fn service(value: Value<'_>, outline: &Outline<'_>) -> Option<StepId> {
     }
 }
 
-fn balancer(value: Value<'_>) -> Option<Balancer> {
+fn balancer(value: Value<'_>, everywhere: bool) -> Option<Balancer> {
     Some(match value.key {
         "http" => {
             let fields = value.fields(&language::HTTP)?;
@@ -88,12 +89,14 @@ fn balancer(value: Value<'_>) -> Option<Balancer> {
         }
         "exec" => {
             let fields = value.fields(&language::EXEC)?;
-            Balancer::Exec {
+            let shared = fields.read("shared", Value::flag).unwrap_or(!everywhere);
+            let exec = Balancer::Exec {
                 drained: fields.read("drained", Value::command),
                 list: fields.read("list", Value::command),
                 add: fields.read("add", Value::command)?,
                 remove: fields.read("remove", Value::command)?,
-            }
+            };
+            if shared { exec } else { Balancer::PerNode(Box::new(exec)) }
         }
         _ => {
             let fields = value.fields(&language::KUBERNETES)?;

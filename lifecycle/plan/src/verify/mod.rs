@@ -4,7 +4,7 @@ mod environment;
 mod order;
 
 use usher_model::ids::StepName;
-use usher_model::spec::{Cleanup, Plan, Router};
+use usher_model::spec::{Balancer, Cleanup, Plan, Replicas, Router, Step};
 
 use crate::diagnostic::Problem;
 use crate::read::places::{Places, StepPlaces};
@@ -14,6 +14,7 @@ pub(crate) fn plan(plan: &Plan, places: &Places, report: &Report) {
     for deadlock in crate::deadlocks(plan) {
         report.add(order::explain(&deadlock, plan, places));
     }
+    rival_routers(plan, places, report);
     for (name, step) in &plan.steps {
         let places = &places.steps[name];
         environment::check(plan, name, places, report);
@@ -22,6 +23,36 @@ pub(crate) fn plan(plan: &Plan, places: &Places, report: &Report) {
             step.router().and_then(|router| missing_port(plan, router, places.target))
         {
             report.add(finding);
+        }
+    }
+}
+
+/// Two routers of one backend or upstream would take each other's servers out. Where their labels
+/// leave it open whether they meet on a node, the second is refused there.
+fn rival_routers(plan: &Plan, places: &Places, report: &Report) {
+    fn target(step: &Step) -> Option<(&'static str, &String, Option<&String>, Option<&String>)> {
+        let (what, path, part) = match &step.router()?.balancer {
+            _ if step.replicas == Replicas::Count(0) => return None,
+            Balancer::Haproxy { socket, backend, .. } => ("HAProxy backend", socket, Some(backend)),
+            Balancer::Nginx { upstream_file, .. } => ("nginx upstream", upstream_file, None),
+            Balancer::Http { .. }
+            | Balancer::Exec { .. }
+            | Balancer::Kubernetes { .. }
+            | Balancer::PerNode(_) => return None,
+        };
+        Some((what, path, part, step.context.dir.as_ref().filter(|_| !path.starts_with('/'))))
+    }
+    let routers: Vec<_> =
+        plan.steps.iter().filter_map(|(name, step)| Some((name, step, target(step)?))).collect();
+    for (index, (name, step, own)) in routers.iter().enumerate() {
+        let rival = routers[..index].iter().find(|(_, other, theirs)| {
+            own == theirs && (step.matches(&other.nodes) || other.matches(&step.nodes))
+        });
+        if let Some((first, ..)) = rival {
+            let message = format!("`{first}` and `{name}` would drive the same {}", own.0);
+            let finding = Finding::error(Problem::Conflict, message).at(places.steps[*name].name);
+            let help = "give each its own, or keep them on different machines with `nodes`";
+            report.add(finding.at(places.steps[*first].name).help(help));
         }
     }
 }

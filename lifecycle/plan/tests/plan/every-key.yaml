@@ -127,6 +127,7 @@ routers:
     stage: app
     service: web
     exec:
+      shared: false
       add: [lb, add, "${USHER_ENDPOINT}"]
       remove: lb remove
       drained: lb idle
