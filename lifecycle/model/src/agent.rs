@@ -192,6 +192,16 @@ pub struct Status {
     pub note: String,
 }
 
+/// How a note begins if the probe only timed out. The leader reads it, so it must not change.
+pub const BUSY: &str = "it took the probe's connection but did not answer";
+
+impl Status {
+    /// Whether it is not ready only for being slow to answer, as when all its workers are taken.
+    pub fn is_busy(&self) -> bool {
+        self.state == State::Running && self.note.starts_with(BUSY)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum State {

@@ -2,9 +2,9 @@
 
 mod checks;
 
-use usher_testkit::wait;
+use usher_testkit::{Signal, pids, wait};
 
-use crate::harness::Fleet;
+use crate::harness::{Fleet, Instance};
 
 fn with_app(fleet: Fleet) -> Fleet {
     fleet.write("app.py", include_str!("app.py"));
@@ -86,4 +86,36 @@ fn a_refused_probe_says_where_the_instance_does_listen() {
         &services,
         &["it listens on [::1]:", "must on 127.0.0.1", &elsewhere],
     );
+}
+
+#[test]
+fn probes_that_only_time_out_leave_the_last_instance_routed_and_the_plan_degraded() {
+    let (fleet, front) = (one_node(), usher_testkit::address());
+    fleet.apply(&format!(
+        "name: shop
+services:
+  web: {{run: [server], port: auto, replicas: 2, ready: {{http: /healthz, timeout: 1s, interval: 100ms, failures: 1}}}}
+routers:
+  front: {{service: web, http: {{listen: '{front}'}}}}"
+    ));
+    let all = fleet.wait_for_endpoints("shop/web", 2);
+    let [first, last] = [all[0], all[1]].map(Instance::at);
+    // The kernel still takes connections for a stopped process, as it does for one with no free worker.
+    pids::signal(first.pid, Signal::STOP);
+    fleet.wait_until_withdrawn("shop/web", first.address);
+    wait::equal("the other is left", [last.address], || fleet.endpoints("shop/web"));
+    pids::signal(last.pid, Signal::STOP);
+    fleet.wait_for_text(&["status", "shop"], "0 of 2 ready");
+    assert_eq!(fleet.endpoints("shop/web"), [last.address]);
+    let status = fleet.json(&["status", "shop"]);
+    let web = status["steps"].as_array().unwrap().iter().find(|it| it["name"] == "web").unwrap();
+    assert_eq!(web["state"], "degraded");
+    assert_eq!([0, 1].map(|index| &web["instances"][index]["state"]), ["unready"; 2]);
+
+    pids::signal(last.pid, Signal::CONT);
+    wait::until("it answers", || {
+        usher_testkit::http::get(front, "/").is_ok_and(|it| it.status == 200)
+    });
+    pids::signal(first.pid, Signal::CONT);
+    fleet.wait_for_endpoints("shop/web", 2);
 }

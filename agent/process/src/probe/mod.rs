@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use tokio::net::TcpStream;
 use tonic_health::pb::health_check_response::ServingStatus;
-use usher_model::agent::Ending;
+use usher_model::agent::{BUSY, Ending};
 use usher_model::spec::{Check, Context, Ports, Probe};
 
 pub use self::get::Answer;
@@ -31,6 +31,8 @@ pub enum Failure {
     Connect(SocketAddr, std::io::ErrorKind),
     #[error("{0} did not answer within {1:?}")]
     Silent(SocketAddr, Duration),
+    #[error("{BUSY} within {0:?}")]
+    Busy(Duration),
     #[error("{0:?} is not a path that HTTP can carry")]
     BadPath(String),
     #[error("the header {0:?} cannot be sent as it is written")]
@@ -187,7 +189,8 @@ mod tests {
         let (_listener, address) = listen().await;
         for check in [Check::Http("/".into()), Check::Grpc(String::new())] {
             let probe = Probe { timeout: Duration::from_millis(50), ..Probe::new(check) };
-            assert!(matches!(attempt(probe, address).await, Err(Failure::Silent(..))));
+            let outcome = attempt(probe, address).await;
+            assert!(matches!(outcome, Err(Failure::Silent(..) | Failure::Busy(_))));
         }
     }
 

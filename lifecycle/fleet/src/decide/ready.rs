@@ -4,7 +4,7 @@
 //! |---|---|---|
 //! | ready | Passes its probe, by its agent's word. | |
 //! | serving | Is in its service's set, and not draining. | |
-//! | working | Serves, on a node that is present. | Has applied the set, and is not silent or faulty. |
+//! | working | Serves and is ready, on a node that is present. | Has applied the set, and is not silent or faulty. |
 //! | counted | Works, is not about to go, and has not just crashed in its rollout. | Is live. |
 //! | available | Is counted, and the routers have added it. | Is counted. |
 
@@ -30,7 +30,7 @@ pub(crate) fn is_live_router(state: &State, unit: &Unit) -> bool {
 /// A router that is only reconnecting still does.
 pub(crate) fn works(state: &State, unit: &Unit) -> bool {
     let routes = || unit.served && contact_of(state, unit).is_some_and(|contact| !contact.is_out());
-    (unit.is_serving() || routes()) && state.nodes.is_present(&unit.node)
+    ((unit.is_serving() && !unit.is_busy()) || routes()) && state.nodes.is_present(&unit.node)
 }
 
 /// Whether it works, and no balancer keeps requests from it.

@@ -77,6 +77,10 @@ fn endpoint(state: &State, unit: &Unit) -> Option<Endpoint> {
     // A lost node may only be cut off from the leader, so it is a better bet than an empty set.
     let is_last = || state.roster.with(&unit.id.step, Tag::Working).all(|other| other == unit.id);
     match unit.life {
+        // So is one that is only busy: requests queue there, and would else be refused.
+        Life::Started if unit.is_serving() && unit.is_busy() && unit.discarded.is_none() => {
+            unit.listing().filter(|_| is_last()).cloned()
+        }
         Life::Draining(_) => unit.listing().cloned(),
         Life::Stopping(_) => unit.listing().filter(|_| present && !unit.is_serving()).cloned(),
         Life::Started if present || (unit.is_serving() && is_last()) => serving(state, unit),

@@ -248,6 +248,12 @@ impl Unit {
         self.state() == Some(&State::Ready)
     }
 
+    /// Whether the process that the routers have is not ready only for being slow to answer.
+    pub(crate) fn is_busy(&self) -> bool {
+        let both = self.status.as_ref().zip(self.listing());
+        both.is_some_and(|(status, it)| status.is_busy() && status.incarnation == it.incarnation)
+    }
+
     /// Whether it is an endpoint that may get new requests.
     pub fn is_serving(&self) -> bool {
         self.listing().is_some_and(|endpoint| endpoint.draining.is_none())

@@ -1,6 +1,7 @@
 //! Stories of one situation each. The simulation covers their combinations.
 
 mod barrier;
+mod busy;
 mod cost;
 mod evidence;
 mod leases;
