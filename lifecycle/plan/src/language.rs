@@ -238,7 +238,7 @@ pub(crate) static EXEC: Section = Section { what: "an `exec` router", example: "
     required("remove", Command, "Removes $USHER_ENDPOINT."),
     key("drained", Command, "Exits 0 once nothing is in flight to $USHER_ENDPOINT."),
     key("list", Command, "Prints the endpoints that the load balancer holds."),
-    key("shared", Flag, "Whether its routers on all nodes drive one balancer. Default: true, but false with replicas: all."),
+    key("shared", Flag, "Whether its routers on all nodes drive one balancer. Default: true. Required with replicas: all."),
 ]] };
 
 #[rustfmt::skip]

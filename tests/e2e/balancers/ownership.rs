@@ -72,7 +72,9 @@ fn a_new_credential_removes_nothing_and_a_revoked_one_holds_no_drain() {
 fn an_exec_router_on_each_node_empties_its_own_balancer_when_it_retires() {
     let fleet = installed(&shop(2));
     fleet.agent("b");
-    fleet.apply(&plan(&fleet, "pool-$USHER_NODE", "replicas: all", ""));
+    let plan = |exec| plan(&fleet, "pool-$USHER_NODE", "replicas: all", exec);
+    fleet.try_apply(&plan(""), &[]).expect_code(2).expect_text("`shared: false` if each node");
+    fleet.apply(&plan("shared: false"));
     assert_eq!(pool(&fleet, "pool-b"), fleet.endpoints(SERVICE));
     fleet.ok(&["node", "drain", "b"]);
     assert_eq!(

@@ -89,14 +89,14 @@ fn balancer(value: Value<'_>, everywhere: bool) -> Option<Balancer> {
         }
         "exec" => {
             let fields = value.fields(&language::EXEC)?;
-            let shared = fields.read("shared", Value::flag).unwrap_or(!everywhere);
+            let shared = shared(fields, everywhere);
             let exec = Balancer::Exec {
                 drained: fields.read("drained", Value::command),
                 list: fields.read("list", Value::command),
                 add: fields.read("add", Value::command)?,
                 remove: fields.read("remove", Value::command)?,
             };
-            if shared { exec } else { Balancer::PerNode(Box::new(exec)) }
+            if shared? { exec } else { Balancer::PerNode(Box::new(exec)) }
         }
         _ => {
             let fields = value.fields(&language::KUBERNETES)?;
@@ -138,6 +138,19 @@ fn server_file(fields: Fields<'_>) -> Option<String> {
             "name the configuration file that holds the backend, such as /etc/haproxy/haproxy.cfg, \
              or write `server_file: none` to accept that",
         ),
+    }
+}
+
+/// On every node either answer is usual, and a wrong guess empties a balancer or leaves one filled.
+fn shared(fields: Fields<'_>, everywhere: bool) -> Option<bool> {
+    match fields.get("shared") {
+        Some(value) => value.flag(),
+        None if everywhere => fields.lacks(
+            "`shared`, which a router with `replicas: all` needs",
+            "write `shared: true` if its commands drive one balancer from every node, or \
+             `shared: false` if each node has its own, which a node drain then empties",
+        ),
+        None => Some(true),
     }
 }
 
