@@ -76,7 +76,7 @@ fn each_bug_that_is_planted_in_the_engine_is_caught_by_its_own_check() {
         (Bug::LooseBudget, &["got its go with"]),
         (Bug::DeafToRouters, &["got its go with", "still had it"]),
         (Bug::LostWakeUp, &["a wake-up was lost"]),
-        (Bug::LoosePins, &["from its pin"]),
+        (Bug::LoosePins, &["lost its pin"]),
         (Bug::IgnoredLevel, &["an agent that lacks"]),
         (Bug::NoRelief, &["the last to serve"]),
     ] {

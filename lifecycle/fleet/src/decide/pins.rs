@@ -8,6 +8,7 @@ use usher_model::spec::{Replicas, Step};
 use super::Move;
 use super::place::choose_nodes;
 use crate::State;
+use crate::planted::Bug;
 use crate::record::Installed;
 
 type Pins = BTreeMap<u32, NodeName>;
@@ -43,6 +44,15 @@ pub(crate) fn has_data(state: &State, step: &Installed) -> bool {
 /// Pins the slots that have no node: to one that has the data, one where an instance runs, or a new one.
 pub(super) fn complete(state: &State, step: &Installed, spec: &Step) -> Option<Move> {
     step.target().filter(|_| !step.awaits_verdict())?;
+    if Bug::LoosePins.is_planted() && !misfits(state, step, spec).is_empty() {
+        let pins = step.pins.clone().into_iter().filter(|(_, node)| state.nodes.fits(node, spec));
+        let pins: Pins = pins.collect();
+        return (pins != step.pins).then(|| Move::SetPins {
+            step: step.id.clone(),
+            pins,
+            former: Vec::new(),
+        });
+    }
     let open = slots(&step.pins, spec);
     let missing = open.iter().filter(|(_, node)| node.is_none()).map(|(slot, _)| *slot);
     let missing: Vec<u32> = missing.collect();

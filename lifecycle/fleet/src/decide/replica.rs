@@ -6,7 +6,6 @@ use usher_model::spec::Step;
 use super::handover::{awaits_successor, can_take_over, has_handed_over};
 use super::ready::{self, gets_requests, is_live_router, works, would_count};
 use super::{Decision, Move, needs};
-use crate::planted::Bug;
 use crate::record::{CRASH_LOOP, Cause, Installed, Life, Phase, Presence, Role, Unit};
 use crate::state::{Deadline, RELAPSES, Rank, Standing, Tag};
 use crate::{RouterStep, State, Wait};
@@ -49,11 +48,8 @@ pub(super) fn fate(state: &State, step: &Installed, unit: &Unit) -> Fate {
     });
     let fresh = step.templates.get(&unit.edition).is_some_and(|it| it.spec.runs_the_same(spec));
     // A pinned instance stays with its data, whatever becomes of the labels.
-    let pinned = || {
-        spec.is_pinned()
-            && !Bug::LoosePins.is_planted()
-            && state.roster.slots_on(&step.id, &unit.node).next().is_some()
-    };
+    let pinned =
+        || spec.is_pinned() && state.roster.slots_on(&step.id, &unit.node).next().is_some();
     let fits = spec.matches(&node.labels) || pinned();
     Fate::Leaver(match node.presence {
         _ if state.units.eviction(&unit.id).is_some() => Cause::Signal,
