@@ -28,6 +28,15 @@ pub(crate) fn slots(pins: &Pins, spec: &Step) -> BTreeMap<u32, Option<NodeName>>
 
 /// The pins that `spec` would use and cannot: the node lacks its labels, or has its port taken.
 pub(crate) fn misfits(state: &State, step: &Installed, spec: &Step) -> Pins {
+    if spec.replicas == Replicas::All {
+        // A node may have several, from when the service had a number of replicas.
+        return step
+            .pins
+            .clone()
+            .into_iter()
+            .filter(|(_, it)| !state.nodes.fits(it, spec))
+            .collect();
+    }
     let mut seen = BTreeSet::new();
     let pins = slots(&step.pins, spec).into_iter().filter_map(|(slot, node)| Some((slot, node?)));
     pins.filter(|(_, node)| {

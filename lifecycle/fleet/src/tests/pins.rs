@@ -141,3 +141,12 @@ fn scaling_up_again_finds_the_data() {
     stage.run(scale(2));
     assert_eq!(stage.running("web"), ["c", "d"]);
 }
+
+#[test]
+fn a_move_to_every_node_of_another_zone_leaves_no_pin_of_a_node_that_had_two() {
+    let mut stage = Stage::zoned(&["a"]);
+    stage.run(Intent::Apply(plan([("web", pinned(Replicas::Count(2), "1"))])));
+    stage.connect_in("b", "b");
+    stage.ask(moving(Intent::Apply(plan([("web", on(pinned(Replicas::All, "1"), "b"))])))).unwrap();
+    assert_eq!((stage.outcome(), stage.running("web")), (Some(Succeeded), vec!["b".into()]));
+}

@@ -5,6 +5,8 @@ mod peers;
 mod status;
 mod types;
 
+use std::collections::BTreeSet;
+
 use usher_model::ids::{NodeName, PlanName, Revision, StepId, StepName};
 use usher_model::route::Endpoint;
 use usher_model::spec::Plan;
@@ -77,7 +79,8 @@ impl State {
             let left = pins::misfits(self, step, new)
                 .into_iter()
                 .filter(|(slot, _)| !same || !borne.contains_key(slot));
-            Some((step.id.step.clone(), left.map(|(_, node)| node).collect::<Vec<_>>()))
+            let nodes: BTreeSet<NodeName> = left.map(|(_, node)| node).collect();
+            Some((step.id.step.clone(), Vec::from_iter(nodes)))
         });
         moves.filter(|(_, nodes)| !nodes.is_empty()).collect()
     }
