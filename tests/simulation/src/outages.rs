@@ -31,6 +31,8 @@ impl World {
             // The wall clock of the machine that restores is right, whatever the leader's says.
             let wall = usher_model::time::WallTime((1 << 52) + (world.restores << 40));
             usher_fleet::restored(&mut backup, wall).expect("the fleet reads what it writes");
+            let known = world.store.units.values().map(|unit| unit.id.clone());
+            world.ledger.before_restore.extend(known);
             world.store.replace(backup);
             world.excuse_what_the_backup_lacks();
         });

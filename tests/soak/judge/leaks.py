@@ -16,11 +16,12 @@ class Process:
 
 
 def judge(processes: list[Process], daemons: set[int], instances: set[int]) -> list[str]:
-    """`instances` are main processes. Each may have a shim above it, and children."""
+    """`instances` are main processes. Each may have a shim above it, with a guard, and children."""
     living = {process.pid: process for process in processes if not process.zombie}
     parents = {living[pid].parent for pid in instances & living.keys()}
     shims = {pid for pid in parents & living.keys() if living[pid].is_shim}
-    known = daemons | instances | shims
+    guards = {it.pid for it in living.values() if it.parent in shims and it.command == "lease guard"}
+    known = daemons | instances | shims | guards
     complaints = [f"pid {pid} should run and does not" for pid in sorted(known - living.keys())]
     for process in processes:
         if process.zombie:

@@ -94,6 +94,11 @@ class Leaks(TestCase):
         for stray in (orphan, idle, Process(9, 2, True, "")):
             self.assertEqual(len(leaks.judge([*self.fleet, stray], {2}, {4})), 1, stray)
 
+    def test_a_guard_has_leaked_unless_a_holders_shim_is_its_parent(self) -> None:
+        for parent, complaints in ((3, 0), (2, 1)):
+            guard = Process(9, parent, False, "lease guard")
+            self.assertEqual(len(leaks.judge([*self.fleet, guard], {2}, {4})), complaints)
+
     def test_an_instance_that_does_not_run_is_a_complaint(self) -> None:
         self.assertEqual(leaks.judge(self.fleet, {2}, {4, 9}), ["pid 9 should run and does not"])
 
