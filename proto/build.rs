@@ -35,7 +35,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .btree_map(".")
         .compile_well_known_types(true)
         .extern_path(".google.protobuf", "::pbjson_types")
-        .skip_debug([".usher.v1.Context"])
+        .skip_debug([".usher.v1.Context", ".usher.v1.HelmChart"])
         .compile_fds(compiler.file_descriptor_set())?;
     Ok(())
 }

@@ -56,6 +56,8 @@ impl Commands {
                     Verb::Apply => "apply",
                     Verb::Delete => "delete",
                     Verb::Diagnose => "diagnose",
+                    Verb::Prune => "prune",
+                    Verb::Watch => "watch",
                 };
                 self.own_role(&["kubernetes", verb], scope).env("USHER_MANIFESTS", json!(manifests))
             }

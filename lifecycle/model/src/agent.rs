@@ -66,7 +66,7 @@ pub struct Instance {
 pub enum Program {
     Command(Command),
     Router { id: RouterId, router: Router },
-    Kubernetes { verb: Verb, manifests: Manifests },
+    Kubernetes { verb: Verb, manifests: Box<Manifests> },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -75,6 +75,10 @@ pub enum Verb {
     Apply,
     Delete,
     Diagnose,
+    /// Deletes what earlier revisions applied and no step has any more.
+    Prune,
+    /// Runs until it is stopped, and says what has drifted.
+    Watch,
 }
 
 /// From the leader. An agent obeys only rising `sequence`s of the epoch that welcomed it on this stream.

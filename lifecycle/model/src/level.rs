@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::spec::{Balancer, Check, Command, Kind, Probe, Step, format1};
+use crate::spec::{Balancer, Check, Command, Kind, Manifests, Probe, Step, format1};
 
 /// Rises with each release that adds to what an assignment can ask for. The first release sends none,
 /// which reads as 0.
@@ -25,7 +25,8 @@ impl Level {
                 Command::Shell(_) | Command::Exec(_) => probe_key(&service.ready),
             },
             Kind::Job(_) => None,
-            Kind::Resource(resource) => resource.ready.as_ref().and_then(probe_key),
+            Kind::Resource(resource) => (resource.ready.as_ref().and_then(probe_key))
+                .or_else(|| step.manifests().and_then(manifests_key)),
             Kind::Router(router) => match &router.balancer {
                 Balancer::Http { trusted_proxies, .. } => (*trusted_proxies
                     != format1::trusted_proxies())
@@ -50,6 +51,17 @@ fn probe_key(probe: &Probe) -> Option<&'static str> {
             matches!(probe.check, Check::Http(_)) && probe.status != format1::status(),
             "ready.status",
         ),
+    ];
+    keys.into_iter().find_map(|(set, key)| set.then_some(key))
+}
+
+/// Such an agent would also prune at once, and delete volume claims.
+fn manifests_key(manifests: &Manifests) -> Option<&'static str> {
+    let keys = [
+        (manifests.blob.is_some() || manifests.render.is_some(), "kubernetes"),
+        (manifests.namespace.is_some(), "kubernetes.namespace"),
+        (manifests.adopt, "kubernetes.adopt"),
+        (manifests.delete_claims != format1::delete_claims(), "kubernetes.delete_claims"),
     ];
     keys.into_iter().find_map(|(set, key)| set.then_some(key))
 }

@@ -6,6 +6,7 @@
 
 pub mod agent;
 pub mod backoff;
+pub mod blob;
 pub mod census;
 pub mod ids;
 pub mod level;

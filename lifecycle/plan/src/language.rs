@@ -164,7 +164,7 @@ pub(crate) static STOP: Section = Section { what: "`stop`", example: "{signal: T
 
 #[rustfmt::skip]
 pub(crate) static REMOVE_WHEN: Section = Section { what: "`remove_when`", example: "{run: test -e external}", keys: &[&[
-    required("run", Command, "Exit 0 removes the service; exit 1 keeps or installs it."),
+    required("run", Command, "Exit 0 removes the step; exit 1 keeps or installs it."),
     key("interval", Duration, "Default: 5s."),
 ]] };
 
@@ -183,6 +183,7 @@ pub(crate) static RESOURCE: Section = Section { what: "a resource", example: "{c
     key("kubernetes", Shape::Section(&MANIFESTS), "Instead of create and delete."),
     key("ready", Shape::Section(&READY), "Must pass once it has been created."),
     key("cleanup", Words(&CLEANUP), "When it is deleted. Default: kept until removed."),
+    key("remove_when", Shape::Section(&REMOVE_WHEN), "Deletes the resource while a command exits 0."),
 ], STEP] };
 
 const KUBECONFIG: Key =
@@ -191,11 +192,24 @@ const CONTEXT: Key = key("context", Text, "Default: the kubeconfig's current con
 
 #[rustfmt::skip]
 pub(crate) static MANIFESTS: Section = Section { what: "a `kubernetes` resource", example: "{manifests: [deploy/]}", keys: &[&[
-    required("manifests", Texts, "Files and folders on the node."),
+    key("manifests", Texts, "Files and folders, beside the plan or else on the node."),
+    key("helm", Shape::Section(&HELM), "Instead of manifests: a chart, rendered by helm."),
+    key("kustomize", Path, "Instead of manifests: a folder, rendered by kubectl."),
+    key("namespace", Text, "For objects that name none. Created if it is missing."),
+    key("adopt", Flag, "Take over objects that Helm or kubectl manage."),
     KUBECONFIG,
     CONTEXT,
     key("delete_crds", Flag, "Let pruning and deletion take CRDs, and so all their objects."),
     key("delete_namespaces", Flag, "Let pruning and deletion take namespaces, and so all that is in them."),
+    key("delete_claims", Flag, "Let pruning and deletion take volume claims, and so their data."),
+]] };
+
+#[rustfmt::skip]
+pub(crate) static HELM: Section = Section { what: "`helm`", example: "{chart: ./chart, values: [values.yaml]}", keys: &[&[
+    required("chart", Path, "The chart, as helm template takes it."),
+    key("values", Texts, "Files of values; a later one wins."),
+    key("set", Named(&Text), "Single values, as with --set. They win over the files."),
+    key("release", Text, "The release's name. Default: the step's."),
 ]] };
 
 #[rustfmt::skip]

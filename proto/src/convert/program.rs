@@ -1,11 +1,14 @@
 //! What a unit executes.
 
+use std::fmt;
+
 use usher_model::agent::{Program, Verb};
 use usher_model::ids::RouterId;
-use usher_model::spec::{Balancer, Command, Manifests, Router, format1};
+use usher_model::spec::{Balancer, Command, Helm, Manifests, Render, Router, format1};
 
 use super::convert;
 use crate::field::{Invalid, all, optional, parse, parse_each, required};
+use crate::v1::kubernetes_program::Render as WireRender;
 use crate::v1::program::Kind;
 use crate::v1::router_program::Balancer as WireBalancer;
 use crate::v1::{self, KubernetesVerb};
@@ -32,7 +35,7 @@ convert!(
             Program::Command(command) => Kind::Command(command.into()),
             Program::Router { id, router } => Kind::Router(wire_router(id, router)),
             Program::Kubernetes { verb, manifests } => {
-                Kind::Kubernetes(wire_manifests(verb, manifests))
+                Kind::Kubernetes(wire_manifests(verb, *manifests))
             }
         }),
     },
@@ -138,11 +141,20 @@ convert!(
     },
 );
 
+/// Leaves out the values of `set`, so that no log can hold them.
+impl fmt::Debug for v1::HelmChart {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("HelmChart").field("chart", &self.chart).finish_non_exhaustive()
+    }
+}
+
 fn wire_manifests(verb: Verb, manifests: Manifests) -> v1::KubernetesProgram {
     let verb = match verb {
         Verb::Apply => KubernetesVerb::Apply,
         Verb::Delete => KubernetesVerb::Delete,
         Verb::Diagnose => KubernetesVerb::Diagnose,
+        Verb::Prune => KubernetesVerb::Prune,
+        Verb::Watch => KubernetesVerb::Watch,
     };
     v1::KubernetesProgram {
         verb: verb.into(),
@@ -152,6 +164,16 @@ fn wire_manifests(verb: Verb, manifests: Manifests) -> v1::KubernetesProgram {
         delete_crds: manifests.delete_crds,
         delete_namespaces: manifests.delete_namespaces,
         digest: manifests.digest,
+        blob: manifests.blob.map(Into::into),
+        namespace: manifests.namespace,
+        adopt: manifests.adopt,
+        keep_claims: !manifests.delete_claims,
+        render: manifests.render.map(|render| match render {
+            Render::Helm(Helm { chart, values, set, release }) => {
+                WireRender::Helm(v1::HelmChart { chart, values, set, release })
+            }
+            Render::Kustomize(folder) => WireRender::Kustomize(folder),
+        }),
     }
 }
 
@@ -160,6 +182,8 @@ fn manifests(wire: v1::KubernetesProgram) -> Result<Program, Invalid> {
         KubernetesVerb::Apply => Verb::Apply,
         KubernetesVerb::Delete => Verb::Delete,
         KubernetesVerb::Diagnose => Verb::Diagnose,
+        KubernetesVerb::Prune => Verb::Prune,
+        KubernetesVerb::Watch => Verb::Watch,
         KubernetesVerb::Unspecified => return Err(Invalid::missing("verb")),
     };
     let manifests = Manifests {
@@ -169,6 +193,16 @@ fn manifests(wire: v1::KubernetesProgram) -> Result<Program, Invalid> {
         delete_crds: wire.delete_crds,
         delete_namespaces: wire.delete_namespaces,
         digest: wire.digest,
+        blob: wire.blob.map(|blob| parse("blob", &blob)).transpose()?,
+        namespace: wire.namespace,
+        adopt: wire.adopt,
+        delete_claims: !wire.keep_claims,
+        render: wire.render.map(|render| match render {
+            WireRender::Helm(v1::HelmChart { chart, values, set, release }) => {
+                Render::Helm(Helm { chart, values, set, release })
+            }
+            WireRender::Kustomize(folder) => Render::Kustomize(folder),
+        }),
     };
-    Ok(Program::Kubernetes { verb, manifests })
+    Ok(Program::Kubernetes { verb, manifests: Box::new(manifests) })
 }

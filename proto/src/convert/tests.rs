@@ -6,8 +6,8 @@ use usher_model::agent::*;
 use usher_model::ids::*;
 use usher_model::route::{self, Confirmation, Delta, Endpoint, Update, Withdrawal};
 use usher_model::spec::{
-    Balancer, Check, Command, Context, Drain, Hook, Manifests, Port, Probe, RemoveWhen, Restart,
-    Router, Signal, Stop,
+    Balancer, Check, Command, Context, Drain, Helm, Hook, Manifests, Port, Probe, RemoveWhen,
+    Render, Restart, Router, Signal, Stop,
 };
 use usher_model::time::WallTime;
 use usher_model::trace::Trace;
@@ -92,9 +92,19 @@ fn programs() -> Vec<Program> {
         delete_crds: true,
         delete_namespaces: false,
         digest: some("digest"),
+        blob: Some(id(&"0f".repeat(32))),
+        namespace: some("namespace"),
+        adopt: true,
+        delete_claims: false,
+        render: Some(Render::Helm(Helm {
+            chart: "chart".into(),
+            values: vec!["values.yaml".into()],
+            set: [("a.b".into(), "c".into())].into(),
+            release: "release".into(),
+        })),
     };
-    let verbs = [Verb::Apply, Verb::Delete, Verb::Diagnose]
-        .map(|verb| Program::Kubernetes { verb, manifests: manifests.clone() });
+    let verbs = [Verb::Apply, Verb::Delete, Verb::Diagnose, Verb::Prune, Verb::Watch]
+        .map(|verb| Program::Kubernetes { verb, manifests: Box::new(manifests.clone()) });
     let commands =
         [shell(""), Command::Exec(vec!["é".into(), String::new()])].map(Program::Command);
     routers.into_iter().chain(verbs).chain(commands).collect()

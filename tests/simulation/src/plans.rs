@@ -145,7 +145,7 @@ fn step(rng: &mut Rng, plan: usize, nodes: usize, name: &str, port: u16) -> Step
             let all = [Cleanup::BeforeCreate, Cleanup::OnSuccess, Cleanup::OnFailure];
             let provider = Provider::Commands { create: shell("ok"), delete: Some(shell("ok")) };
             let cleanup = all.into_iter().filter(|_| one_in(rng, 3)).collect();
-            Kind::Resource(Resource { provider, ready: None, cleanup })
+            Kind::Resource(Resource { cleanup, ..Resource::new(provider) })
         }
         _ => {
             let of = if one_in(rng, 4) { 0 } else { plan };

@@ -29,10 +29,8 @@ impl Step {
         let manifests = Manifests {
             paths: vec![dir.path().display().to_string()],
             kubeconfig: Some(cluster.kubeconfig(namespace).display().to_string()),
-            context: None,
-            delete_crds: false,
-            delete_namespaces: false,
-            digest: None,
+            delete_claims: true,
+            ..Manifests::default()
         };
         Self {
             cluster,

@@ -29,11 +29,8 @@ pub fn job(when: &[When], retries: u32) -> Step {
 
 pub fn resource(create: &str, cleanup: &[Cleanup]) -> Step {
     let provider = Provider::Commands { create: shell(create), delete: Some(shell("delete")) };
-    Step::new(Kind::Resource(Resource {
-        provider,
-        ready: None,
-        cleanup: cleanup.iter().copied().collect(),
-    }))
+    let cleanup = cleanup.iter().copied().collect();
+    Step::new(Kind::Resource(Resource { cleanup, ..Resource::new(provider) }))
 }
 
 pub fn haproxy() -> Balancer {

@@ -19,3 +19,8 @@ pub fn trusted_proxies() -> Vec<Network> {
 pub fn nginx_options() -> String {
     String::new()
 }
+
+/// Volume claims were deleted like any other object.
+pub fn delete_claims() -> bool {
+    true
+}

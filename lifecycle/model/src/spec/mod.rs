@@ -3,6 +3,7 @@
 pub mod format1;
 mod http;
 mod process;
+mod resource;
 mod router;
 mod service;
 
@@ -14,8 +15,10 @@ use serde::{Deserialize, Serialize};
 
 pub use self::http::{Network, Statuses, check_header};
 pub use self::process::{Check, Command, Context, Hook, Port, Ports, Probe, Signal, Stop};
+pub use self::resource::{Cleanup, Helm, Manifests, Provider, Render, Resource};
 pub use self::router::{Balancer, Router};
 pub use self::service::{Amount, Drain, OnNodeLoss, RemoveWhen, Restart, Rollout, Service};
+use crate::blob::Digest;
 use crate::ids::{PlanName, StepName};
 
 pub type Labels = BTreeMap<String, String>;
@@ -85,42 +88,6 @@ pub enum When {
     Failure,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Resource {
-    pub provider: Provider,
-    pub ready: Option<Probe>,
-    pub cleanup: BTreeSet<Cleanup>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Provider {
-    Commands { create: Command, delete: Option<Command> },
-    Kubernetes(Manifests),
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Manifests {
-    /// Files and folders on the node, relative to the step's `dir`.
-    pub paths: Vec<String>,
-    pub kubeconfig: Option<String>,
-    pub context: Option<String>,
-    /// Whether pruning and deletion may take CRDs, and namespaces.
-    pub delete_crds: bool,
-    pub delete_namespaces: bool,
-    /// Of the objects, where whoever applied the plan could read them: an edited manifest is then a
-    /// changed plan. Without it every run applies them again.
-    pub digest: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Cleanup {
-    BeforeCreate,
-    OnSuccess,
-    OnFailure,
-}
-
 impl Kind {
     pub fn name(&self) -> &'static str {
         match self {
@@ -166,6 +133,28 @@ impl Step {
         if let Kind::Router(router) = &self.kind { Some(router) } else { None }
     }
 
+    pub fn manifests(&self) -> Option<&Manifests> {
+        if let Provider::Kubernetes(it) = &self.resource()?.provider { Some(it) } else { None }
+    }
+
+    pub fn manifests_mut(&mut self) -> Option<&mut Manifests> {
+        let Kind::Resource(resource) = &mut self.kind else { return None };
+        if let Provider::Kubernetes(it) = &mut resource.provider { Some(it) } else { None }
+    }
+
+    /// What the coordinator keeps for it.
+    pub fn blob(&self) -> Option<&Digest> {
+        self.manifests()?.blob.as_ref()
+    }
+
+    pub fn remove_when(&self) -> Option<&RemoveWhen> {
+        match &self.kind {
+            Kind::Service(service) => service.remove_when.as_ref(),
+            Kind::Resource(resource) => resource.remove_when.as_ref(),
+            Kind::Job(_) | Kind::Router(_) => None,
+        }
+    }
+
     pub fn is_singleton(&self) -> bool {
         self.service().is_some_and(|service| service.singleton)
     }
@@ -192,8 +181,7 @@ impl Step {
 
     /// Whether the plan does not show if it has changed: its manifests are only on its node.
     pub fn is_opaque(&self) -> bool {
-        let provider = self.resource().map(|resource| &resource.provider);
-        matches!(provider, Some(Provider::Kubernetes(manifests)) if manifests.digest.is_none())
+        self.manifests().is_some_and(|it| it.digest.is_none() && it.blob.is_none())
     }
 
     /// What it needs or uses: all that must outlast it.

@@ -7,18 +7,19 @@ use std::time::Duration;
 use serde::Serialize;
 use serde_json::Value;
 use usher_model::spec::{
-    Amount, Check, Context, Drain, Job, Kind, Plan, Port, Probe, Provider, RemoveWhen, Replicas,
-    Resource, Rollout, Router, Service, Step, Stop,
+    Amount, Check, Context, Drain, Helm, Job, Kind, Manifests, Plan, Port, Probe, Provider,
+    RemoveWhen, Render, Replicas, Resource, Rollout, Router, Service, Step, Stop,
 };
 
 /// By dotted path, such as `stop.grace`.
 pub(super) type Keys = BTreeMap<String, String>;
 
+const HELM_SET: &str = "kubernetes.helm.set.";
 const HEADERS: &str = "ready.headers.";
 
 /// Whether a key's value may be a secret, and so must not be shown.
 pub(super) fn is_secret(key: &str) -> bool {
-    key.starts_with("env.") || key.starts_with(HEADERS)
+    key.starts_with("env.") || key.starts_with(HELM_SET) || key.starts_with(HEADERS)
 }
 
 #[derive(Default)]
@@ -146,6 +147,10 @@ impl Writer {
         self.put("stop.signal", signal.to_string());
         self.time("stop.grace", *grace);
         self.put("stop.group", group);
+        self.remove_when(remove_when.as_ref());
+    }
+
+    fn remove_when(&mut self, remove_when: Option<&RemoveWhen>) {
         if let Some(RemoveWhen { run, interval }) = remove_when {
             self.put("remove_when.run", run);
             self.time("remove_when.interval", *interval);
@@ -174,20 +179,33 @@ impl Writer {
         self.time("ready.stable_for", *stable_for);
     }
 
-    fn resource(&mut self, Resource { provider, ready, cleanup }: &Resource) {
+    fn resource(&mut self, resource: &Resource) {
+        let Resource { provider, ready, cleanup, remove_when, watched: _ } = resource;
         match provider {
             Provider::Commands { create, delete } => {
                 self.put("create", create);
                 self.put("delete", delete);
             }
             Provider::Kubernetes(manifests) => {
-                self.put("kubernetes", manifests);
+                let rest = Manifests { render: None, blob: None, ..*manifests.clone() };
+                self.put("kubernetes", rest);
                 let paths = self.0.remove("kubernetes.paths");
                 self.put("kubernetes.manifests", paths);
+                match &manifests.render {
+                    Some(Render::Helm(Helm { chart, values, set, release })) => {
+                        self.put("kubernetes.helm.chart", chart);
+                        self.put("kubernetes.helm.values", values);
+                        self.put("kubernetes.helm.release", release);
+                        set.iter().for_each(|(key, it)| self.put(&format!("{HELM_SET}{key}"), it));
+                    }
+                    Some(Render::Kustomize(folder)) => self.put("kubernetes.kustomize", folder),
+                    None => {}
+                }
             }
         }
         ready.iter().for_each(|probe| self.probe(probe));
         self.put("cleanup", cleanup);
+        self.remove_when(remove_when.as_ref());
     }
 }
 

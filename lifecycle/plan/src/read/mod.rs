@@ -3,6 +3,7 @@
 mod fields;
 pub(crate) mod places;
 mod probe;
+mod resource;
 mod router;
 mod service;
 mod step;

@@ -129,7 +129,7 @@ fn hooks(list: Value<'_>) -> Option<Vec<Hook>> {
     })
 }
 
-fn remove_when(fields: Fields<'_>) -> Option<RemoveWhen> {
+pub(super) fn remove_when(fields: Fields<'_>) -> Option<RemoveWhen> {
     let interval =
         fields.read("interval", Value::positive_duration).unwrap_or(REMOVE_WHEN_INTERVAL);
     let run = fields.read("run", |value| value.command_for(Purpose::RemoveWhen))?;

@@ -8,7 +8,7 @@ use usher_model::spec::{Context, Job, Kind, Labels, Replicas, Step};
 use super::fields::Fields;
 use super::places::{Purpose, StepPlaces};
 use super::value::Value;
-use super::{Declared, Group, Outline, router, service, task};
+use super::{Declared, Group, Outline, resource, router, service, task};
 use crate::diagnostic::Problem;
 use crate::limits;
 use crate::report::{Finding, either, quote};
@@ -33,7 +33,7 @@ pub(super) fn read(declared: Declared<'_>, outline: &Outline<'_>) -> Option<(Ste
     let kind = match group {
         Group::Services => service::read(fields, replicas).map(|it| Kind::Service(Box::new(it))),
         Group::Jobs => task::job(fields, deadline).map(Kind::Job),
-        Group::Resources => task::resource(fields).map(Kind::Resource),
+        Group::Resources => resource::read(fields).map(Kind::Resource),
         Group::Routers => router::read(fields, outline).map(Kind::Router),
     };
 

@@ -98,6 +98,17 @@ resources:
       context: production
       delete_crds: true
       delete_namespaces: true
+      delete_claims: true
+      namespace: operator
+      adopt: true
+    remove_when: {run: test -e external}
+  chart:
+    stage: verify
+    kubernetes:
+      helm: {chart: ./chart, values: [values.yaml], set: {image.tag: v2}, release: ingress}
+  overlay:
+    stage: verify
+    kubernetes: {kustomize: overlays/production}
 
 routers:
   front:

@@ -1,0 +1,92 @@
+//! Resources.
+
+use std::collections::BTreeSet;
+
+use usher_model::spec::{Cleanup, Helm, Manifests, Provider, Render, Resource};
+
+use super::fields::Fields;
+use super::value::Value;
+use super::{DNS_LABEL_RULE, is_dns_label, probe, service};
+use crate::language;
+
+pub(super) fn read(fields: Fields<'_>) -> Option<Resource> {
+    use Cleanup::{BeforeCreate, OnFailure, OnSuccess};
+    let moment =
+        |item: Value<'_>| item.word(language::CLEANUP, [BeforeCreate, OnSuccess, OnFailure]);
+    let cleanup: BTreeSet<Cleanup> =
+        fields.read("cleanup", |list| list.each(moment)).unwrap_or_default();
+    let ready = fields.read("ready", probe::of_resource);
+    let remove_when =
+        fields.section("remove_when", &language::REMOVE_WHEN).and_then(service::remove_when);
+    let provider = provider(fields)?;
+    if let (Some(value), Provider::Commands { delete: None, .. }) =
+        (fields.get("cleanup"), &provider)
+        && !cleanup.is_empty()
+    {
+        value.has_no_effect(
+            "without `delete` nothing is deleted, and `create` only runs again",
+            "add `delete`",
+        );
+    }
+    Some(Resource { ready, cleanup, remove_when, ..Resource::new(provider) })
+}
+
+fn provider(fields: Fields<'_>) -> Option<Provider> {
+    let Some(value) = fields.one_of(&["create", "kubernetes"]) else {
+        return fields.lacks(
+            "`create` or `kubernetes`",
+            "say how it is made, as in `create: ./account add`",
+        );
+    };
+    if value.key == "create" {
+        let delete = fields.read("delete", Value::command);
+        return Some(Provider::Commands { create: value.command()?, delete });
+    }
+    fields.one_of(&["kubernetes", "delete"]);
+    let manifests = manifests(value.fields(&language::MANIFESTS)?, fields.value.key)?;
+    Some(Provider::Kubernetes(Box::new(manifests)))
+}
+
+fn manifests(fields: Fields<'_>, step: &str) -> Option<Manifests> {
+    let flag = |key| fields.read(key, Value::flag).unwrap_or(false);
+    let mut manifests = Manifests {
+        namespace: fields.read("namespace", namespace),
+        kubeconfig: fields.read("kubeconfig", Value::path),
+        context: fields.read("context", Value::line),
+        adopt: flag("adopt"),
+        delete_crds: flag("delete_crds"),
+        delete_namespaces: flag("delete_namespaces"),
+        delete_claims: flag("delete_claims"),
+        ..Manifests::default()
+    };
+    let Some(source) = fields.one_of(&["manifests", "helm", "kustomize"]) else {
+        let help = "say where its objects are, as in `manifests: [deploy/]`";
+        return fields.lacks("`manifests`, `helm` or `kustomize`", help);
+    };
+    match source.key {
+        "helm" => manifests.render = Some(Render::Helm(helm(source, step)?)),
+        "kustomize" => manifests.render = Some(Render::Kustomize(source.path()?)),
+        _ if source.items().is_empty() => {
+            let help = "list them, as in `manifests: [deploy/]`";
+            return source.must_be("at least one file or folder", help);
+        }
+        _ => manifests.paths = source.each(Value::path)?,
+    }
+    Some(manifests)
+}
+
+fn namespace(value: Value<'_>) -> Option<String> {
+    let name = value.line()?;
+    if is_dns_label(&name) { Some(name) } else { value.must_be("a namespace", DNS_LABEL_RULE) }
+}
+
+fn helm(value: Value<'_>, step: &str) -> Option<Helm> {
+    let fields = value.fields(&language::HELM)?;
+    let set = fields.get("set").map(|set| set.named("{image.tag: v2}")).unwrap_or_default();
+    Some(Helm {
+        values: fields.read("values", |files| files.each(Value::path)).unwrap_or_default(),
+        set: set.into_iter().filter_map(|it| Some((it.key.to_owned(), it.text()?))).collect(),
+        release: fields.read("release", Value::line).unwrap_or_else(|| step.to_owned()),
+        chart: fields.read("chart", Value::path)?,
+    })
+}
