@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use std::{env, fs};
 
 /// Nothing prints the messages in these files, so they get no JSON code.
-const WITHOUT_JSON: [&str; 2] = ["usher/v1/agent.proto", "usher/v1/work.proto"];
+const WITHOUT_JSON: [&str; 3] =
+    ["usher/v1/agent.proto", "usher/v1/blob.proto", "usher/v1/work.proto"];
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=usher");

@@ -22,6 +22,7 @@
 //! # }
 //! ```
 
+pub mod blob;
 mod connection;
 mod endpoints;
 pub mod lease;

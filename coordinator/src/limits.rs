@@ -12,6 +12,8 @@ pub(crate) const OPERATOR_MESSAGE: usize = 8 << 20;
 pub(crate) const AGENT_MESSAGE: usize = 64 << 20;
 /// The largest message from a router, which may name every instance of a service as pending.
 pub(crate) const ROUTER_MESSAGE: usize = 1 << 20;
+/// The largest message to `BlobService`: a piece, and its framing.
+pub(crate) const BLOB_MESSAGE: usize = usher_model::blob::CHUNK + 1024;
 /// The largest message to any other service.
 pub(crate) const SMALL_MESSAGE: usize = 64 << 10;
 
@@ -38,6 +40,9 @@ pub(crate) const PARSERS: usize = 2;
 pub(crate) const READERS: usize = 2;
 /// Backups that are held in memory at the same time.
 pub(crate) const BACKUPS: usize = 2;
+/// Uploads that are held in memory at the same time, and how long each may take to arrive.
+pub(crate) const UPLOADS: usize = 4;
+pub(crate) const UPLOAD_TIME: Duration = Duration::from_secs(300);
 /// The longest text that a caller can put on record: a request id, or a name for a lease's holder.
 pub(crate) const LABEL: usize = 256;
 

@@ -27,9 +27,14 @@ pub async fn run(args: Args) -> Result<(), Error> {
     let (step, manifests) = order().ok_or_else(|| {
         Error::input("the environment describes no manifests; only an agent runs this command")
     })?;
-    // The agent makes the last `waiting:` line the step's reason for waiting.
     let report = |progress| match progress {
-        Progress::Waiting(reason) => output::note(format_args!("waiting: {reason}")),
+        Progress::Waiting(reason) => {
+            output::note(format_args!("waiting: {reason}"));
+            if let Ok(path) = env::var("USHER_PROGRESS") {
+                let next = format!("{path}.new");
+                let _ = std::fs::write(&next, reason).and_then(|()| std::fs::rename(&next, path));
+            }
+        }
         Progress::Did(what) => output::note(what),
     };
     let resource = Resource { step: &step, manifests: &manifests, report: &report };

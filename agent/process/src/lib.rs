@@ -42,4 +42,5 @@ pub use self::limit::{raise_file_limit, restore_file_limit};
 pub use self::oneshot::Output;
 pub use self::process::Process;
 pub use self::procfs::boot_id;
+pub use self::shim::command::user_id;
 pub use self::signals::{Signals, exit_code};

@@ -3,6 +3,7 @@
 mod addresses;
 mod checks;
 mod commands;
+mod exchange;
 mod ports;
 mod processes;
 mod renewal;
@@ -38,6 +39,7 @@ pub(crate) struct Driver {
     pub processes: Processes,
     journal: Option<Journal>,
     commands: Commands,
+    client: Client,
     stream: Stream,
     checks: Checks,
     ports: Reservations,
@@ -70,6 +72,7 @@ impl Driver {
             processes: parts.processes,
             journal,
             commands: parts.commands,
+            client: parts.client.clone(),
             stream: Stream::new(parts.client, parts.address_is_guessed),
             checks: Checks::default(),
             ports,
@@ -189,7 +192,12 @@ impl Driver {
             }
             Action::Spawn(launch) => {
                 match self.journal.as_ref().map_or(Ok(()), |it| it.covers(&launch.process.unit)) {
-                    Ok(()) => self.processes.spawn(*launch, &self.commands, self.node.address()),
+                    Ok(()) => self.processes.spawn(
+                        *launch,
+                        &self.commands,
+                        &self.client,
+                        self.node.address(),
+                    ),
                     Err(why) => self.processes.refuse(launch.process, why),
                 }
             }

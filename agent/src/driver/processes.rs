@@ -8,23 +8,23 @@ use std::time::Duration;
 use futures_util::future::{BoxFuture, join_all};
 use futures_util::stream::{BoxStream, FuturesUnordered, SelectAll};
 use futures_util::{FutureExt, StreamExt, stream};
+use tokio_util::sync::CancellationToken;
+use usher_client::Client;
 use usher_model::agent::{Ending, Exit, Program};
 use usher_model::ids::Incarnation;
 use usher_model::spec::{Signal, Stop};
 use usher_model::time::Time;
 use usher_node::{Event, Found, Launch, ProcessId, Role};
-use usher_process::{Process, logs};
+use usher_process::Process;
 use usher_telemetry::metrics;
 
 use super::addresses;
 use super::commands::{Commands, in_scope};
+use super::exchange::Exchange;
 use crate::Error;
 use crate::folder::Folder;
 use crate::logs::mark_restart;
 
-/// A task of usher's own begins a line with this to say what it waits for.
-const WAITING: &str = "waiting: ";
-const WAITING_INTERVAL: Duration = Duration::from_millis(250);
 const KILL_PATIENCE: Duration = Duration::from_secs(5);
 
 /// Where processes run.
@@ -47,15 +47,15 @@ pub(super) enum Order {
 }
 
 enum Slot {
-    /// With the orders that came too early.
-    Starting(Vec<Order>),
+    /// With the orders that came too early, and what ends its wait for a blob.
+    Starting(Vec<Order>, CancellationToken),
     Started(Process),
 }
 
 struct Spawned {
     id: ProcessId,
     process: Result<Process, String>,
-    tells_why: bool,
+    exchange: Option<Exchange>,
 }
 
 pub(crate) struct Processes {
@@ -90,19 +90,26 @@ impl Processes {
     ) -> Result<Found, Error> {
         let Some(folder) = self.folder() else { return Ok(Found::Nothing) };
         let dir = folder.process(id);
+        let exchange = Exchange::of(&dir);
         let Some(process) = Process::adopt(&dir).await? else {
+            exchange.remove();
             // The journal makes the folder first. Without it, the command may have run.
             let unknown = Ending { exit: Exit::Unknown, output: String::new() };
             return Ok(if dir.exists() { Found::Nothing } else { Found::Ended(unknown) });
         };
         match process.pid().filter(|_| !process.has_ended()) {
             Some(pid) => {
-                self.watch(id.clone(), process, program.is_some_and(tells_why));
+                self.watch(
+                    id.clone(),
+                    process,
+                    program.is_some_and(has_exchange).then_some(exchange),
+                );
                 Ok(Found::Running { pid })
             }
             None => {
                 // A shim that is still there with no pid on record could not be supervised.
                 process.kill();
+                exchange.remove();
                 Ok(Found::Ended(process.wait().await))
             }
         }
@@ -123,6 +130,7 @@ impl Processes {
                 process.kill();
                 let _ = tokio::time::timeout(KILL_PATIENCE, process.wait()).await;
             }
+            Exchange::of(&dir).remove();
             let _ = std::fs::remove_dir_all(dir);
         };
         join_all(Process::others(&folder.all_processes(), &adopted).await?.into_iter().map(stop))
@@ -131,7 +139,13 @@ impl Processes {
         Ok(())
     }
 
-    pub(super) fn spawn(&mut self, wanted: Launch, commands: &Commands, address: IpAddr) {
+    pub(super) fn spawn(
+        &mut self,
+        wanted: Launch,
+        commands: &Commands,
+        client: &Client,
+        address: IpAddr,
+    ) {
         let Launch { process: id, role, program, mut scope, until } = wanted;
         if let Some(own) = self.folder().map(|folder| folder.process(&id))
             && let Err(error) = addresses::spill(&mut scope, &own)
@@ -157,26 +171,45 @@ impl Processes {
                 tracing::warn!(instance = %id.unit, "cannot mark the restart in its log: {error}");
             }
         }
-        let tells_why = tells_why(&program);
-        self.slots.insert(id.clone(), Slot::Starting(Vec::new()));
+        let exchange = dirs.as_ref().filter(|_| has_exchange(&program));
+        let exchange = exchange.map(|(dir, _)| Exchange::of(dir));
+        let blob =
+            if let Program::Kubernetes { manifests, .. } = program { manifests.blob } else { None };
+        let (client, stop) = (client.clone(), CancellationToken::new());
+        self.slots.insert(id.clone(), Slot::Starting(Vec::new(), stop.clone()));
         self.starting.push(Box::pin(async move {
-            let process = match dirs {
-                Some((dir, logs)) => Process::spawn(&dir, &logs, &launch).await,
-                None => Process::foreground(&launch).await,
+            let process = async {
+                let launch = match &exchange {
+                    Some(it) => {
+                        it.open(launch, scope.context.user, blob, &client, stop.cancelled()).await?
+                    }
+                    None => launch,
+                };
+                let process = match dirs {
+                    Some((dir, logs)) => Process::spawn(&dir, &logs, &launch).await,
+                    None => Process::foreground(&launch).await,
+                };
+                process.map_err(|error| error.to_string())
             };
-            Spawned { id, process: process.map_err(|error| error.to_string()), tells_why }
+            let process = process.await;
+            Spawned { id, process, exchange }
         }));
     }
 
     /// Answers a start that must not be made.
     pub(super) fn refuse(&mut self, id: ProcessId, why: String) {
-        let refused = Spawned { id, process: Err(why), tells_why: false };
+        let refused = Spawned { id, process: Err(why), exchange: None };
         self.starting.push(std::future::ready(refused).boxed());
     }
 
     pub(super) fn order(&mut self, id: &ProcessId, order: Order) {
         match (self.slots.get_mut(id), order) {
-            (Some(Slot::Starting(early)), order) => early.push(order),
+            (Some(Slot::Starting(early, stop)), order) => {
+                if matches!(order, Order::Signal { .. } | Order::Kill) {
+                    stop.cancel();
+                }
+                early.push(order);
+            }
             (Some(Slot::Started(process)), Order::Kill) => process.kill(),
             (Some(Slot::Started(process)), Order::Extend(until)) => process.extend_lease(until),
             (Some(Slot::Started(process)), Order::Signal { signal, group }) => {
@@ -214,50 +247,69 @@ impl Processes {
         }
     }
 
-    fn spawned(&mut self, Spawned { id, process, tells_why }: Spawned) -> Option<Event> {
+    fn spawned(&mut self, Spawned { id, process, exchange }: Spawned) -> Option<Event> {
         let process = match process {
             Ok(process) => process,
             Err(why) => {
+                exchange.inspect(Exchange::remove);
                 let ending = Ending { exit: Exit::NotStarted(why), output: String::new() };
                 return Some(Event::Exited { process: id, ending });
             }
         };
         let pid = process.pid();
-        if let Some(Slot::Starting(early)) = self.watch(id.clone(), process, tells_why) {
+        if let Some(Slot::Starting(early, _)) = self.watch(id.clone(), process, exchange) {
             early.into_iter().for_each(|order| self.order(&id, order));
         }
         Some(Event::Started { process: id, pid: pid? })
     }
 
     /// Returns the slot that it had.
-    fn watch(&mut self, id: ProcessId, process: Process, tells_why: bool) -> Option<Slot> {
+    fn watch(
+        &mut self,
+        id: ProcessId,
+        process: Process,
+        exchange: Option<Exchange>,
+    ) -> Option<Slot> {
         let slot = self.slots.insert(id.clone(), Slot::Started(process.clone()));
-        let log = self.folder().filter(|_| tells_why).map(|folder| folder.logs(&id.unit));
-        let events = stream::unfold(Some((id, process, log)), |watched| async {
-            let (id, process, log) = watched?;
-            let reason = tokio::select! {
-                biased;
-                ending = process.wait() => return Some((Event::Exited { process: id, ending }, None)),
-                reason = next_reason(log.as_ref()) => reason,
-            };
-            Some((Event::Waiting { process: id.clone(), reason }, Some((id, process, log))))
-        });
+        let _lock = exchange.as_ref().and_then(Exchange::lock);
+        let watched = Watched { id, process, exchange, said: None, _lock };
+        let events = stream::unfold(Some(watched), |watched| async { Some(watched?.next().await) });
         self.watched.push(events.boxed());
         slot
     }
 }
 
-fn tells_why(program: &Program) -> bool {
-    matches!(program, Program::Kubernetes { .. })
+struct Watched {
+    id: ProcessId,
+    process: Process,
+    exchange: Option<Exchange>,
+    said: Option<String>,
+    _lock: Option<std::fs::File>,
 }
 
-async fn next_reason(log: Option<&PathBuf>) -> String {
-    let Some(log) = log else { return std::future::pending().await };
-    loop {
-        tokio::time::sleep(WAITING_INTERVAL).await;
-        let tail = logs::tail(log, 4096);
-        if let Some(reason) = tail.lines().rev().find_map(|line| line.strip_prefix(WAITING)) {
-            return reason.to_owned();
-        }
+impl Watched {
+    /// With itself, unless the process has ended.
+    async fn next(mut self) -> (Event, Option<Self>) {
+        let news = async {
+            match &self.exchange {
+                Some(exchange) => exchange.news(self.said.as_deref()).await,
+                None => std::future::pending().await,
+            }
+        };
+        let process = self.id.clone();
+        let reason = tokio::select! {
+            biased;
+            ending = self.process.wait() => {
+                self.exchange.iter().for_each(Exchange::remove);
+                return (Event::Exited { process, ending }, None);
+            }
+            reason = news => reason,
+        };
+        self.said = Some(reason.clone());
+        (Event::Waiting { process, reason }, Some(self))
     }
+}
+
+fn has_exchange(program: &Program) -> bool {
+    matches!(program, Program::Kubernetes { .. })
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use tonic::{Code, Status};
 use usher_proto::LEADER_METADATA;
 use usher_proto::v1::agent_service_client::AgentServiceClient;
+use usher_proto::v1::blob_service_client::BlobServiceClient;
 use usher_proto::v1::discovery_service_client::DiscoveryServiceClient;
 use usher_proto::v1::lease_service_client::LeaseServiceClient;
 use usher_proto::v1::operator_service_client::OperatorServiceClient;
@@ -46,6 +47,10 @@ impl Link {
 
     pub fn agent(&self) -> AgentServiceClient<Channel> {
         AgentServiceClient::new(self.channel()).max_decoding_message_size(LARGEST_ANSWER)
+    }
+
+    pub fn blobs(&self) -> BlobServiceClient<Channel> {
+        BlobServiceClient::new(self.channel())
     }
 
     pub fn discovery(&self) -> DiscoveryServiceClient<Channel> {

@@ -36,6 +36,11 @@ impl Caller {
         self.certified().is_none_or(|(role, _)| role == Role::Operator)
     }
 
+    /// The node whose agent it is certified as.
+    pub fn node(&self) -> Option<&str> {
+        self.certified().filter(|(role, _)| *role == Role::Agent).map(|(_, name)| name)
+    }
+
     /// An agent speaks for its own node. A service speaks only for a `usher exec` of that service,
     /// under a name that is no node's.
     pub fn may_attach(&self, hello: &agent::Hello) -> Result<(), Status> {

@@ -29,6 +29,8 @@ fn roles(method: &str) -> &'static [Role] {
         ) => &Role::ALL,
         ("usher.v1.OperatorService", method) => operator_service(method),
         ("usher.v1.AgentService", "Attach") => &[Agent, Service],
+        ("usher.v1.BlobService", "PutBlob") => &[Operator],
+        ("usher.v1.BlobService", "GetBlob") => &[Operator, Agent],
         ("usher.v1.DiscoveryService", "ListEndpoints" | "WatchEndpoints") => {
             &[Operator, Viewer, Service]
         }

@@ -81,7 +81,10 @@ impl<'a> Driver<'a> {
             if let Some(trial) = self.trials.due(clock::now().time) {
                 self.try_to_thaw(trial).await?;
                 for (id, caller, request, reply) in std::mem::take(&mut self.held) {
-                    self.ask(id, caller, request, reply);
+                    // The blobs of an apply are held only while its caller waits.
+                    if !reply.is_closed() {
+                        self.ask(id, caller, request, reply);
+                    }
                 }
             }
             self.take_inputs();

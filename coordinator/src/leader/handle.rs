@@ -12,6 +12,7 @@ use usher_store::{Standing, Term};
 
 use super::outlets::{Outbox, Outlets, Reply};
 use super::seat::{Seat, redirect};
+use super::shelf::Shelf;
 use crate::limits;
 
 /// Inputs that may wait for the next commit. Beyond this, streams are no longer read.
@@ -28,6 +29,7 @@ struct Shared {
     standing: watch::Receiver<Standing>,
     ids: AtomicU64,
     readers: Arc<Semaphore>,
+    shelf: Shelf,
     messages: mpsc::Sender<Message>,
     beats: mpsc::Sender<Message>,
     queries: mpsc::Sender<Query>,
@@ -71,6 +73,7 @@ impl Leader {
             standing: seat.standing(),
             ids: AtomicU64::new(1),
             readers: Arc::new(Semaphore::new(limits::READERS)),
+            shelf: Shelf::new(term.blobs()),
             messages: messages.0,
             beats: beats.0,
             queries: queries.0,
@@ -91,6 +94,10 @@ impl Leader {
 
     pub fn cluster(&self) -> &ClusterId {
         &self.0.cluster
+    }
+
+    pub fn shelf(&self) -> &Shelf {
+        &self.0.shelf
     }
 
     /// Runs `read` on a snapshot and on another thread, so that no decision waits for it.

@@ -7,6 +7,7 @@ mod handle;
 mod outlets;
 mod progress;
 mod seat;
+mod shelf;
 mod telemetry;
 
 use std::time::Duration;
@@ -53,11 +54,13 @@ impl Work for DriveFleet<'_> {
     async fn serve(&self, term: &mut Term, (fleet, outlets): &mut Self::Ready) -> Error {
         let (leader, inbox) = Leader::new(self.seat, term);
         let progress = progress::vouch(leader.clone(), term.lease());
+        let sweeping = shelf::tend(leader.clone());
         self.seat.revoked().set(fleet.state().revocations());
         let _seated = self.seat.take(leader);
         tokio::select! {
             Err(error) = Driver::new(term, self, fleet, outlets, inbox).run() => error,
             never = progress => match never {},
+            never = sweeping => match never {},
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The gRPC handlers. They check and translate; the fleet decides.
 
 mod agent;
+mod blob;
 mod discovery;
 pub(crate) mod health;
 mod lease;
@@ -18,6 +19,7 @@ use tonic::{Code, Request, Status};
 use tonic_reflection::server::Builder as Reflection;
 use usher_fleet::Rejection;
 use usher_proto::v1::agent_service_server::AgentServiceServer;
+use usher_proto::v1::blob_service_server::BlobServiceServer;
 use usher_proto::v1::discovery_service_server::DiscoveryServiceServer;
 use usher_proto::v1::lease_service_server::LeaseServiceServer;
 use usher_proto::v1::operator_service_server::OperatorServiceServer;
@@ -28,9 +30,11 @@ use crate::Error;
 use crate::access::Caller;
 use crate::expiry::Expiries;
 use crate::leader::{Leader, Seat};
-use crate::limits::{self, AGENT_MESSAGE, OPERATOR_MESSAGE, ROUTER_MESSAGE, SMALL_MESSAGE};
+use crate::limits::{
+    self, AGENT_MESSAGE, BLOB_MESSAGE, OPERATOR_MESSAGE, ROUTER_MESSAGE, SMALL_MESSAGE,
+};
 
-/// Implements all four services.
+/// Implements all the services.
 #[derive(Clone)]
 pub(crate) struct Api {
     seat: Seat,
@@ -38,15 +42,16 @@ pub(crate) struct Api {
     expiries: Arc<Expiries>,
     parsers: Arc<Semaphore>,
     backups: Arc<Semaphore>,
+    uploads: Arc<Semaphore>,
     /// The readers of agents' and routers' streams.
     tasks: TaskTracker,
 }
 
 impl Api {
     pub fn new(seat: Seat, store: Store, expiries: Arc<Expiries>) -> Self {
-        let [parsers, backups] =
-            [limits::PARSERS, limits::BACKUPS].map(Semaphore::new).map(Arc::new);
-        Self { seat, store, expiries, parsers, backups, tasks: TaskTracker::new() }
+        let [parsers, backups, uploads] =
+            [limits::PARSERS, limits::BACKUPS, limits::UPLOADS].map(Semaphore::new).map(Arc::new);
+        Self { seat, store, expiries, parsers, backups, uploads, tasks: TaskTracker::new() }
     }
 
     /// The services, and reflection on them and on the health service.
@@ -65,6 +70,7 @@ impl Api {
             .add_service(
                 DiscoveryServiceServer::new(api()).max_decoding_message_size(ROUTER_MESSAGE),
             )
+            .add_service(BlobServiceServer::new(api()).max_decoding_message_size(BLOB_MESSAGE))
             .add_service(LeaseServiceServer::new(api()).max_decoding_message_size(SMALL_MESSAGE))
             .add_service(reflection().build_v1()?)
             .add_service(reflection().build_v1alpha()?))

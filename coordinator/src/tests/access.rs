@@ -53,6 +53,9 @@ fn allowed(role: Role, method: &str) -> bool {
     let reads = ["Get", "List", "Watch", "Describe", "StreamEvents"];
     let reads = reads.iter().any(|verb| name.starts_with(verb));
     let operators = service == "usher.v1.OperatorService";
+    if service == "usher.v1.BlobService" {
+        return role == Role::Operator || (role == Role::Agent && name == "GetBlob");
+    }
     service.starts_with("grpc.")
         || match role {
             Role::Operator => operators || reads,

@@ -1,6 +1,7 @@
 //! A whole coordinator in this process, called over TLS by tonic's own client.
 
 mod access;
+mod blobs;
 mod bounds;
 mod peers;
 mod streams;

@@ -1,6 +1,8 @@
 //! What a back end must do. Epochs, formats and backups are built on this, once for both.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -32,6 +34,11 @@ pub(crate) trait Backend: Send + Sync {
     /// Everything, as it was between two commits.
     async fn load(&self) -> Result<Records, Error>;
 
+    /// The keys of the pieces of all blobs.
+    async fn blob_keys(&self) -> Result<Vec<String>, Error>;
+
+    async fn blob_piece(&self, key: String) -> Result<Option<Vec<u8>>, Error>;
+
     fn warning(&self) -> Option<String> {
         None
     }
@@ -46,6 +53,17 @@ pub(crate) trait Seat: Send + Sync {
     /// Stores the whole batch or none of it, unless the seat has passed on.
     async fn commit(&mut self, batch: Batch) -> Result<(), Error>;
 
+    /// `None` unless the seat is taken.
+    fn blob_writer(&self) -> Option<Arc<dyn BlobWriter>>;
+
     /// Frees the seat, or failing that lets it expire. Bounded.
     async fn leave(&mut self);
+}
+
+/// Writes the pieces of blobs, unless the seat has passed on.
+#[async_trait]
+pub(crate) trait BlobWriter: Send + Sync {
+    async fn put(&self, key: String, piece: Vec<u8>) -> Result<(), Error>;
+
+    async fn delete(&self, keys: Range<String>) -> Result<(), Error>;
 }

@@ -1,20 +1,23 @@
 //! A store's contents as a file, and back.
 //!
 //! The file is a line that names its kind and version, the store's own record on one line, the
-//! records as in [`crate::frame`], and a line with the SHA-256 of all that came before.
+//! records and blobs as in [`crate::frame`], and a line with the SHA-256 of all that came before.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use sha2::{Digest, Sha256};
+use usher_model::blob::Digest;
 use usher_model::ids::{ClusterId, Epoch};
 use usher_model::time::WallTime;
 
 use crate::backend::Seat;
 use crate::meta::{self, Meta};
-use crate::{Error, FORMAT, Records, Store, frame};
+use crate::{Blobs, Error, FORMAT, Records, Store, frame};
 
 const MAGIC: &str = "usher backup ";
 const VERSION: u32 = 1;
+/// Begins the key of a blob, and that of no record.
+const BLOB: &str = "\0blob/";
 const CHECKSUM_LINE: usize = "sha256 \n".len() + 64;
 
 /// How long a restore that was killed keeps coordinators out.
@@ -23,11 +26,12 @@ const RESTORE_TTL: Duration = Duration::from_secs(20);
 /// More terms than can have begun since any backup.
 const EPOCH_LEAP: u64 = 1_000_000;
 
-/// Everything in a store at one moment. Its records hold plans' `env` values.
+/// Everything in a store at one moment. It holds plans' `env` values, and their manifests' Secrets.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Backup {
     meta: Meta,
     pub records: Records,
+    blobs: BTreeMap<Digest, Vec<u8>>,
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -59,6 +63,9 @@ impl Backup {
         for (key, value) in &self.records {
             frame::push(&mut file, key, Some(value));
         }
+        for (digest, bytes) in &self.blobs {
+            frame::push(&mut file, &format!("{BLOB}{digest}"), Some(bytes));
+        }
         file.extend(checksum_line(&file));
         file
     }
@@ -82,16 +89,22 @@ impl Backup {
             Some(Err(Error::NewerFormat(_))) => return Err(BadBackup::Newer),
             _ => return Err(BadBackup::Damaged),
         };
-        let records: Option<Records> = frame::parse(body).and_then(|writes| {
-            writes.into_iter().map(|(key, value)| Some((key.to_owned(), value?.to_vec()))).collect()
-        });
-        Ok(Self { meta, records: records.ok_or(BadBackup::Damaged)? })
+        let (mut records, mut blobs) = (Records::new(), BTreeMap::new());
+        for (key, value) in frame::parse(body).ok_or(BadBackup::Damaged)? {
+            let value = value.ok_or(BadBackup::Damaged)?.to_vec();
+            match key.strip_prefix(BLOB) {
+                Some(digest) => {
+                    blobs.insert(digest.parse().map_err(|_| BadBackup::Damaged)?, value)
+                }
+                None => records.insert(key.to_owned(), value),
+            };
+        }
+        Ok(Self { meta, records, blobs })
     }
 }
 
 fn checksum_line(bytes: &[u8]) -> Vec<u8> {
-    let hex: String = Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect();
-    format!("sha256 {hex}\n").into_bytes()
+    format!("sha256 {}\n", Digest::of(bytes)).into_bytes()
 }
 
 impl Store {
@@ -101,7 +114,16 @@ impl Store {
         self.meta().await?;
         let stored = self.backend.load().await?;
         let meta = Meta::decode(stored.get(meta::KEY).ok_or(Error::Empty)?)?;
-        Ok(Backup { meta, records: meta::records(stored) })
+        // After the records, as a blob is stored before any record names it.
+        let (source, mut blobs) =
+            (Blobs { backend: self.backend.clone(), writer: None }, BTreeMap::new());
+        for digest in source.list().await? {
+            let mut bytes = Vec::new();
+            if source.read(&digest, |piece| bytes.extend_from_slice(piece)).await? {
+                blobs.insert(digest, bytes);
+            }
+        }
+        Ok(Backup { meta, records: meta::records(stored), blobs })
     }
 
     /// Makes the store hold `backup` and nothing else, in one atomic step. Refuses while a
@@ -141,6 +163,11 @@ impl Store {
         let known = backup.meta.epoch.max(self.last_epoch(existing).await?);
         let epoch = Epoch(known.0.saturating_add(EPOCH_LEAP).max(now.0 / 1000));
         let meta = Meta { format: FORMAT, epoch, cluster: backup.cluster().clone() };
+        // They count only once the records name them. The next leader deletes those that none does.
+        let blobs = Blobs { backend: self.backend.clone(), writer: seat.blob_writer() };
+        for (digest, bytes) in &backup.blobs {
+            blobs.put(digest, bytes).await?;
+        }
         let deletions = old.into_keys().map(|key| (key, None));
         let records = backup.records.iter().map(|(key, value)| (key.clone(), Some(value.clone())));
         let mut batch = meta::batch(deletions.chain(records));

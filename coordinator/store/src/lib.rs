@@ -8,6 +8,7 @@
 
 mod backend;
 mod backup;
+mod blobs;
 mod embedded;
 mod error;
 mod etcd;
@@ -20,6 +21,7 @@ mod term;
 use std::collections::BTreeMap;
 
 pub use crate::backup::{Backup, BadBackup, Existing};
+pub use crate::blobs::Blobs;
 pub use crate::embedded::FILE_NAME;
 pub use crate::error::Error;
 pub use crate::etcd::{EtcdConfig, Login, Password};

@@ -9,7 +9,7 @@ use usher_telemetry::metrics;
 
 use crate::backend::{Backend, Seat};
 use crate::meta::{self, Meta};
-use crate::{Error, Lease, Records, Standing, Write};
+use crate::{Blobs, Error, Lease, Records, Standing, Write};
 
 /// The right to write. End it with [`Self::resign`]: if it is only dropped, etcd waits out its TTL.
 pub struct Term {
@@ -44,6 +44,10 @@ impl Term {
     /// It is renewed for as long as the term lasts, or as [`Lease::renew_for`] says.
     pub fn lease(&self) -> Lease {
         self.lease.clone()
+    }
+
+    pub fn blobs(&self) -> Blobs {
+        Blobs { backend: self.backend.clone(), writer: self.seat.blob_writer() }
     }
 
     /// Every record. Safe to cancel.

@@ -177,6 +177,11 @@ fn read_env_file(path: &Path) -> io::Result<Vec<u8>> {
     std::fs::read(path)
 }
 
+/// The id of a step's `user`, if this node has that user. It may block.
+pub fn user_id(name: &str) -> Option<u32> {
+    find_user(name).ok().map(|user| user.uid.as_raw())
+}
+
 /// By name, or else by number.
 fn find_user(name: &str) -> Result<User, NotStarted> {
     let found = User::from_name(name).and_then(|user| match (user, name.parse()) {

@@ -1,7 +1,7 @@
 //! The hidden `usher shim`: the parent of one command. There is one for each process on a node, so it
 //! starts no runtime and sleeps until something happens.
 
-mod command;
+pub(crate) mod command;
 mod guard;
 mod recorder;
 mod shell;

@@ -16,7 +16,7 @@ use usher_proto::field::{duration, parse};
 use usher_proto::v1::operator_service_server::OperatorService;
 use usher_proto::v1::*;
 
-use self::plans::{begin, number, options};
+use self::plans::{apply, begin, number, options};
 use super::wire::{self, Output};
 use super::{Api, refusal};
 use crate::access::revocation;
@@ -42,7 +42,7 @@ impl OperatorService for Api {
         let checked = self.check(request.yaml, request.vars, request.manifest_digests).await?;
         let plan = checked.plan.name.to_string();
         let warnings = checked.warnings.iter().map(ToString::to_string).collect();
-        let run = begin(&leader, &caller, Intent::Apply(checked.plan), options).await?;
+        let run = apply(&leader, &caller, checked.plan, &request.manifest_blobs, options).await?;
         Ok(Response::new(ApplyResponse { plan, run, warnings }))
     }
 
@@ -231,11 +231,13 @@ impl OperatorService for Api {
     }
 
     async fn backup(&self, request: Request<BackupRequest>) -> Reply<Self::BackupStream> {
-        let (_, caller, _) = self.enter(request).await?;
+        let (leader, caller, _) = self.enter(request).await?;
         let busy =
             |_| Status::resource_exhausted("other backups are under way; try again after them");
         let permit = self.backups.clone().try_acquire_owned().map_err(busy)?;
+        let hold = leader.shelf().hold().await;
         let backup = self.store.backup().await;
+        drop(hold);
         let file = backup.map_err(|error| Status::unavailable(error.to_string()))?.encode();
         tracing::info!(actor = %caller, bytes = file.len(), "handing out a backup");
         let chunks = (0..file.len()).step_by(BACKUP_CHUNK).map(move |start| {

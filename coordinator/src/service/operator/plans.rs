@@ -1,9 +1,12 @@
 //! From a plan's text to a run or a diff. The work on the text is done off the leader's loop.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use tonic::Status;
 use usher_fleet::{Answer, Intent, Request, RunOptions};
+use usher_model::blob::Digest;
+use usher_model::ids::StepName;
 use usher_model::spec::Plan;
 use usher_plan::{Checked, Field, Vars};
 use usher_proto::Invalid;
@@ -34,9 +37,18 @@ impl Api {
         .await?
     }
 
-    pub(super) async fn compare(&self, leader: &Leader, new: Plan) -> Result<DiffResponse, Status> {
+    pub(super) async fn compare(
+        &self,
+        leader: &Leader,
+        mut new: Plan,
+    ) -> Result<DiffResponse, Status> {
         let fleet = leader.query(|view| view.fleet.clone()).await?;
         self.offload(move || {
+            for (name, step) in &mut new.steps {
+                if let Some(manifests) = Arc::make_mut(step).manifests_mut() {
+                    manifests.blob = fleet.same_blob(&new.name, name, manifests);
+                }
+            }
             let installed = fleet.revision(&new.name, None);
             let moves = fleet.moves(&new).into_iter().map(|(step, nodes)| Move {
                 step: step.to_string(),
@@ -49,12 +61,16 @@ impl Api {
                 action: step.action.name().into(),
                 fields: fields(step.fields),
             });
+            let blobs = installed.iter().flat_map(|revision| &revision.plan.steps);
+            let blobs =
+                blobs.filter_map(|(name, step)| Some((name.to_string(), step.blob()?.to_string())));
             DiffResponse {
                 plan: new.name.to_string(),
                 revision: installed.map_or(0, |revision| revision.id.number),
                 fields: fields(diff.plan),
                 steps: steps.collect(),
                 moves: moves.collect(),
+                manifest_blobs: blobs.collect(),
             }
         })
         .await
@@ -87,6 +103,51 @@ pub(super) fn options(
     let skip = skip.iter().map(|job| parse("skip", job)).collect::<Result<_, _>>()?;
     let moves = moves.iter().map(|service| parse("moves", service)).collect::<Result<_, _>>()?;
     Ok(RunOptions { force, skip, moves, key: (!id.is_empty()).then_some(id) })
+}
+
+/// As [`begin`], once each step that has a blob is sure to find it.
+pub(super) async fn apply(
+    leader: &Leader,
+    caller: &Caller,
+    mut plan: Plan,
+    blobs: &BTreeMap<String, String>,
+    options: RunOptions,
+) -> Result<u64, Status> {
+    if plan.steps.values().all(|step| step.manifests().is_none()) {
+        return begin(leader, caller, Intent::Apply(plan), options).await;
+    }
+    let (mut hold, mut uploads) = (leader.shelf().hold().await, Vec::new());
+    let fleet = leader.query(|view| view.fleet.clone()).await?;
+    for (name, step) in &mut plan.steps {
+        let Some(manifests) = Arc::make_mut(step).manifests_mut() else { continue };
+        let given = blobs.get(name.as_str()).map(|it| parse("manifest_blobs", it)).transpose()?;
+        let same = fleet.same_blob(&plan.name, name, manifests);
+        manifests.blob = stored(leader, name, same, given).await?;
+        uploads.extend(given);
+    }
+    let run = begin(leader, caller, Intent::Apply(plan), options).await?;
+    uploads.iter().for_each(|digest| hold.claim(digest));
+    Ok(run)
+}
+
+/// The blob that a step has already, or else the one that it is given.
+async fn stored(
+    leader: &Leader,
+    step: &StepName,
+    same: Option<Digest>,
+    given: Option<Digest>,
+) -> Result<Option<Digest>, Status> {
+    for digest in [same, given].into_iter().flatten() {
+        if leader.shelf().has(&digest).await? {
+            return Ok(Some(digest));
+        }
+    }
+    match given {
+        Some(digest) => Err(Status::not_found(format!(
+            "blob {digest}, with the objects of {step}, is not stored; upload it, and apply again"
+        ))),
+        None => Ok(None),
+    }
 }
 
 /// The number of the run, or 0 if there was nothing to do.

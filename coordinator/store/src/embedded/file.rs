@@ -5,6 +5,7 @@
 
 use std::fs::File;
 use std::io::Read;
+use std::ops::Range;
 use std::path::Path;
 
 use redb::backends::InMemoryBackend;
@@ -19,6 +20,8 @@ use crate::{Records, checksum};
 const RECORDS: TableDefinition<&str, &[u8]> = TableDefinition::new("usher");
 /// By the record's key. Format 1 lacks this table, and gets it with its next commit.
 const CHECKSUMS: TableDefinition<&str, u32> = TableDefinition::new("checksums");
+/// The pieces of blobs, which their digests guard.
+const BLOBS: TableDefinition<&str, &[u8]> = TableDefinition::new("blobs");
 
 /// Records are read once a term, so a cache would only hold memory.
 const CACHE_BYTES: usize = 4 << 20;
@@ -110,6 +113,37 @@ pub(super) fn commit(database: &Database, batch: &Batch) -> Result<(), Error> {
         }
     }
     drop((records, checksums));
+    Ok(transaction.commit()?)
+}
+
+pub(super) fn blob_keys(database: &Database) -> Result<Vec<String>, Error> {
+    let Some(blobs) = table(&database.begin_read()?, BLOBS)? else { return Ok(Vec::new()) };
+    let mut keys = Vec::new();
+    for entry in blobs.iter()? {
+        keys.push(entry?.0.value().to_owned());
+    }
+    Ok(keys)
+}
+
+pub(super) fn blob_piece(database: &Database, key: &str) -> Result<Option<Vec<u8>>, Error> {
+    let Some(blobs) = table(&database.begin_read()?, BLOBS)? else { return Ok(None) };
+    Ok(blobs.get(key)?.map(|piece| piece.value().to_vec()))
+}
+
+pub(super) fn put_piece(database: &Database, key: &str, piece: &[u8]) -> Result<(), Error> {
+    let transaction = database.begin_write()?;
+    transaction.open_table(BLOBS)?.insert(key, piece)?;
+    Ok(transaction.commit()?)
+}
+
+pub(super) fn delete_pieces(database: &Database, keys: &Range<String>) -> Result<(), Error> {
+    let doomed = blob_keys(database)?.into_iter().filter(|key| keys.contains(key));
+    let transaction = database.begin_write()?;
+    let mut blobs = transaction.open_table(BLOBS)?;
+    for key in doomed {
+        blobs.remove(key.as_str())?;
+    }
+    drop(blobs);
     Ok(transaction.commit()?)
 }
 

@@ -4,6 +4,7 @@ mod file;
 
 use std::fs::{DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, ErrorKind};
+use std::ops::Range;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -13,7 +14,7 @@ use async_trait::async_trait;
 use redb::Database;
 use tokio::sync::watch;
 
-use crate::backend::{Backend, Batch, Leader, Seat};
+use crate::backend::{Backend, Batch, BlobWriter, Leader, Seat};
 use crate::{Error, Lease, Records};
 
 /// The embedded store's file, within its folder.
@@ -142,6 +143,48 @@ impl Backend for Embedded {
     async fn load(&self) -> Result<Records, Error> {
         self.with(file::load).await
     }
+
+    async fn blob_keys(&self) -> Result<Vec<String>, Error> {
+        self.with(file::blob_keys).await
+    }
+
+    async fn blob_piece(&self, key: String) -> Result<Option<Vec<u8>>, Error> {
+        self.with(move |database| file::blob_piece(database, &key)).await
+    }
+}
+
+/// Writes for as long as the seat is held.
+struct Writer {
+    store: Embedded,
+    lease: Lease,
+}
+
+impl Writer {
+    async fn write(
+        &self,
+        work: impl FnOnce(&Database) -> Result<(), redb::Error> + Send + 'static,
+    ) -> Result<(), Error> {
+        let lease = self.lease.clone();
+        let stored = self.store.with(move |database| {
+            // This work outlives a caller that gave up, and may get its turn after the next term's.
+            if !lease.is_held() {
+                return Ok(false);
+            }
+            work(database).map(|()| true)
+        });
+        if stored.await? { Ok(()) } else { Err(Error::Deposed) }
+    }
+}
+
+#[async_trait]
+impl BlobWriter for Writer {
+    async fn put(&self, key: String, piece: Vec<u8>) -> Result<(), Error> {
+        self.write(move |database| file::put_piece(database, &key, &piece)).await
+    }
+
+    async fn delete(&self, keys: Range<String>) -> Result<(), Error> {
+        self.write(move |database| file::delete_pieces(database, &keys)).await
+    }
 }
 
 struct EmbeddedSeat {
@@ -151,6 +194,10 @@ struct EmbeddedSeat {
 }
 
 impl EmbeddedSeat {
+    fn writer(&self) -> Option<Writer> {
+        Some(Writer { store: self.store.clone(), lease: self.lease.clone()? })
+    }
+
     fn free(&mut self) {
         if let Some(lease) = self.lease.take() {
             lease.end();
@@ -174,22 +221,17 @@ impl Seat for EmbeddedSeat {
     }
 
     async fn commit(&mut self, batch: Batch) -> Result<(), Error> {
-        let lease = self.lease.clone().ok_or(Error::Deposed)?;
-        let stored = self.store.with(move |database| {
-            // This work outlives a caller that gave up, and may get its turn after the next term's.
-            if !lease.is_held() {
-                return Ok(false);
-            }
-            file::commit(database, &batch).map(|()| true)
-        });
-        if !stored.await? {
-            return Err(Error::Deposed);
-        }
+        let writer = self.writer().ok_or(Error::Deposed)?;
+        writer.write(move |database| file::commit(database, &batch)).await?;
         // The batch is stored whatever becomes of this.
         if let Err(error) = self.store.with(file::confirm).await {
             tracing::debug!(%error, "could not confirm a commit");
         }
         Ok(())
+    }
+
+    fn blob_writer(&self) -> Option<Arc<dyn BlobWriter>> {
+        Some(Arc::new(self.writer()?))
     }
 
     async fn leave(&mut self) {

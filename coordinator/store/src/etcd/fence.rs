@@ -7,6 +7,7 @@
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
+use async_trait::async_trait;
 use etcd_client::{
     Compare, CompareOp, DeleteOptions, PutOptions, Txn, TxnOp, TxnOpResponse, TxnResponse,
 };
@@ -14,6 +15,7 @@ use tonic::Code;
 
 use super::Etcd;
 use super::members::has_code;
+use crate::backend::BlobWriter;
 use crate::{Error, Write};
 
 /// How long a leader whose lease is alive keeps trying to write before it gives up the lead.
@@ -128,6 +130,27 @@ impl Aside {
 
     async fn apply(&self, operations: Vec<TxnOp>) -> Result<(), Error> {
         succeed(&self.etcd, Txn::new().when([self.leads.clone()]).and_then(operations)).await
+    }
+}
+
+#[async_trait]
+impl BlobWriter for Aside {
+    async fn put(&self, key: String, piece: Vec<u8>) -> Result<(), Error> {
+        self.apply(vec![TxnOp::put(self.etcd.blob_key(&key), piece, None)]).await
+    }
+
+    /// Spares pieces that are stored after this began, so that a late copy cannot take a new upload.
+    async fn delete(&self, keys: Range<String>) -> Result<(), Error> {
+        let [start, end] = [keys.start, keys.end].map(|key| self.etcd.blob_key(&key));
+        let key = &self.etcd.turn_key();
+        let read =
+            self.etcd.members.ask(|mut etcd| async move { etcd.get(key.as_str(), None).await });
+        let revision = read.await?.header().map_or(0, |header| header.revision());
+        let older = Compare::mod_revision(start.clone(), CompareOp::Less, revision + 1);
+        let txn = Txn::new()
+            .when([self.leads.clone(), older.with_range(end.clone())])
+            .and_then([TxnOp::delete(start, Some(DeleteOptions::new().with_range(end)))]);
+        succeed(&self.etcd, txn).await
     }
 }
 

@@ -92,6 +92,7 @@ impl History {
         let all = count(String::new(), GetOptions::new().with_all_keys()).await?;
         let then = GetOptions::new().with_revision(all.header().map_or(0, |it| it.revision()));
         let own = count(self.etcd.data_key(""), then.clone().with_prefix()).await?.count()
+            + count(self.etcd.blob_key(""), then.clone().with_prefix()).await?.count()
             + count(self.etcd.leader_key(), then.clone()).await?.count()
             + count(self.etcd.turn_key(), then).await?.count();
         if own != all.count() {

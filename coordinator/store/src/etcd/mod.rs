@@ -1,7 +1,8 @@
 //! The etcd back end.
 //!
 //! `PREFIX/leader` holds the leader's address and lives as long as its lease. Records are below
-//! `PREFIX/data/`, as [`layout`] says. etcd's Election API is not used: a candidate whose lease
+//! `PREFIX/data/`, as [`layout`] says, and the pieces of blobs below `PREFIX/blobs/`.
+//! etcd's Election API is not used: a candidate whose lease
 //! has been revoked can win there.
 
 mod config;
@@ -71,6 +72,10 @@ impl Etcd {
         format!("{}/data/{key}", self.prefix)
     }
 
+    fn blob_key(&self, key: &str) -> String {
+        format!("{}/blobs/{key}", self.prefix)
+    }
+
     async fn get(&self, key: &str) -> Result<Option<KeyValue>, Error> {
         let mut found =
             self.members.ask(|mut etcd| async move { etcd.get(key, None).await }).await?;
@@ -89,8 +94,12 @@ impl Etcd {
 
     /// All data keys, at one revision.
     async fn list(&self, options: GetOptions) -> Result<Records, Error> {
+        self.list_below(&self.data_key(""), options).await
+    }
+
+    async fn list_below(&self, folder: &str, options: GetOptions) -> Result<Records, Error> {
         for _ in 0..READ_ATTEMPTS {
-            if let Some(stored) = self.list_once(&options).await? {
+            if let Some(stored) = self.list_once(folder, &options).await? {
                 return Ok(stored);
             }
         }
@@ -98,8 +107,12 @@ impl Etcd {
     }
 
     /// `None` if the revision was compacted before the last page.
-    async fn list_once(&self, options: &GetOptions) -> Result<Option<Records>, Error> {
-        let mut from = self.data_key("").into_bytes();
+    async fn list_once(
+        &self,
+        folder: &str,
+        options: &GetOptions,
+    ) -> Result<Option<Records>, Error> {
+        let mut from = folder.as_bytes().to_vec();
         let base = from.len();
         // No UTF-8 text holds this byte.
         let end = [from.as_slice(), &[0xff]].concat();
@@ -191,6 +204,16 @@ impl Backend for Etcd {
             Ok(Records::from_iter(records))
         })
         .await
+    }
+
+    async fn blob_keys(&self) -> Result<Vec<String>, Error> {
+        let stored =
+            self.list_below(&self.blob_key(""), GetOptions::new().with_keys_only()).await?;
+        Ok(stored.into_keys().collect())
+    }
+
+    async fn blob_piece(&self, key: String) -> Result<Option<Vec<u8>>, Error> {
+        Ok(self.get(&self.blob_key(&key)).await?.map(|entry| entry.into_key_value().1))
     }
 
     fn warning(&self) -> Option<String> {

@@ -1,5 +1,6 @@
 //! Leading on etcd: taking the lease, committing, and letting go.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
@@ -15,7 +16,7 @@ use super::members::has_code;
 use super::renewal::{self, Ttl};
 use super::writer::Writer;
 use super::{Etcd, history};
-use crate::backend::{Batch, Seat};
+use crate::backend::{Batch, BlobWriter, Seat};
 use crate::{Error, Lease};
 
 /// After this, letting the lease expire is as good as revoking it.
@@ -69,6 +70,10 @@ impl Seat for EtcdSeat {
 
     async fn commit(&mut self, batch: Batch) -> Result<(), Error> {
         self.writer.as_mut().ok_or(Error::Deposed)?.commit(batch).await
+    }
+
+    fn blob_writer(&self) -> Option<Arc<dyn BlobWriter>> {
+        Some(Arc::new(self.writer.as_ref()?.aside()))
     }
 
     async fn leave(&mut self) {

@@ -47,6 +47,10 @@ impl Writer {
         })
     }
 
+    pub(super) fn aside(&self) -> Aside {
+        self.fence.aside()
+    }
+
     pub(super) async fn commit(&mut self, mut batch: Batch) -> Result<(), Error> {
         if self.littered {
             self.fence.delete(Kind::Log.keys(self.next..u64::MAX)).await?;

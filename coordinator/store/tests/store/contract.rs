@@ -1,6 +1,7 @@
 //! What a coordinator may rely on, whichever store it has.
 
 use tokio_util::sync::CancellationToken;
+use usher_model::blob::{CHUNK, Digest};
 use usher_model::time::WallTime;
 use usher_store::{Backup, Error, Existing, Location, Records, Standing, Store};
 use usher_testkit::{Etcd, TempDir, temp_dir, wait};
@@ -46,6 +47,7 @@ macro_rules! on_both_stores {
 on_both_stores! {
     records_and_the_cluster_id_outlive_the_process_and_the_epoch_rises,
     keys_and_values_mean_nothing_to_the_store,
+    blobs_are_kept_apart_from_records_fenced_and_backed_up,
     a_batch_and_its_values_may_have_any_size,
     a_standby_names_the_leader_and_leads_once_it_resigns,
     a_cancelled_campaign_holds_nothing,
@@ -204,4 +206,29 @@ async fn foreign_backup() -> Backup {
     let store = site.open().await;
     lead(&store, "other").await.commit(many("saved")).await.unwrap();
     Backup::decode(&store.backup().await.unwrap().encode()).unwrap()
+}
+
+async fn blobs_are_kept_apart_from_records_fenced_and_backed_up(site: &Site) {
+    let store = site.open().await;
+    let term = lead(&store, "a").await;
+    let (blobs, bytes) = (term.blobs(), big("", 7 * CHUNK + 1).1.unwrap());
+    let (large, small) = (Digest::of(&bytes), Digest::of(b"small"));
+    blobs.put(&large, &bytes[..CHUNK]).await.unwrap();
+    blobs.put(&small, b"smell").await.unwrap();
+    assert!(!blobs.has(&large).await.unwrap() && !blobs.has(&small).await.unwrap());
+    blobs.put(&large, &bytes).await.unwrap();
+    blobs.put(&small, b"small").await.unwrap();
+    assert_eq!(term.load().await.unwrap(), Records::new());
+    let backup = Backup::decode(&store.backup().await.unwrap().encode()).unwrap();
+    assert_eq!(backup.records, Records::new());
+
+    blobs.delete(&large).await.unwrap();
+    assert_eq!(blobs.list().await.unwrap(), [small].into());
+    term.resign().await;
+    assert!(matches!(blobs.delete(&small).await, Err(Error::Deposed)));
+    assert!(matches!(blobs.put(&large, &bytes).await, Err(Error::Deposed)));
+
+    store.restore(&backup, Existing::Replace, NOW).await.unwrap();
+    let blobs = lead(&store, "b").await.blobs();
+    assert!(blobs.has(&large).await.unwrap() && blobs.has(&small).await.unwrap());
 }

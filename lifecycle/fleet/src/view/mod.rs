@@ -1,5 +1,6 @@
 //! Answers to questions about the fleet.
 
+mod blobs;
 mod conditions;
 mod peers;
 mod status;
