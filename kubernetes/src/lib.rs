@@ -5,6 +5,7 @@
 mod cluster;
 pub mod resource;
 pub mod router;
+pub mod source;
 
 pub use self::cluster::{ConfigError, RequestError};
 
