@@ -16,7 +16,7 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 use usher_client::route::{Fault, Router};
-use usher_model::spec::Balancer;
+use usher_model::spec::{Balancer, Place};
 use usher_model::text::printable;
 
 /// How long the holder may take to stop, or to answer.
@@ -31,15 +31,10 @@ pub(crate) struct Claim {
 impl Claim {
     /// Routers of the same service and port want the same servers, so one may relieve another.
     pub async fn take(router: &Router, balancer: &Balancer) -> Result<Option<Self>, Fault> {
-        let (path, part, what) = match balancer {
-            Balancer::Haproxy { socket, backend, .. } => {
-                (socket, backend.as_str(), format!("backend {backend} of the HAProxy at {socket}"))
-            }
-            Balancer::Nginx { upstream_file, .. } => (upstream_file, "", upstream_file.clone()),
-            _ => return Ok(None),
-        };
+        let place = balancer.place();
+        let Place::File { what, path, part } = place else { return Ok(None) };
         let (path, give_up) = (Path::new(path), Instant::now() + PATIENCE);
-        let name = name_of(path, part);
+        let name = name_of(path, part.unwrap_or_default());
         let routed = match router.port.as_str() {
             "" => router.service.to_string(),
             port => format!("port {port} of {}", router.service),
@@ -61,7 +56,7 @@ impl Claim {
             };
             if Instant::now() >= give_up {
                 return Err(Fault(format!(
-                    "{what} is driven by {}; each would take the other's servers out, so stop that \
+                    "the {what} {place} is driven by {}; each would take the other's servers out, so stop that \
                      router or give this one a place of its own",
                     printable(&holder)
                 )));

@@ -6,13 +6,13 @@ use std::path::PathBuf;
 use tokio_util::sync::CancellationToken;
 use usher_client::route::{Balancer, Fault, Router};
 use usher_client::{Client, Error};
-use usher_kubernetes::router as kubernetes;
+use usher_kubernetes::router::Publisher;
 use usher_model::ids::UnitId;
 use usher_model::spec;
 
 use crate::claim::Claim;
-use crate::exec::{Commands, Exec};
-use crate::haproxy::{Haproxy, Settings};
+use crate::exec::Exec;
+use crate::haproxy::Haproxy;
 use crate::http::Tenure;
 use crate::nginx::Nginx;
 
@@ -67,52 +67,19 @@ impl Opened {
         };
         let if_placed = |ending: &str| seat.unit.as_ref().map(|_| file(ending));
         let balancer: Box<dyn Balancer> = match balancer {
-            spec::Balancer::Http { listen, trusted_proxies } => {
-                let tenure = Tenure::begin(&router, *listen, trusted_proxies.clone(), seat).await?;
+            spec::Balancer::Http(settings) => {
+                let tenure = Tenure::begin(&router, settings, seat).await?;
                 return Ok(Self { router, balancer: Driven::BuiltIn(Box::new(tenure)) });
             }
-            spec::Balancer::Haproxy {
-                socket,
-                backend,
-                master_socket,
-                server_options,
-                server_file,
-            } => Box::new(Haproxy::new(Settings {
-                socket,
-                backend,
-                master_socket: master_socket.as_deref(),
-                server_options: server_options.as_deref(),
-                server_file: server_file.as_deref(),
-            })?),
-            spec::Balancer::Nginx { upstream_file, pid_file, server_options } => {
-                Box::new(Nginx::new(upstream_file, pid_file, server_options))
+            spec::Balancer::Haproxy(settings) => Box::new(Haproxy::new(settings)?),
+            spec::Balancer::Nginx(settings) => Box::new(Nginx::new(settings)),
+            spec::Balancer::Exec(settings) => {
+                Box::new(Exec::new(settings.clone(), file("added"), if_placed("balancers")))
             }
-            spec::Balancer::Exec { add, remove, drained, list } => {
-                let commands = Commands {
-                    add: add.clone(),
-                    remove: remove.clone(),
-                    drained: drained.clone(),
-                    list: list.clone(),
-                };
-                Box::new(Exec::new(commands, file("added"), if_placed("balancers")))
-            }
-            spec::Balancer::PerNode(_) => {
-                return Err(Fault("a router drives one balancer, not one on each node".into()));
-            }
-            spec::Balancer::Kubernetes { namespace, name, service_port, kubeconfig, context } => {
-                Box::new(
-                    kubernetes::Publisher::new(kubernetes::Settings {
-                        service: router.service.clone(),
-                        port: router.port.clone(),
-                        namespace: namespace.clone(),
-                        name: name.clone(),
-                        service_port: *service_port,
-                        kubeconfig: kubeconfig.clone(),
-                        context: context.clone(),
-                    })?
+            spec::Balancer::Kubernetes(settings) => Box::new(
+                Publisher::new(settings.clone(), &router.service, &router.port)?
                     .remembering(if_placed("published")),
-                )
-            }
+            ),
         };
         Ok(Self { router, balancer: Driven::Outside(balancer, claim) })
     }

@@ -22,6 +22,8 @@ use k8s_openapi::api::discovery::v1::EndpointSlice;
 use kube::Client;
 use usher_client::route::{Balancer, Fault, InFlight, Profile, Targets, Traffic};
 use usher_model::ids::StepId;
+use usher_model::spec::balancers::KUBERNETES_NAME;
+pub use usher_model::spec::balancers::Kubernetes as Settings;
 use usher_model::text::list;
 
 use self::former::Former;
@@ -34,19 +36,6 @@ const DRIFT_CHECK: Duration = Duration::from_secs(30);
 const QUIET: Duration = Duration::from_millis(500);
 /// Passes that one call makes while others write in between.
 const ATTEMPTS: usize = 4;
-
-#[derive(Clone, Debug)]
-pub struct Settings {
-    pub service: StepId,
-    /// The name of the service's port; empty for the main one.
-    pub port: String,
-    pub namespace: Option<String>,
-    pub name: Option<String>,
-    /// The port of the Service itself.
-    pub service_port: Option<u16>,
-    pub kubeconfig: Option<String>,
-    pub context: Option<String>,
-}
 
 pub struct Publisher {
     settings: Settings,
@@ -104,17 +93,12 @@ impl Listed {
 
 impl Publisher {
     /// Reads nothing yet: a missing kubeconfig is a fault that `usher status` shows.
-    pub fn new(settings: Settings) -> Result<Self, Fault> {
-        let name = settings.name.clone().unwrap_or_else(|| default_name(&settings.service));
-        for text in settings.namespace.iter().chain([&name]) {
-            if !usher_plan::is_dns_label(text) {
-                return Err(Fault(format!(
-                    "{text:?} is not a Kubernetes name: {}",
-                    usher_plan::DNS_LABEL_RULE
-                )));
-            }
-        }
-        let claim = Claim::new(name, &settings.service, &settings.port);
+    /// `port` is a name in the service's ports, or empty for the main one.
+    pub fn new(settings: Settings, service: &StepId, port: &str) -> Result<Self, Fault> {
+        let name = settings.name.clone().unwrap_or_else(|| default_name(service));
+        let name = (KUBERNETES_NAME.check)(&name)
+            .map_err(|help| Fault(format!("{name:?} is not a Kubernetes name: {help}")))?;
+        let claim = Claim::new(name, service, port);
         Ok(Self { settings, claim, client: None, news: None, former: None })
     }
 

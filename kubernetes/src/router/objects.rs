@@ -25,6 +25,8 @@ const WATCH_RETRY: Duration = Duration::from_secs(2);
 pub(super) struct Claim {
     /// Of the Service.
     pub name: String,
+    /// A name in the usher service's ports; empty for the main one.
+    pub port: String,
     pub publishes: String,
 }
 
@@ -32,7 +34,7 @@ impl Claim {
     pub fn new(name: String, service: &StepId, port: &str) -> Self {
         let publishes =
             if port.is_empty() { service.to_string() } else { format!("{service}:{port}") };
-        Self { name, publishes }
+        Self { name, port: port.to_owned(), publishes }
     }
 
     /// One of the two marks is enough, so that an edit to the other is repaired, and a label alone

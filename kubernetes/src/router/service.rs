@@ -45,7 +45,7 @@ pub(super) async fn reconcile(
         }
     };
     let mut ports = service.spec.and_then(|spec| spec.ports).unwrap_or_default();
-    match choose(&ports, settings) {
+    match choose(&ports, claim, settings) {
         Some(index) => Ok(ports.swap_remove(index)),
         // A headless Service needs no port.
         None if ports.is_empty() => Ok(ServicePort::default()),
@@ -80,9 +80,9 @@ fn wanted(old: Option<&Service>, claim: &Claim, settings: &Settings) -> Service 
     service
 }
 
-fn choose(ports: &[ServicePort], settings: &Settings) -> Option<usize> {
+fn choose(ports: &[ServicePort], claim: &Claim, settings: &Settings) -> Option<usize> {
     let numbered =
         ports.iter().position(|port| Some(port.port) == settings.service_port.map(i32::from));
-    let named = ports.iter().position(|port| port.name.as_ref() == Some(&settings.port));
+    let named = ports.iter().position(|port| port.name.as_ref() == Some(&claim.port));
     numbered.or(named).or((ports.len() == 1).then_some(0))
 }

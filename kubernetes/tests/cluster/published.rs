@@ -14,8 +14,6 @@ pub const B: &str = "198.51.100.2:8080";
 
 pub fn settings(kubeconfig: &Path) -> Settings {
     Settings {
-        service: "shop/web".parse().unwrap(),
-        port: String::new(),
         namespace: None,
         name: None,
         service_port: None,
@@ -25,7 +23,11 @@ pub fn settings(kubeconfig: &Path) -> Settings {
 }
 
 pub fn publisher(kubeconfig: &Path) -> Publisher {
-    Publisher::new(settings(kubeconfig)).unwrap()
+    publisher_of("shop/web", settings(kubeconfig))
+}
+
+pub fn publisher_of(service: &str, settings: Settings) -> Publisher {
+    Publisher::new(settings, &service.parse().unwrap(), "").unwrap()
 }
 
 pub fn targets(serving: &[impl AsRef<str>], draining: &[&str]) -> Targets {

@@ -8,7 +8,7 @@ use usher_client::route::{Balancer, Targets};
 use usher_kubernetes::router::{Publisher, Settings};
 use usher_testkit::{Cluster, wait};
 
-use crate::published::{A, B, Published, publisher, settings, targets};
+use crate::published::{A, B, Published, publisher, publisher_of, settings, targets};
 
 #[tokio::test]
 async fn an_endpoint_serves_drains_and_leaves_and_the_last_one_leaves_an_empty_set() {
@@ -66,11 +66,8 @@ async fn slices_are_split_by_family_port_and_size_and_a_change_touches_only_its_
     router.apply(&targets(&all[1..], &[])).await.unwrap();
     assert_eq!(web.writes()[before..], ["update endpointslices", "update endpoints"]);
 
-    let odd = Settings {
-        service: format!("shop/9_{}", "X".repeat(61)).parse().unwrap(),
-        ..settings(&kubeconfig)
-    };
-    Publisher::new(odd).unwrap().apply(&targets(&[A], &[])).await.unwrap();
+    let odd = format!("shop/9_{}", "X".repeat(61));
+    publisher_of(&odd, settings(&kubeconfig)).apply(&targets(&[A], &[])).await.unwrap();
     assert!(!web.get(&format!("services/svc-9-{}", "x".repeat(57))).is_null());
 }
 
@@ -181,14 +178,11 @@ async fn objects_of_others_are_never_touched() {
     web.assert_holds(&targets(&[A], &[]));
 
     let writes = web.writes();
-    for (settings, obstacle) in [
-        (Settings { name: Some("pods".into()), ..settings(&kubeconfig) }, "selector"),
-        (
-            Settings { service: "blog/web".parse().unwrap(), ..settings(&kubeconfig) },
-            "already publishes shop/web",
-        ),
+    for (service, settings, obstacle) in [
+        ("shop/web", Settings { name: Some("pods".into()), ..settings(&kubeconfig) }, "selector"),
+        ("blog/web", settings(&kubeconfig), "already publishes shop/web"),
     ] {
-        let mut intruder = Publisher::new(settings).unwrap();
+        let mut intruder = publisher_of(service, settings);
         assert!(intruder.apply(&targets(&[B], &[])).await.unwrap_err().0.contains(obstacle));
         intruder.release().await.unwrap();
     }
@@ -233,7 +227,7 @@ async fn refused_credentials_and_addresses_are_faults_until_they_are_mended() {
     router.apply(&wanted).await.unwrap();
 
     let mut elsewhere =
-        Publisher::new(Settings { namespace: Some("default".into()), ..settings(&good) }).unwrap();
+        publisher_of("shop/web", Settings { namespace: Some("default".into()), ..settings(&good) });
     assert!(elsewhere.apply(&wanted).await.unwrap_err().0.contains("forbidden"));
 
     let fault = router.apply(&targets(&[B, "127.0.0.1:8080"], &[])).await.unwrap_err();

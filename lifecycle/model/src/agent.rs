@@ -63,6 +63,7 @@ pub struct Instance {
 /// A user's command, or usher's own binary in one of its roles.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[allow(clippy::large_enum_variant, reason = "`Work` keeps it in a box")]
 pub enum Program {
     Command(Command),
     Router { id: RouterId, router: Router },

@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::spec::{Balancer, Check, Command, Kind, Manifests, Probe, Step, format1};
+use crate::spec::{Check, Command, Kind, Manifests, Probe, Step, format1};
 
 /// Rises with each release that adds to what an assignment can ask for. The first release sends none,
 /// which reads as 0.
@@ -16,10 +16,9 @@ impl Level {
 
     /// The key of this step that an agent of this level would not follow, if there is one.
     pub fn lacks(self, step: &Step) -> Option<&'static str> {
-        if self >= Self(1) {
-            return None;
-        }
         match &step.kind {
+            Kind::Router(router) => router.balancer.settings().too_new_for(self),
+            _ if self >= Self(1) => None,
             Kind::Service(service) => match service.run {
                 Command::Shell(_) if !service.stop.group => Some("stop.group"),
                 Command::Shell(_) | Command::Exec(_) => probe_key(&service.ready),
@@ -27,18 +26,6 @@ impl Level {
             Kind::Job(_) => None,
             Kind::Resource(resource) => (resource.ready.as_ref().and_then(probe_key))
                 .or_else(|| step.manifests().and_then(manifests_key)),
-            Kind::Router(router) => match &router.balancer {
-                Balancer::Http { trusted_proxies, .. } => (*trusted_proxies
-                    != format1::trusted_proxies())
-                .then_some("http.trusted_proxies"),
-                Balancer::Nginx { server_options, .. } => {
-                    (*server_options != format1::nginx_options()).then_some("nginx.server_options")
-                }
-                Balancer::Haproxy { .. }
-                | Balancer::Exec { .. }
-                | Balancer::Kubernetes { .. }
-                | Balancer::PerNode(_) => None,
-            },
         }
     }
 }

@@ -9,6 +9,7 @@ pub mod backoff;
 pub mod blob;
 pub mod census;
 pub mod ids;
+pub mod keys;
 pub mod level;
 pub mod order;
 pub mod route;

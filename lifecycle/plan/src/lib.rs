@@ -34,7 +34,7 @@ pub use self::deadlock::{Deadlock, Link, Relation, deadlocks};
 pub use self::diagnostic::{Diagnostic, Diagnostics, Label, Problem, Severity};
 pub use self::diff::{Action, Diff, Field, StepDiff, diff};
 pub use self::duration::duration;
-pub use self::read::{DNS_LABEL_RULE, is_dns_label};
+pub use self::read::{balancer_from_flags, flag_name};
 use self::report::Report;
 pub use self::schema::schema;
 pub use self::source::{File, decode, decode_up_to, read};

@@ -16,7 +16,5 @@ pub const VALUE_BYTES: usize = (128 << 10) - 1;
 pub const STEPS: usize = 20_000;
 /// Replicas of one step.
 pub const REPLICAS: u32 = 10_000;
-/// Retries of one job.
-pub const RETRIES: u32 = 1_000;
 /// Errors that are reported for one file; also warnings.
 pub const DIAGNOSTICS: usize = 20;

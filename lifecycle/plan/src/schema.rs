@@ -1,8 +1,9 @@
 //! The plan language as a JSON Schema, for editors.
 
 use serde_json::{Map, Value, json};
+use usher_model::keys::{Section, Shape};
 
-use crate::language::{self, Section, Shape};
+use crate::language;
 
 /// Draft 7, which editors know best. It describes keys and the forms of values; only
 /// [`check`](crate::check) knows how steps fit together.
@@ -22,13 +23,13 @@ fn section(section: &Section) -> Value {
     let mut properties = Map::new();
     for key in section.keys() {
         let mut forms = forms(key.shape);
-        if !key.required {
+        if !key.is_required() {
             forms.push(json!({"type": "null"}));
         }
-        properties.insert(key.name.to_owned(), json!({"description": key.doc, "anyOf": forms}));
+        properties.insert(key.name.to_owned(), json!({"description": key.help(), "anyOf": forms}));
     }
     let required: Vec<&str> =
-        section.keys().filter(|key| key.required).map(|key| key.name).collect();
+        section.keys().filter(|key| key.is_required()).map(|key| key.name).collect();
     json!({
         "type": "object",
         "properties": properties,
@@ -51,21 +52,20 @@ fn forms(shape: Shape) -> Vec<Value> {
     let matching = |pattern: &str| json!({"type": "string", "pattern": pattern});
     let count = || vec![json!({"type": "integer", "minimum": 0}), matching("^[0-9]+$")];
     match shape {
-        Shape::Text | Shape::Path => vec![text()],
-        Shape::Texts | Shape::Command => or_list(vec![text()]),
+        Shape::Text | Shape::Line | Shape::Checked(_) | Shape::Path | Shape::Signal => vec![text()],
+        Shape::Texts | Shape::Command | Shape::StepCommand => or_list(vec![text()]),
         Shape::Flag => or_variable(vec![
             json!({"enum": [true, false, "true", "false", "yes", "no", "on", "off"]}),
         ]),
-        Shape::Count => or_variable(count()),
+        Shape::Count(..) => or_variable(count()),
         Shape::CountOr(word) => or_variable([count(), vec![json!({"const": word})]].concat()),
         Shape::Amount => or_variable([count(), vec![matching("^[0-9]+ ?%$")]].concat()),
-        Shape::Duration => {
+        Shape::Duration | Shape::PositiveDuration => {
             or_variable(vec![matching(r"^([0-9.]+ *[a-zA-Zµ]+ *)+$"), json!({"enum": [0, "0"]})])
         }
         Shape::Word(words) => or_variable(vec![json!({"enum": words})]),
-        Shape::Words(words) => or_list(forms(Shape::Word(words))),
         Shape::Section(inner) => vec![section(inner)],
-        Shape::Sections(inner) => or_list(vec![section(inner)]),
+        Shape::List(inner) => or_list(forms(*inner)),
         Shape::Stages => or_list(vec![text(), section(&language::STAGE)]),
         Shape::Named(inner) => {
             let mut values = forms(*inner);

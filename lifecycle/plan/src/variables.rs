@@ -122,6 +122,8 @@ pub(crate) struct Variables<'a> {
     report: &'a Report,
     all: BTreeMap<String, Variable>,
     inserted: Cell<usize>,
+    /// The text is not from a plan, and `${{` means nothing in it.
+    literal: bool,
 }
 
 impl<'a> Variables<'a> {
@@ -133,7 +135,11 @@ impl<'a> Variables<'a> {
             Variable { declared: None, state, used: Cell::new(false) }
         };
         let all = given.iter().map(|(name, value)| (name.clone(), variable(name, value))).collect();
-        Self { report, all, inserted: Cell::new(0) }
+        Self { report, all, inserted: Cell::new(0), literal: false }
+    }
+
+    pub fn none(report: &'a Report) -> Self {
+        Self { literal: true, ..Self::new(&Vars::new(), report) }
     }
 
     /// Adds one of the plan's `vars`, unless `--var` overrides it.
@@ -149,6 +155,9 @@ impl<'a> Variables<'a> {
     }
 
     pub fn fill(&self, text: &str, span: Span, consumer: Consumer) -> Option<Filled> {
+        if self.literal {
+            return Some(Filled { text: text.to_owned(), given: Vec::new() });
+        }
         self.fill_at(text, span, consumer, 0)
     }
 

@@ -1,6 +1,7 @@
 //! One module for each part of the model.
 
 pub(crate) mod agent;
+mod first_routers;
 mod outline;
 mod program;
 pub(crate) mod route;

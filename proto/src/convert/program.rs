@@ -4,13 +4,12 @@ use std::fmt;
 
 use usher_model::agent::{Program, Verb};
 use usher_model::ids::RouterId;
-use usher_model::spec::{Balancer, Command, Helm, Manifests, Render, Router, format1};
+use usher_model::spec::{Command, Helm, Manifests, Render, Router};
 
-use super::convert;
-use crate::field::{Invalid, all, optional, parse, parse_each, required};
+use super::{convert, first_routers};
+use crate::field::{Invalid, parse};
 use crate::v1::kubernetes_program::Render as WireRender;
 use crate::v1::program::Kind;
-use crate::v1::router_program::Balancer as WireBalancer;
 use crate::v1::{self, KubernetesVerb};
 
 convert!(
@@ -52,94 +51,25 @@ fn wire_router(id: RouterId, router: Router) -> v1::RouterProgram {
         id: id.into(),
         service: service.into(),
         port,
-        balancer: Some(balancer.into()),
+        settings: serde_json::json!(balancer).to_string(),
+        balancer: first_routers::write(balancer),
     }
 }
 
 fn router(wire: v1::RouterProgram) -> Result<Program, Invalid> {
+    let balancer = match wire.settings.as_str() {
+        "" => first_routers::read(wire.balancer.ok_or_else(|| Invalid::missing("balancer"))?)?,
+        // The parser's message could quote a command, and so a secret.
+        json => serde_json::from_str(json).map_err(|_| Invalid::missing("settings"))?,
+    };
     let router = Router {
         forget_with_node: false,
         service: parse("service", &wire.service)?,
         port: wire.port,
-        balancer: required("balancer", wire.balancer)?,
+        balancer,
     };
     Ok(Program::Router { id: parse("id", &wire.id)?, router })
 }
-
-convert!(
-    Balancer,
-    WireBalancer,
-    |balancer| match balancer {
-        Balancer::Http { listen, trusted_proxies } => Self::Http(v1::HttpBalancer {
-            listen: listen.to_string(),
-            trusted_proxies: Some(v1::Networks { networks: all(trusted_proxies) }),
-        }),
-        Balancer::Haproxy { socket, backend, master_socket, server_options, server_file } => {
-            Self::Haproxy(v1::HaproxyBalancer {
-                socket,
-                backend,
-                master_socket,
-                server_options,
-                server_file,
-            })
-        }
-        Balancer::Nginx { upstream_file, pid_file, server_options } => {
-            Self::Nginx(v1::NginxBalancer { upstream_file, pid_file, server_options })
-        }
-        Balancer::PerNode(inner) => (*inner).into(),
-        Balancer::Exec { add, remove, drained, list } => Self::Exec(v1::ExecBalancer {
-            add: Some(add.into()),
-            remove: Some(remove.into()),
-            drained: drained.map(Into::into),
-            list: list.map(Into::into),
-        }),
-        Balancer::Kubernetes { namespace, name, service_port, kubeconfig, context } => {
-            let service_port = service_port.map(u32::from);
-            Self::Kubernetes(v1::KubernetesBalancer {
-                namespace,
-                name,
-                service_port,
-                kubeconfig,
-                context,
-            })
-        }
-    },
-    |wire| match wire {
-        WireBalancer::Http(http) => Self::Http {
-            listen: parse("listen", &http.listen)?,
-            trusted_proxies: match http.trusted_proxies {
-                Some(list) => parse_each("trusted_proxies", &list.networks)?,
-                None => format1::trusted_proxies(),
-            },
-        },
-        WireBalancer::Haproxy(haproxy) => Self::Haproxy {
-            socket: haproxy.socket,
-            backend: haproxy.backend,
-            master_socket: haproxy.master_socket,
-            server_options: haproxy.server_options,
-            server_file: haproxy.server_file,
-        },
-        WireBalancer::Nginx(v1::NginxBalancer { upstream_file, pid_file, server_options }) => {
-            Self::Nginx { upstream_file, pid_file, server_options }
-        }
-        WireBalancer::Exec(exec) => Self::Exec {
-            add: required("add", exec.add)?,
-            remove: required("remove", exec.remove)?,
-            drained: optional(exec.drained)?,
-            list: optional(exec.list)?,
-        },
-        WireBalancer::Kubernetes(v1::KubernetesBalancer {
-            namespace,
-            name,
-            service_port,
-            kubeconfig,
-            context,
-        }) => {
-            let service_port = service_port.map(crate::field::port).transpose()?;
-            Self::Kubernetes { namespace, name, service_port, kubeconfig, context }
-        }
-    },
-);
 
 /// Leaves out the values of `set`, so that no log can hold them.
 impl fmt::Debug for v1::HelmChart {

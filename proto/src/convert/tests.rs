@@ -7,7 +7,7 @@ use usher_model::ids::*;
 use usher_model::route::{self, Confirmation, Delta, Endpoint, Update, Withdrawal};
 use usher_model::spec::{
     Balancer, Check, Command, Context, Drain, Helm, Hook, Manifests, Port, Probe, RemoveWhen,
-    Render, Restart, Router, Signal, Stop,
+    Render, Restart, Router, Signal, Stop, balancers,
 };
 use usher_model::time::WallTime;
 use usher_model::trace::Trace;
@@ -48,33 +48,37 @@ fn some(text: &str) -> Option<String> {
 
 fn programs() -> Vec<Program> {
     let balancers = [
-        Balancer::Http { listen: id("[::1]:8080"), trusted_proxies: vec![id("10.0.0.0/8")] },
-        Balancer::Http { listen: id("[::1]:8080"), trusted_proxies: Vec::new() },
-        Balancer::Haproxy {
+        Balancer::Http(balancers::Http {
+            listen: id("[::1]:8080"),
+            trusted_proxies: vec![id("10.0.0.0/8")],
+        }),
+        Balancer::Http(balancers::Http { listen: id("[::1]:8080"), trusted_proxies: Vec::new() }),
+        Balancer::Haproxy(balancers::Haproxy {
             socket: "socket".into(),
             backend: "backend".into(),
             master_socket: some("master"),
             server_options: some(""),
             server_file: some("file"),
-        },
-        Balancer::Nginx {
+        }),
+        Balancer::Nginx(balancers::Nginx {
             upstream_file: "upstream".into(),
             pid_file: "pid".into(),
             server_options: "weight=2".into(),
-        },
-        Balancer::Exec {
+        }),
+        Balancer::Exec(balancers::Exec {
             add: shell("add"),
             remove: shell("remove"),
             drained: Some(shell("drained")),
             list: None,
-        },
-        Balancer::Kubernetes {
+            shared: true,
+        }),
+        Balancer::Kubernetes(balancers::Kubernetes {
             namespace: some("namespace"),
             name: some("name"),
             service_port: Some(8080),
             kubeconfig: some("kubeconfig"),
             context: None,
-        },
+        }),
     ];
     let routers = balancers.map(|balancer| Program::Router {
         id: id("shop/front@a"),

@@ -11,6 +11,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use usher_client::route::{Fault, Targets, Traffic};
 use usher_model::agent::Exit;
+use usher_model::spec::balancers::Exec as Commands;
 use usher_model::spec::{Command, Context};
 use usher_model::text;
 use usher_process::{Launch, Output};
@@ -32,15 +33,6 @@ const NOT_YET: Exit = Exit::Code(1);
 
 /// What `drained` prints to say that the balancer has let go, but cannot tell what was in flight.
 const UNKNOWN: &str = "unknown";
-
-/// The keys of an `exec` router.
-#[derive(Clone, Debug)]
-pub struct Commands {
-    pub add: Command,
-    pub remove: Command,
-    pub drained: Option<Command>,
-    pub list: Option<Command>,
-}
 
 /// A command that is about one endpoint.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -12,11 +12,12 @@ use std::{env, fs, io};
 
 use serde::{Deserialize, Serialize};
 use usher_client::route::Traffic;
+use usher_model::spec::balancers::Exec as Commands;
 use usher_model::spec::{Command, Context};
 use usher_model::text::printable;
 use usher_process::Launch;
 
-use super::commands::{Commands, Outcome, Step, about, judge};
+use super::commands::{Outcome, Step, about, judge};
 use crate::managed_file;
 
 /// A former credential may have been revoked, so its commands must not hold a drain up for long.

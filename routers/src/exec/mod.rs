@@ -18,9 +18,9 @@ use tokio::task::{JoinError, JoinSet};
 use tokio_util::sync::CancellationToken;
 use usher_client::route::{Balancer, Fault, InFlight, Profile, Targets, Traffic};
 use usher_model::route::Pending;
+use usher_model::spec::balancers::Exec as Commands;
 use usher_model::text::printable;
 
-pub use self::commands::Commands;
 use self::commands::{Outcome, Runner, Step};
 use self::former::Formers;
 use self::ledger::Ledger;

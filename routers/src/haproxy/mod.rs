@@ -24,6 +24,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use usher_client::route::{Balancer, Fault, InFlight, Pending, Profile, Targets, Traffic};
+use usher_model::spec::balancers::{HAPROXY_BACKEND, HAPROXY_OPTIONS, Haproxy as Settings};
 use usher_process::procfs::Identity;
 use usher_telemetry::clock;
 
@@ -39,16 +40,6 @@ use crate::outcome::Outcome;
 use crate::repairs::Repairs;
 
 const NO_BACKEND: &str = "Can't find backend";
-
-/// The keys of a `haproxy` router.
-#[derive(Clone, Copy, Debug)]
-pub struct Settings<'a> {
-    pub socket: &'a str,
-    pub backend: &'a str,
-    pub master_socket: Option<&'a str>,
-    pub server_options: Option<&'a str>,
-    pub server_file: Option<&'a str>,
-}
 
 #[derive(Debug)]
 pub struct Haproxy {
@@ -88,33 +79,25 @@ struct Look {
 }
 
 impl Haproxy {
-    /// Refuses text that HAProxy would read as more than a name or a server's options.
-    pub fn new(settings: Settings<'_>) -> Result<Self, Fault> {
+    /// Checks the text that it sends to HAProxy again, as the first release stored more than is safe.
+    pub fn new(settings: &Settings) -> Result<Self, Fault> {
         let Settings { socket, backend, master_socket, server_options, server_file } = settings;
-        if backend.is_empty()
-            || !backend.chars().all(|c| c.is_ascii_alphanumeric() || "-_.:".contains(c))
-        {
-            return Err(Fault(format!(
-                "{backend:?} cannot be the name of an HAProxy backend: use letters, digits and - _ . :"
-            )));
-        }
-        let options = server_options.unwrap_or_default().trim();
-        if let Some(c) = options.chars().find(|&c| c.is_control() || ";\\#<\"'".contains(c)) {
-            return Err(Fault(format!(
-                "server_options has {c:?} in it: write plain words, as in `check inter 2s maxconn 100`"
-            )));
+        let options = server_options.as_deref().unwrap_or_default().trim();
+        for (rule, text) in [(HAPROXY_BACKEND, backend.as_str()), (HAPROXY_OPTIONS, options)] {
+            (rule.check)(text)
+                .map_err(|help| Fault(format!("{text:?} cannot be {}: {help}", rule.what)))?;
         }
         // With `disabled`, a reload would start with every server in maintenance.
         let words = options.split_whitespace().filter(|word| *word != "disabled");
         let options: String = words.flat_map(|word| [" ", word]).collect();
         let backend = backend.to_owned();
         Ok(Self {
-            server_file: server_file.map(|path| ServerFile {
+            server_file: server_file.as_deref().map(|path| ServerFile {
                 path: path.into(),
                 section: Section { backend: backend.clone(), options: options.clone() },
             }),
             servers: Servers { socket: Socket::runtime(socket), backend, options },
-            workers: Workers::new(master_socket.map(Socket::master)),
+            workers: Workers::new(master_socket.as_deref().map(Socket::master)),
             config: None,
             lone_worker: None,
             drains: Drains::default(),

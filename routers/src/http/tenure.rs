@@ -1,6 +1,5 @@
 //! A proxy's time on its port: taking it, serving, and stopping or handing over.
 
-use std::net::SocketAddr;
 use std::pin::pin;
 use std::time::Duration;
 
@@ -9,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use usher_client::route::{Continuity, Fault, Router};
 use usher_client::{Client, Error};
-use usher_model::spec::Network;
+use usher_model::spec::balancers::Http;
 
 use super::handover::{Door, Identity, Joint, Port, Predecessor, Successor, attend};
 use super::server::{Entrance, Proxy};
@@ -47,12 +46,8 @@ struct Serving {
 }
 
 impl Tenure {
-    pub async fn begin(
-        router: &Router,
-        address: SocketAddr,
-        trusted_proxies: Vec<Network>,
-        seat: &Seat,
-    ) -> Result<Self, Fault> {
+    pub async fn begin(router: &Router, settings: &Http, seat: &Seat) -> Result<Self, Fault> {
+        let Http { listen: address, trusted_proxies } = settings.clone();
         let workers =
             Workers::start().map_err(|it| Fault(format!("cannot start threads: {it}")))?;
         let boot = usher_process::boot_id();

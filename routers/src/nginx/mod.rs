@@ -25,6 +25,7 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::time::{Instant, sleep_until};
 use usher_client::route::{Balancer, Fault, InFlight, Profile, Targets};
+use usher_model::spec::balancers::Nginx as Settings;
 use usher_process::procfs::Identity;
 
 use self::drain::{Drain, Leaver, Limit};
@@ -53,7 +54,7 @@ pub struct Nginx {
 }
 
 impl Nginx {
-    pub fn new(upstream_file: &str, pid_file: &str, server_options: &str) -> Self {
+    pub fn new(Settings { upstream_file, pid_file, server_options }: &Settings) -> Self {
         let (file, pid_file) =
             (UpstreamFile::new(upstream_file, server_options), PathBuf::from(pid_file));
         let loaded = file.recall().filter(|loaded| loaded.pid_file == pid_file);

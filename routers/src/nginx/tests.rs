@@ -11,7 +11,7 @@ use super::*;
 use crate::fixtures::{Origin, fault, settled, targets, traffic};
 
 fn router(real: &Real) -> Nginx {
-    Nginx::new(real.upstream_file().to_str().unwrap(), real.pid_file().to_str().unwrap(), "")
+    router_of(real.upstream_file().to_str().unwrap(), real.pid_file().to_str().unwrap())
 }
 
 /// Until then an old worker may take a request, and send it by the old routes.
@@ -205,7 +205,7 @@ async fn a_change_by_hand_is_undone_even_if_the_file_was_put_back() {
 async fn a_file_that_nginx_does_not_include_is_a_fault_and_costs_one_reload() {
     let real = Real::start();
     let elsewhere = real.upstream_file().with_file_name("elsewhere.conf");
-    let mut router = Nginx::new(elsewhere.to_str().unwrap(), real.pid_file().to_str().unwrap(), "");
+    let mut router = router_of(elsewhere.to_str().unwrap(), real.pid_file().to_str().unwrap());
     let wanted = targets(&[address()], &[]);
     for _ in 0..2 {
         assert!(fault(&mut router, &wanted).await.contains("include"));
@@ -231,9 +231,14 @@ async fn wrong_paths_are_explained_and_harm_nothing() {
         ("missing/upstream.conf", "nginx.pid", "cannot write upstream_file"),
         ("nginx.conf", "nginx.pid", "would be lost"),
     ] {
-        let mut router = Nginx::new(&path(upstream_file), &path(pid_file), "");
+        let mut router = router_of(&path(upstream_file), &path(pid_file));
         let fault = fault(&mut router, &Targets::default()).await;
         assert!(fault.contains(words), "{fault}");
     }
     assert_eq!((real.reloads(), fs::read(real.config_file()).unwrap()), (0, config));
+}
+
+fn router_of(upstream_file: &str, pid_file: &str) -> Nginx {
+    let (upstream_file, pid_file) = (upstream_file.into(), pid_file.into());
+    Nginx::new(&Settings { upstream_file, pid_file, server_options: String::new() })
 }

@@ -1,128 +1,144 @@
-//! Each kind of router's flags, which are its keys in a plan.
+//! Each kind of router as a subcommand, whose flags are its keys in a plan.
 
-use std::net::SocketAddr;
-
-use usher_model::spec::{Balancer, Command, Network};
+use clap::error::ErrorKind;
+use clap::{Arg, ArgAction, ArgMatches, Command};
+use usher_model::keys::{Absent, Key, Section, Shape};
+use usher_model::spec::Balancer;
 
 use crate::error::Error;
 
-#[derive(Clone, clap::Subcommand)]
-pub enum Kind {
-    /// The built-in proxy: HTTP/1.1, h2c and WebSockets
-    Http {
-        /// Where to take requests
-        #[arg(long, value_name = "IP:PORT")]
-        listen: SocketAddr,
-        /// The peers whose X-Forwarded-* and Forwarded are kept, as addresses or networks joined by
-        /// commas; with no value, none [default: 127.0.0.1,::1]
-        #[arg(long, alias = "trusted_proxies", value_name = "NETWORKS", value_delimiter = ',', num_args = 0..=1)]
-        trusted_proxies: Option<Vec<Network>>,
-    },
+/// The router that an agent describes in $USHER_ROUTER.
+const PLACED: &str = "placed";
 
-    /// Keep the servers of an HAProxy backend, through its runtime socket
-    Haproxy {
-        /// A stats socket with `level admin`
-        #[arg(long, value_name = "PATH")]
-        socket: String,
-        /// The backend to add servers to
-        #[arg(long, value_name = "NAME")]
-        backend: String,
-        /// The master's socket (haproxy -W -S), to see requests in old workers after a reload
-        #[arg(long, alias = "master_socket", value_name = "PATH")]
-        master_socket: Option<String>,
-        /// Options for each server, such as "check maxconn 100"
-        #[arg(long, alias = "server_options", value_name = "TEXT")]
-        server_options: Option<String>,
-        /// Required: the configuration file with the backend's section, in which the servers are kept
-        /// for a reload; `none` accepts 503s after each reload
-        #[arg(long, alias = "server_file", value_name = "PATH")]
-        server_file: Option<String>,
-    },
+pub struct Kind {
+    name: String,
+    flags: ArgMatches,
+}
 
-    /// Keep the servers of an nginx upstream, and reload nginx
-    Nginx {
-        /// The file of servers that nginx includes
-        #[arg(long, alias = "upstream_file", value_name = "PATH")]
-        upstream_file: String,
-        /// The pid file of nginx's master process
-        #[arg(long, alias = "pid_file", value_name = "PATH")]
-        pid_file: String,
-        /// Added to each server line; max_fails=0 is too, unless this sets it
-        #[arg(long, alias = "server_options", value_name = "TEXT", default_value = "max_fails=0", value_parser = Balancer::nginx_options)]
-        server_options: String,
-    },
+fn kinds() -> impl Iterator<Item = (&'static Key, &'static Section)> {
+    Balancer::KINDS.iter().filter_map(|kind| match kind.shape {
+        Shape::Section(section) => Some((kind, section)),
+        _ => None,
+    })
+}
 
-    /// Drive any load balancer with shell commands, which get $USHER_ENDPOINT
-    Exec {
-        /// Adds the endpoint
-        #[arg(long, value_name = "COMMAND")]
-        add: String,
-        /// Stops new requests to the endpoint
-        #[arg(long, value_name = "COMMAND")]
-        remove: String,
-        /// Exits 0 once nothing is in flight to the endpoint; without it, drains are assumed
-        #[arg(long, value_name = "COMMAND")]
-        drained: Option<String>,
-        /// Prints the endpoints that get new requests, one a line, so that drift is repaired
-        #[arg(long, value_name = "COMMAND")]
-        list: Option<String>,
-    },
-
-    /// Publish the service in Kubernetes, as a Service without a selector
-    Kubernetes {
-        /// The Service's namespace [default: the context's]
-        #[arg(long, value_name = "NAME")]
-        namespace: Option<String>,
-        /// The Service's name [default: the service's own]
-        #[arg(long, value_name = "NAME")]
-        name: Option<String>,
-        /// The port on which pods reach the Service [default: the one that it has, else 80]
-        #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..))]
-        service_port: Option<u16>,
-        /// A kubeconfig file [default: $KUBECONFIG, ~/.kube/config, or the pod's account]
-        #[arg(long, value_name = "PATH")]
-        kubeconfig: Option<String>,
-        /// A context in the kubeconfig [default: its current one]
-        #[arg(long, value_name = "NAME")]
-        context: Option<String>,
-    },
-
-    /// The router that an agent describes in $USHER_ROUTER
-    #[command(hide = true)]
-    Placed,
+fn flag(key: &Key) -> Option<Arg> {
+    let (long, help) = (usher_plan::flag_name(key), key.help());
+    let flag = Arg::new(key.name)
+        .value_name(key.placeholder?)
+        .required(matches!(key.absent, Absent::Refused))
+        .aliases((long != key.name).then_some(key.name))
+        .long(long);
+    Some(match key.shape {
+        Shape::List(_) => flag
+            .help(format!("{help} Join them with commas; with no value, there are none"))
+            .action(ArgAction::Append)
+            .value_delimiter(',')
+            .num_args(0..=1),
+        _ => flag.help(help.trim_end_matches('.').to_owned()),
+    })
 }
 
 impl Kind {
     /// `None` for a placed router.
-    pub fn balancer(self) -> Result<Option<Balancer>, Error> {
-        Ok(Some(match self {
-            Self::Http { listen, trusted_proxies } => Balancer::Http {
-                listen,
-                trusted_proxies: trusted_proxies.unwrap_or_else(Network::localhost),
-            },
-            Self::Haproxy { socket, backend, master_socket, server_options, server_file } => {
-                let server_file = server_file.ok_or_else(|| {
-                    Error::input(
-                        "HAProxy would answer 503 after each reload: give --server-file the configuration \
-                         file that holds the backend, or accept that with --server-file none",
-                    )
-                })?;
-                let server_file = Some(server_file).filter(|file| file != "none");
-                Balancer::Haproxy { socket, backend, master_socket, server_options, server_file }
-            }
-            Self::Nginx { upstream_file, pid_file, server_options } => {
-                Balancer::Nginx { upstream_file, pid_file, server_options }
-            }
-            Self::Exec { add, remove, drained, list } => Balancer::Exec {
-                add: Command::Shell(add),
-                remove: Command::Shell(remove),
-                drained: drained.map(Command::Shell),
-                list: list.map(Command::Shell),
-            },
-            Self::Kubernetes { namespace, name, service_port, kubeconfig, context } => {
-                Balancer::Kubernetes { namespace, name, service_port, kubeconfig, context }
-            }
-            Self::Placed => return Ok(None),
-        }))
+    pub fn balancer(&self) -> Result<Option<Balancer>, Error> {
+        let Some((_, section)) = kinds().find(|(kind, _)| kind.name == self.name) else {
+            return Ok(None);
+        };
+        let given = |key: &Key| {
+            let values = key.placeholder.and_then(|_| self.flags.get_many::<String>(key.name))?;
+            Some(values.cloned().collect())
+        };
+        usher_plan::balancer_from_flags(&self.name, section, given).map(Some).map_err(Error::Input)
+    }
+}
+
+impl clap::Subcommand for Kind {
+    fn augment_subcommands(command: Command) -> Command {
+        let subcommands = kinds().map(|(kind, section)| {
+            let about = kind.doc.trim().trim_end_matches('.');
+            Command::new(kind.name).about(about).args(section.keys().filter_map(flag))
+        });
+        command.subcommands(subcommands).subcommand(Command::new(PLACED).hide(true))
+    }
+
+    fn augment_subcommands_for_update(command: Command) -> Command {
+        Self::augment_subcommands(command)
+    }
+
+    fn has_subcommand(name: &str) -> bool {
+        name == PLACED || kinds().any(|(kind, _)| kind.name == name)
+    }
+}
+
+impl clap::FromArgMatches for Kind {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let (name, flags) =
+            matches.subcommand().ok_or_else(|| clap::Error::new(ErrorKind::MissingSubcommand))?;
+        Ok(Self { name: name.to_owned(), flags: flags.clone() })
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|kind| *self = kind)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::{FromArgMatches, Subcommand};
+
+    use super::*;
+
+    fn from_flags(words: &[&str]) -> Result<Balancer, String> {
+        let command = Kind::augment_subcommands(Command::new("run").no_binary_name(true));
+        let matches = command.try_get_matches_from(words).map_err(|it| it.to_string())?;
+        let balancer = Kind::from_arg_matches(&matches).unwrap().balancer();
+        balancer.map(Option::unwrap).map_err(|it| it.to_string())
+    }
+
+    fn from_keys(keys: &str) -> Balancer {
+        let plan = format!("name: a\nrouters: {{r: {{service: b/web, {keys}}}}}");
+        let plan = usher_plan::check("plan", plan.as_bytes(), &Default::default()).unwrap().plan;
+        plan.steps.values().next().unwrap().router().unwrap().balancer.clone()
+    }
+
+    #[test]
+    fn flags_mean_what_their_keys_do() {
+        for (flags, keys) in [
+            ("http --listen localhost:80", "http: {listen: 'localhost:80'}"),
+            (
+                "http --listen [::]:80 --trusted-proxies",
+                "http: {listen: '[::]:80', trusted_proxies: []}",
+            ),
+            (
+                "http --listen [::]:80 --trusted_proxies 10.0.0.0/8,::1",
+                "http: {listen: '[::]:80', trusted_proxies: [10.0.0.0/8, '::1']}",
+            ),
+            (
+                "haproxy --socket s --backend b --master_socket m --server-file none",
+                "haproxy: {socket: s, backend: b, master_socket: m, server_file: none}",
+            ),
+            ("nginx --upstream-file u --pid-file p", "nginx: {upstream_file: u, pid_file: p}"),
+            ("exec --add null --remove ${{x}}", "exec: {add: 'null', remove: '$${{x}}'}"),
+            ("kubernetes --service-port 81", "kubernetes: {service_port: 81}"),
+        ] {
+            assert_eq!(from_flags(&flags.split(' ').collect::<Vec<_>>()), Ok(from_keys(keys)));
+        }
+    }
+
+    #[test]
+    fn flags_are_checked_as_their_keys_are() {
+        for (flags, words) in [
+            (&["http", "--listen=:81"][..], "0.0.0.0:81"),
+            (&["http"], "--listen"),
+            (&["nginx", "--upstream-file=~/web.conf", "--pid-file=p"], "`--upstream-file` must be"),
+            (&["exec", "--add=a", "--remove= "], "`--remove` names no program"),
+            (&["exec", "--add=a", "--remove=b", "--shared=false"], "--shared"),
+            (&["kubernetes", "--name=Web"], "lower-case"),
+            (&["kubernetes", "--service-port=0"], "from 1 to 65535"),
+        ] {
+            let error = from_flags(flags).unwrap_err();
+            assert!(error.contains(words), "{error}");
+        }
     }
 }

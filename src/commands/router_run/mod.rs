@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use usher_client::route::Router;
 use usher_model::ids::{RouterId, StepId};
-use usher_model::spec::{self, Balancer};
+use usher_model::spec;
 use usher_routers::{Controls, Opened};
 use usher_telemetry::notify;
 use usher_tls::{Credentials, Role};
@@ -100,7 +100,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<(), Error> {
     let (client, flags) = (globals.client()?, args.metrics.clone());
     let Order { id, router: spec::Router { service, port, balancer, .. }, placed } =
         args.order(globals)?;
-    let is_proxy = matches!(balancer, Balancer::Http { .. });
+    let is_proxy = balancer.listens().is_some();
     let seat = seat::of(placed, globals, &client);
     // A plan's router has its agent to hold it still, and the proxy keeps the id with its last set.
     let remembers = id.placement().is_none() && !is_proxy;
@@ -174,15 +174,7 @@ fn default_id(router: &spec::Router, globals: &Globals) -> Result<RouterId, Erro
             return identity.name().parse().map_err(Error::input);
         }
     }
-    let which = match &router.balancer {
-        Balancer::Http { listen, .. } => listen.to_string(),
-        Balancer::Haproxy { socket, backend, .. } => format!("{socket}:{backend}"),
-        Balancer::Nginx { upstream_file, .. } => upstream_file.clone(),
-        Balancer::Exec { .. } | Balancer::PerNode(_) => String::new(),
-        Balancer::Kubernetes { context, namespace, name, .. } => {
-            [context, namespace, name].into_iter().flatten().cloned().collect::<Vec<_>>().join("/")
-        }
-    };
+    let which = router.balancer.place().to_string();
     let (host, service) = (usher_client::host_name(), router.service.to_string());
     let parts = [router.balancer.kind(), &host, &service, &router.port, &which];
     let id = parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(":");

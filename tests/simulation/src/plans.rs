@@ -9,7 +9,7 @@ use usher_model::ids::{Edition, PlanName, StepId, StepName, UnitId};
 use usher_model::spec::{
     Amount, Balancer, Check, Cleanup, Command, Context, Drain, Hook, Job, Kind, Labels, OnNodeLoss,
     Plan, Port, Probe, Provider, RemoveWhen, Replicas, Resource, Restart, Rollout, Router, Service,
-    Stage, Step, When,
+    Stage, Step, When, balancers,
 };
 
 use crate::world::secs;
@@ -84,13 +84,13 @@ pub fn guest(serial: u64) -> Assignment {
 
 pub fn haproxy(service: StepId) -> Router {
     let (socket, backend) = (String::new(), service.to_string());
-    let balancer = Balancer::Haproxy {
+    let balancer = Balancer::Haproxy(balancers::Haproxy {
         socket,
         backend,
         master_socket: None,
         server_options: None,
         server_file: None,
-    };
+    });
     Router { service, port: String::new(), balancer, forget_with_node: false }
 }
 
@@ -154,12 +154,20 @@ fn step(rng: &mut Rng, plan: usize, nodes: usize, name: &str, port: u16) -> Step
             let (add, remove) = (shell("ok"), shell("ok"));
             match rng.u32(..4) {
                 0 => {
-                    router.balancer = Balancer::Http {
+                    router.balancer = Balancer::Http(balancers::Http {
                         listen: ([127, 0, 0, 1], port).into(),
                         trusted_proxies: Vec::new(),
-                    }
+                    })
                 }
-                1 => router.balancer = Balancer::Exec { add, remove, drained: None, list: None },
+                1 => {
+                    router.balancer = Balancer::Exec(balancers::Exec {
+                        add,
+                        remove,
+                        drained: None,
+                        list: None,
+                        shared: true,
+                    })
+                }
                 _ => {}
             }
             Kind::Router(router)
@@ -230,7 +238,7 @@ pub fn release(rng: &mut Rng, plan: &Plan, version: u64, faulty: bool) -> Plan {
                 let create = shell(&format!("{} {version}", task(rng)));
                 resource.provider = Provider::Commands { create, delete: Some(shell(task(rng))) };
             }
-            Kind::Router(router) if matches!(router.balancer, Balancer::Http { .. }) => {
+            Kind::Router(router) if matches!(router.balancer, Balancer::Http(_)) => {
                 step.context.env.insert("VERSION".into(), version.to_string());
                 if version.is_multiple_of(3) {
                     router.service = step_id(0, SERVICES[0]);

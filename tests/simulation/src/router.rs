@@ -75,7 +75,7 @@ impl World {
         let (index, service, kind) =
             (self.routers.len(), spec.service.clone(), spec.balancer.kind());
         let balancer = match &spec.balancer {
-            Balancer::Http { .. } => format!("http {index}"),
+            Balancer::Http(_) => format!("http {index}"),
             shared if shared.is_shared() => {
                 format!("{kind} {service} {:?}", id.placement().map(|(step, _)| step))
             }
@@ -84,8 +84,7 @@ impl World {
         self.balancers.entry(balancer.clone()).or_default();
         let drift_check = (kind != "http").then_some(secs(5));
         let profile = Profile { kind, blind: kind == "exec", drift_check, poll: Some(secs(1)) };
-        let listen =
-            if let Balancer::Http { listen, .. } = spec.balancer { Some(listen) } else { None };
+        let listen = spec.balancer.listens();
         let hello = Hello {
             id: id.clone(),
             process: Nonce(self.next_id()),

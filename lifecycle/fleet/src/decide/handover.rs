@@ -5,7 +5,6 @@
 
 use usher_model::ids::UnitId;
 use usher_model::level::Level;
-use usher_model::spec::Balancer;
 
 use super::ready::is_live_router;
 use crate::State;
@@ -54,7 +53,7 @@ pub(super) fn awaits_successor(state: &State, old: &Unit) -> bool {
 fn succeeds(state: &State, new: &Unit, old: &Unit) -> bool {
     let seat = |unit| {
         let spec = state.spec_of(unit)?;
-        let Balancer::Http { listen, .. } = spec.router()?.balancer else { return None };
+        let listen = spec.router()?.balancer.listens()?;
         Some((&unit.node, listen, &spec.context.user))
     };
     old.life == Life::Started

@@ -1,6 +1,6 @@
 //! Routers that a plan places, and clients.
 
-use usher_model::spec::Balancer;
+use usher_model::spec::{Balancer, balancers};
 
 use super::barrier::draining;
 use super::*;
@@ -9,7 +9,13 @@ use crate::record::RunOutcome::Succeeded;
 use crate::record::{EventKind, Life};
 
 fn exec() -> Balancer {
-    Balancer::Exec { add: shell("add"), remove: shell("remove"), drained: None, list: None }
+    Balancer::Exec(balancers::Exec {
+        add: shell("add"),
+        remove: shell("remove"),
+        drained: None,
+        list: None,
+        shared: true,
+    })
 }
 
 /// `web` runs on node b, and its router on node a.
@@ -178,7 +184,10 @@ fn a_hello_that_arrives_after_its_sender_has_died_routes_nothing() {
 #[test]
 fn a_proxy_that_only_finishes_its_requests_forces_a_late_drain_and_fails_no_run() {
     let mut stage = Stage::new(&["a"]);
-    let http = Balancer::Http { listen: ([127, 0, 0, 1], 80).into(), trusted_proxies: Vec::new() };
+    let http = Balancer::Http(balancers::Http {
+        listen: ([127, 0, 0, 1], 80).into(),
+        trusted_proxies: Vec::new(),
+    });
     let shop = |service: &str| {
         let lb = router_of(http.clone(), |it| it.service = service.parse().unwrap());
         plan([("web", version("1")), ("app", version("1")), ("lb", lb)])

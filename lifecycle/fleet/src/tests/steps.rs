@@ -1,7 +1,9 @@
 //! Plans of several steps, and what a test does to their tasks and nodes.
 
 use usher_model::agent::{Ending, Exit};
-use usher_model::spec::{Balancer, Cleanup, Job, Labels, Provider, Resource, Router, When};
+use usher_model::spec::{
+    Balancer, Cleanup, Job, Labels, Provider, Resource, Router, When, balancers,
+};
 
 use super::*;
 use crate::record::{ActionState, Phase, Role, TaskKind};
@@ -35,13 +37,13 @@ pub fn resource(create: &str, cleanup: &[Cleanup]) -> Step {
 
 pub fn haproxy() -> Balancer {
     let (socket, backend) = ("admin.sock".to_owned(), "web".to_owned());
-    Balancer::Haproxy {
+    Balancer::Haproxy(balancers::Haproxy {
         socket,
         backend,
         master_socket: None,
         server_options: None,
         server_file: None,
-    }
+    })
 }
 
 pub fn router_of(balancer: Balancer, change: impl FnOnce(&mut Router)) -> Step {

@@ -24,3 +24,8 @@ pub fn nginx_options() -> String {
 pub fn delete_claims() -> bool {
     true
 }
+
+/// The routers of an `exec` step all drove one balancer.
+pub fn shared() -> bool {
+    true
+}

@@ -1,7 +1,7 @@
 //! Settings of HTTP probes and of the built-in proxy, as users write them.
 
 use std::fmt;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::IpAddr;
 use std::str::FromStr;
 
 use ipnet::IpNet;
@@ -54,12 +54,6 @@ as_text!(Statuses);
 pub struct Network(IpNet);
 
 impl Network {
-    /// The default of `trusted_proxies`.
-    pub fn localhost() -> Vec<Self> {
-        let addresses: [IpAddr; 2] = [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()];
-        addresses.map(|address| Self(address.into())).into()
-    }
-
     /// An IPv4 peer of an IPv6 socket counts by its IPv4 address.
     pub fn contains(self, address: IpAddr) -> bool {
         self.0.contains(&address.to_canonical())

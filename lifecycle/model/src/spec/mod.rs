@@ -1,5 +1,6 @@
 //! A plan that has been checked, with its variables and defaults filled in. This is what is stored.
 
+pub mod balancers;
 pub mod format1;
 mod http;
 mod process;
@@ -13,13 +14,15 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::balancers::Balancer;
 pub use self::http::{Network, Statuses, check_header};
 pub use self::process::{Check, Command, Context, Hook, Port, Ports, Probe, Signal, Stop};
 pub use self::resource::{Cleanup, Helm, Manifests, Provider, Render, Resource};
-pub use self::router::{Balancer, Router};
+pub use self::router::{BalancerKind, Place, Router};
 pub use self::service::{Amount, Drain, OnNodeLoss, RemoveWhen, Restart, Rollout, Service};
 use crate::blob::Digest;
 use crate::ids::{PlanName, StepName};
+use crate::keys::keys;
 
 pub type Labels = BTreeMap<String, String>;
 
@@ -70,12 +73,19 @@ pub enum Kind {
     Router(Router),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Job {
-    pub run: Command,
-    pub when: BTreeSet<When>,
-    pub timeout: Option<Duration>,
-    pub retries: u32,
+keys! {
+    pub struct Job {
+        /// The job's command.
+        pub run: Command = Command.required(),
+        /// The runs that it is part of.
+        pub when: BTreeSet<When> =
+            List(&Word(&["install", "upgrade", "rollback", "remove", "failure"]))
+                .or("install, upgrade"),
+        /// Of one attempt. Default: none.
+        pub timeout: Option<Duration> = PositiveDuration.optional(),
+        /// Attempts after the first.
+        pub retries: u32 = Count(0, 1000).or("0"),
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{Statuses, format1};
+use crate::keys::keys;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -107,12 +108,16 @@ pub struct Hook {
     pub run: Command,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Stop {
-    pub signal: Signal,
-    pub grace: Duration,
-    /// Signal the whole process group, and not only the programs that the command names.
-    pub group: bool,
+keys! {
+    #[derive(Copy)]
+    pub struct Stop("`stop`", "{signal: TERM, grace: 30s}") {
+        /// Such as TERM or SIGTERM.
+        pub signal: Signal = Signal.or("TERM"),
+        /// Until whatever is left is killed.
+        pub grace: Duration = Duration.or("30s"),
+        /// Signal the whole process group, a program's workers too.
+        pub group: bool = Flag.or("false"),
+    }
 }
 
 impl Stop {

@@ -1,11 +1,13 @@
 //! A step that applies a service's endpoints to a load balancer.
 
+use std::fmt;
 use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Command, Network, format1};
+use super::Balancer;
 use crate::ids::StepId;
+use crate::level::Level;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Router {
@@ -19,104 +21,94 @@ pub struct Router {
     pub forget_with_node: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Balancer {
-    Http {
-        listen: SocketAddr,
-        /// The peers whose `X-Forwarded-*` and `Forwarded` are kept.
-        #[serde(default = "format1::trusted_proxies")]
-        trusted_proxies: Vec<Network>,
-    },
-    Haproxy {
-        socket: String,
-        backend: String,
-        master_socket: Option<String>,
-        server_options: Option<String>,
-        server_file: Option<String>,
-    },
-    Nginx {
-        upstream_file: String,
-        pid_file: String,
-        /// Added to each `server` line.
-        #[serde(default = "format1::nginx_options")]
-        server_options: String,
-    },
-    Exec {
-        add: Command,
-        remove: Command,
-        drained: Option<Command>,
-        list: Option<Command>,
-    },
-    Kubernetes {
-        namespace: Option<String>,
-        name: Option<String>,
-        /// The port of the Kubernetes Service itself.
-        service_port: Option<u16>,
-        kubeconfig: Option<String>,
-        context: Option<String>,
-    },
-    /// `exec.shared: false`: each node has one of its own. Only the leader reads that, and an agent
-    /// is given what is inside.
-    PerNode(Box<Balancer>),
-}
+/// What the rest of usher must know of a kind of balancer, apart from its keys.
+pub trait BalancerKind {
+    fn place(&self) -> Place<'_>;
 
-impl Balancer {
-    /// The `server_options` of an nginx router, from what the user wrote. By nginx's own default, one
-    /// failed request takes a server out for ten seconds, whatever its probe says.
-    pub fn nginx_options(written: &str) -> Result<String, &'static str> {
-        if written.contains(|c: char| c.is_control() || ";{}#\"'\\$".contains(c)) {
-            return Err("write plain words, such as `weight=2 max_conns=100`, with no `;`");
-        }
-        let mut words: Vec<&str> = written.split_whitespace().collect();
-        if words.iter().any(|word| matches!(*word, "down" | "backup")) {
-            return Err("with `down` or `backup` no instance would get requests; remove it");
-        }
-        if !words.iter().any(|word| word.starts_with("max_fails=")) {
-            words.push("max_fails=0");
-        }
-        Ok(words.join(" "))
-    }
-
-    pub fn kind(&self) -> &'static str {
-        match self {
-            Self::Http { .. } => "http",
-            Self::Haproxy { .. } => "haproxy",
-            Self::Nginx { .. } => "nginx",
-            Self::Exec { .. } => "exec",
-            Self::Kubernetes { .. } => "kubernetes",
-            Self::PerNode(inner) => inner.kind(),
-        }
-    }
-
-    /// What one router drives.
-    pub fn driven(&self) -> &Self {
-        if let Self::PerNode(inner) = self { inner } else { self }
-    }
+    /// The key that an agent of this level would not follow, if there is one.
+    fn too_new_for(&self, level: Level) -> Option<&'static str>;
 
     /// Whether routers on different nodes drive one and the same balancer, so that a router which
     /// moves must not empty it.
+    fn is_shared(&self) -> bool {
+        false
+    }
+}
+
+/// Tells a balancer from others of its kind.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Place<'a> {
+    /// Built in: the router listens here, and hands the port over to its successor.
+    Port(SocketAddr),
+    /// A program on the router's node, known by a file and perhaps a part of it. It takes the
+    /// routers of only one service.
+    File { what: &'static str, path: &'a str, part: Option<&'a str> },
+    /// Reached through settings that can spell one balancer in many ways. These keys name it.
+    Remote(Vec<Option<&'a str>>),
+}
+
+/// As in a router's default id, so it must not change.
+impl fmt::Display for Place<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Port(address) => write!(f, "{address}"),
+            Self::File { path, part: None, .. } => f.write_str(path),
+            Self::File { path, part: Some(part), .. } => write!(f, "{path}:{part}"),
+            Self::Remote(names) => {
+                f.write_str(&names.iter().flatten().copied().collect::<Vec<_>>().join("/"))
+            }
+        }
+    }
+}
+
+impl Balancer {
+    pub fn place(&self) -> Place<'_> {
+        self.settings().place()
+    }
+
     pub fn is_shared(&self) -> bool {
-        matches!(self, Self::Exec { .. } | Self::Kubernetes { .. })
+        self.settings().is_shared()
+    }
+
+    /// Where it listens, if it is built in.
+    pub fn listens(&self) -> Option<SocketAddr> {
+        if let Place::Port(address) = self.place() { Some(address) } else { None }
     }
 
     /// Whether a router for `other` takes over what a router for `self` leaves behind.
     pub fn is_same(&self, other: &Self) -> bool {
-        match (self.driven(), other.driven()) {
-            (
-                Self::Haproxy { socket, backend, .. },
-                Self::Haproxy { socket: s, backend: b, .. },
-            ) => (socket, backend) == (s, b),
-            (Self::Nginx { upstream_file, .. }, Self::Nginx { upstream_file: f, .. }) => {
-                upstream_file == f
-            }
-            (Self::Http { listen, .. }, Self::Http { listen: l, .. }) => listen == l,
-            (Self::Exec { .. }, Self::Exec { .. }) => true,
-            (
-                Self::Kubernetes { namespace, name, context, .. },
-                Self::Kubernetes { namespace: ns, name: n, context: c, .. },
-            ) => (namespace, name, context) == (ns, n, c),
-            _ => self == other,
-        }
+        self.kind() == other.kind() && self.place() == other.place()
     }
 }
+
+/// Defines [`Balancer`] from its kinds: for each its help, its key in a router, and its struct.
+macro_rules! balancers {
+    ($($(#[doc = $doc:literal])+ $name:literal => $kind:ident,)+) => {
+        #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+        pub enum Balancer {
+            $($(#[doc = $doc])+ #[serde(rename = $name)] $kind($kind),)+
+        }
+
+        impl Balancer {
+            /// Each is a [`Section`](crate::keys::Shape::Section).
+            pub const KINDS: &[$crate::keys::Key] = &[$($crate::keys::Key {
+                name: $name,
+                doc: concat!($($doc),+),
+                ..$crate::keys::Shape::Section(&$kind::SECTION).optional()
+            }),+];
+
+            pub fn kind(&self) -> &'static str {
+                match self {
+                    $(Self::$kind(_) => $name,)+
+                }
+            }
+
+            pub fn settings(&self) -> &dyn BalancerKind {
+                match self {
+                    $(Self::$kind(settings) => settings,)+
+                }
+            }
+        }
+    };
+}
+pub(super) use balancers;

@@ -5,23 +5,35 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{Check, Command, Hook, Port, Ports, Probe, Stop};
+use crate::keys::keys;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Service {
-    pub run: Command,
-    pub version: Option<String>,
-    pub prepare: Option<Command>,
-    pub ports: Ports<Port>,
-    pub ready: Probe,
-    pub restart: Restart,
-    pub on_node_loss: OnNodeLoss,
-    /// One replica runs, under a lease; any others stand by, prepared.
-    pub singleton: bool,
-    pub rollout: Rollout,
-    pub drain: Drain,
-    pub pre_stop: Vec<Hook>,
-    pub stop: Stop,
-    pub remove_when: Option<RemoveWhen>,
+keys! {
+    pub struct Service {
+        /// The service's process.
+        pub run: Command = Command.required(),
+        /// Shown in the status; a change rolls the service.
+        pub version: Option<String> = Text.optional(),
+        /// Run on an instance's node before it starts. Must be repeatable.
+        pub prepare: Option<Command> = Command.optional(),
+        /// When a process that ended is started again.
+        pub restart: Restart = Word(&["always", "on_failure", "never"]).or("always"),
+        /// `wait` pins each instance to its node.
+        pub on_node_loss: OnNodeLoss = Word(&["replace", "wait"]).or("replace"),
+        /// One replica runs, under a lease; any others stand by, prepared.
+        pub singleton: bool = Flag.or("false"),
+        /// How many instances change at once.
+        pub rollout: Rollout = Section(&Rollout::SECTION).or(""),
+        /// How long routers are waited for.
+        pub drain: Drain = Section(&Drain::SECTION).or(""),
+        /// How the process is ended.
+        pub stop: Stop = Section(&Stop::SECTION).or(""),
+        /// Removes the service while a command exits 0.
+        pub remove_when: Option<RemoveWhen> = Section(&RemoveWhen::SECTION).optional(),
+        ..
+        pub ports: Ports<Port>,
+        pub ready: Probe,
+        pub pre_stop: Vec<Hook>,
+    }
 }
 
 impl Service {
@@ -67,11 +79,15 @@ pub enum OnNodeLoss {
     Wait,
 }
 
-/// As written: the defaults depend on whether a spare node exists at the time.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Rollout {
-    pub surge: Option<Amount>,
-    pub max_unavailable: Option<Amount>,
+keys! {
+    /// As written: the defaults depend on whether a spare node exists at the time.
+    #[derive(Copy, Default)]
+    pub struct Rollout("`rollout`", "{surge: 1, max_unavailable: 0}") {
+        /// Instances above the replica count. Default: 1.
+        pub surge: Option<Amount> = Amount.optional(),
+        /// Instances below the replica count. Default: 0.
+        pub max_unavailable: Option<Amount> = Amount.optional(),
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -103,10 +119,14 @@ impl Rollout {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Drain {
-    pub deadline: Duration,
-    pub settle: Duration,
+keys! {
+    #[derive(Copy)]
+    pub struct Drain("`drain`", "{deadline: 30s, settle: 2s}") {
+        /// The longest wait for routers.
+        pub deadline: Duration = PositiveDuration.or("30s"),
+        /// The wait after a router that cannot see requests in flight.
+        pub settle: Duration = Duration.or("2s"),
+    }
 }
 
 impl Default for Drain {
@@ -115,8 +135,11 @@ impl Default for Drain {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct RemoveWhen {
-    pub run: Command,
-    pub interval: Duration,
+keys! {
+    pub struct RemoveWhen("`remove_when`", "{run: test -e external}") {
+        /// Exit 0 removes the step; exit 1 keeps or installs it.
+        pub run: Command = StepCommand.required(),
+        /// Between two runs.
+        pub interval: Duration = PositiveDuration.or("5s"),
+    }
 }

@@ -63,10 +63,10 @@ pub fn router() -> Program {
         forget_with_node: false,
         service: id("web/1").step,
         port: String::new(),
-        balancer: Balancer::Http {
+        balancer: Balancer::Http(balancers::Http {
             listen: "127.0.0.1:80".parse().unwrap(),
             trusted_proxies: Vec::new(),
-        },
+        }),
     };
     Program::Router { id: "shop/front@a".parse().unwrap(), router }
 }

@@ -20,8 +20,13 @@ fn an_outdated_proxy_is_renewed_in_place_once() {
 #[test]
 fn any_other_outdated_router_is_restarted_once_a_leader_is_there() {
     let Program::Router { id, mut router } = router() else { unreachable!() };
-    router.balancer =
-        Balancer::Exec { add: shell("add"), remove: shell("remove"), drained: None, list: None };
+    router.balancer = Balancer::Exec(balancers::Exec {
+        add: shell("add"),
+        remove: shell("remove"),
+        drained: None,
+        list: None,
+        shared: true,
+    });
     let (mut rig, process) = upgraded(Program::Router { id, router });
     assert_eq!(rig.signalled(), []);
     rig.connect(TTL);

@@ -1,7 +1,7 @@
 //! Moving a plan's router to the agent's binary after an upgrade.
 
 use usher_model::agent::Program;
-use usher_model::spec::{Balancer, Signal};
+use usher_model::spec::Signal;
 
 use super::{Turn, Unit};
 use crate::Action;
@@ -17,16 +17,10 @@ impl Unit {
             return;
         }
         let process = self.record.process(outdated);
-        let action = match router.balancer {
-            Balancer::Http { .. } => Action::Renew(process),
+        let action = match router.balancer.listens() {
+            Some(_) => Action::Renew(process),
             // It leaves its balancer as it is and stays on record, and the unit starts it again.
-            Balancer::Haproxy { .. }
-            | Balancer::Nginx { .. }
-            | Balancer::Exec { .. }
-            | Balancer::Kubernetes { .. }
-            | Balancer::PerNode(_) => {
-                Action::Signal { process, signal: Signal::TERM, group: false }
-            }
+            None => Action::Signal { process, signal: Signal::TERM, group: false },
         };
         self.log(turn, false, "moving to the agent's binary".to_owned());
         turn.actions.push(action);

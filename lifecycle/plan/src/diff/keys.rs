@@ -1,14 +1,15 @@
-//! A checked plan, written back as the keys of a plan file. Structs are taken apart field by
-//! field, so that the compiler notices a new one.
+//! A checked plan, written back as the keys of a plan file. Keys that are defined with their
+//! struct follow by themselves. Other structs are taken apart, so that the compiler notices a new field.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use usher_model::keys::{Key, Shape};
 use usher_model::spec::{
-    Amount, Check, Context, Drain, Helm, Job, Kind, Manifests, Plan, Port, Probe, Provider,
-    RemoveWhen, Render, Replicas, Resource, Rollout, Router, Service, Step, Stop,
+    Amount, Balancer, Check, Context, Helm, Job, Kind, Manifests, Plan, Port, Probe, Provider,
+    RemoveWhen, Render, Replicas, Resource, Router, Service, Signal, Step,
 };
 
 /// By dotted path, such as `stop.grace`.
@@ -57,19 +58,13 @@ pub(super) fn of_step(plan: &Plan, step: &Step) -> Keys {
     keys.put("diagnose", diagnose);
     match kind {
         Kind::Service(service) => keys.service(service),
-        Kind::Job(Job { run, when, timeout, retries }) => {
-            keys.put("run", run);
-            keys.put("when", when);
-            keys.put("retries", retries);
-            timeout.inspect(|timeout| keys.time("timeout", *timeout));
-        }
+        Kind::Job(job) => keys.defined("", Job::KEYS.iter(), &json(job)),
         Kind::Resource(resource) => keys.resource(resource),
         Kind::Router(Router { service, port, balancer, forget_with_node }) => {
             keys.put("on_node_loss", if *forget_with_node { "forget" } else { "wait" });
             keys.put("service", service);
             keys.put("port", Some(port).filter(|port| !port.is_empty()));
-            keys.put(balancer.kind(), &json(balancer.driven())[balancer.kind()]);
-            keys.put("exec.shared", (balancer.kind() == "exec").then(|| balancer.is_shared()));
+            keys.defined("", Balancer::KINDS.iter(), &json(balancer));
             keys.put("kind", balancer.kind());
         }
     }
@@ -100,25 +95,23 @@ impl Writer {
         self.put(key, humantime::format_duration(duration).to_string());
     }
 
+    /// Writes the fields of a serialized struct that `keys` define.
+    fn defined(&mut self, above: &str, keys: impl Iterator<Item = &'static Key>, fields: &Value) {
+        for key in keys {
+            let (name, value) = (format!("{above}{}", key.name), &fields[key.name]);
+            if let Shape::Section(section) = key.shape {
+                self.defined(&format!("{name}."), section.keys(), value);
+            } else if let Some(text) = as_written(key.shape, value) {
+                self.put(&name, text);
+            } else {
+                self.put(&name, value);
+            }
+        }
+    }
+
     fn service(&mut self, service: &Service) {
-        let Service {
-            run,
-            version,
-            prepare,
-            ports,
-            ready,
-            restart,
-            on_node_loss,
-            singleton,
-            rollout: Rollout { surge, max_unavailable },
-            drain: Drain { deadline, settle },
-            pre_stop,
-            stop: Stop { signal, grace, group },
-            remove_when,
-        } = service;
-        self.put("run", run);
-        self.put("version", version);
-        self.put("prepare", prepare);
+        let Service { ports, ready, pre_stop, .. } = service;
+        self.defined("", Service::KEYS.iter(), &json(service));
         for (name, port) in ports {
             let key = if name.is_empty() { "port".to_owned() } else { format!("ports.{name}") };
             match port {
@@ -127,33 +120,8 @@ impl Writer {
             }
         }
         self.probe(ready);
-        self.put("restart", restart);
-        self.put("on_node_loss", on_node_loss);
-        self.put("singleton", singleton);
-        for (key, amount) in
-            [("rollout.surge", surge), ("rollout.max_unavailable", max_unavailable)]
-        {
-            match amount {
-                Some(Amount::Count(count)) => self.put(key, count),
-                Some(Amount::Percent(percent)) => self.put(key, format!("{percent}%")),
-                None => {}
-            }
-        }
-        self.time("drain.deadline", *deadline);
-        self.time("drain.settle", *settle);
         for (hook, number) in pre_stop.iter().zip(1..) {
             self.put(&format!("pre_stop.{number}"), hook);
-        }
-        self.put("stop.signal", signal.to_string());
-        self.time("stop.grace", *grace);
-        self.put("stop.group", group);
-        self.remove_when(remove_when.as_ref());
-    }
-
-    fn remove_when(&mut self, remove_when: Option<&RemoveWhen>) {
-        if let Some(RemoveWhen { run, interval }) = remove_when {
-            self.put("remove_when.run", run);
-            self.time("remove_when.interval", *interval);
         }
     }
 
@@ -205,7 +173,23 @@ impl Writer {
         }
         ready.iter().for_each(|probe| self.probe(probe));
         self.put("cleanup", cleanup);
-        self.remove_when(remove_when.as_ref());
+        self.defined("remove_when.", RemoveWhen::SECTION.keys(), &json(remove_when));
+    }
+}
+
+/// For the shapes that are stored otherwise than they are written.
+fn as_written(shape: Shape, value: &Value) -> Option<String> {
+    if let Shape::Duration | Shape::PositiveDuration = shape {
+        Some(humantime::format_duration(Duration::deserialize(value).ok()?).to_string())
+    } else if let Shape::Signal = shape {
+        Some(Signal::deserialize(value).ok()?.to_string())
+    } else if let Shape::Amount = shape {
+        Some(match Amount::deserialize(value).ok()? {
+            Amount::Count(count) => count.to_string(),
+            Amount::Percent(percent) => format!("{percent}%"),
+        })
+    } else {
+        None
     }
 }
 

@@ -1,8 +1,10 @@
 //! A mapping with fixed keys.
 
+use usher_model::keys::{Absent, Section, Shape};
+
 use super::value::Value;
 use crate::diagnostic::Problem;
-use crate::language::{self, Section, Shape};
+use crate::language;
 use crate::report::{Finding, either, quote};
 use crate::yaml::{Content, Node};
 
@@ -30,11 +32,16 @@ impl<'a> Value<'a> {
                 fields.misspelt = true;
             }
         }
-        for key in section.keys().filter(|key| key.required && fields.get(key.name).is_none()) {
-            fields.lacks::<()>(
-                &quote(key.name),
-                format!("write {} like `{}`", section.what, section.example),
-            );
+        for key in section.keys().filter(|key| key.is_required() && fields.get(key.name).is_none())
+        {
+            let name = key.name;
+            let (what, help) = if let Absent::Risky { risk, give } = key.absent {
+                let help = format!("name {give}, or write `{name}: none` to accept that");
+                (format!("`{name}`, so {risk}"), help)
+            } else {
+                (quote(name), format!("write {} like `{}`", section.what, section.example))
+            };
+            fields.lacks::<()>(&what, help);
         }
         Some(fields)
     }
@@ -50,10 +57,6 @@ impl<'a> Fields<'a> {
 
     pub fn read<T>(self, name: &str, read: impl FnOnce(Value<'a>) -> Option<T>) -> Option<T> {
         self.get(name).and_then(read)
-    }
-
-    pub fn section(self, name: &str, section: &'static Section) -> Option<Self> {
-        self.get(name)?.fields(section)
     }
 
     /// The value of whichever of these keys is there. More than one is refused.
@@ -114,12 +117,7 @@ impl<'a> Fields<'a> {
 fn is_absent(node: &Node, shape: Shape) -> bool {
     let collection = matches!(
         shape,
-        Shape::Texts
-            | Shape::Words(_)
-            | Shape::Section(_)
-            | Shape::Sections(_)
-            | Shape::Named(_)
-            | Shape::Stages
+        Shape::Texts | Shape::List(_) | Shape::Section(_) | Shape::Named(_) | Shape::Stages
     );
     match node.bare() {
         // `dir: ~` is meant as the home directory, so it must be refused and not dropped.

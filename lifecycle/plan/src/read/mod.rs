@@ -1,6 +1,7 @@
 //! From the tree to a plan, key by key. Reading goes on past an error, to report the others too.
 
 mod fields;
+mod keys;
 pub(crate) mod places;
 mod probe;
 mod resource;
@@ -15,18 +16,18 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use usher_model::ids::{PlanName, StepName};
+use usher_model::keys::Section;
 use usher_model::spec::{Plan, Stage};
 
 use self::fields::Fields;
+pub use self::keys::{balancer_from_flags, flag_name};
 use self::places::{Places, Snippet, StagePlaces};
-pub use self::router::{DNS_LABEL_RULE, is_dns_label};
 use self::value::Value;
 use crate::diagnostic::Problem;
-use crate::language::{self, Section};
-use crate::limits;
 use crate::report::{Finding, Report, Span, quote};
 use crate::variables::{Variables, Vars};
 use crate::yaml::{Content, Node};
+use crate::{language, limits};
 
 /// What every value is read with.
 struct Reader<'a> {

@@ -2,11 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use usher_model::spec::{Cleanup, Helm, Manifests, Provider, Render, Resource};
+use usher_model::keys::Shape;
+use usher_model::spec::balancers::KUBERNETES_NAME;
+use usher_model::spec::{Cleanup, Helm, Manifests, Provider, RemoveWhen, Render, Resource};
 
 use super::fields::Fields;
+use super::probe;
 use super::value::Value;
-use super::{DNS_LABEL_RULE, is_dns_label, probe, service};
 use crate::language;
 
 pub(super) fn read(fields: Fields<'_>) -> Option<Resource> {
@@ -17,7 +19,7 @@ pub(super) fn read(fields: Fields<'_>) -> Option<Resource> {
         fields.read("cleanup", |list| list.each(moment)).unwrap_or_default();
     let ready = fields.read("ready", probe::of_resource);
     let remove_when =
-        fields.section("remove_when", &language::REMOVE_WHEN).and_then(service::remove_when);
+        fields.read("remove_when", |it| it.typed(it.shaped(Shape::Section(&RemoveWhen::SECTION))?));
     let provider = provider(fields)?;
     if let (Some(value), Provider::Commands { delete: None, .. }) =
         (fields.get("cleanup"), &provider)
@@ -76,8 +78,7 @@ fn manifests(fields: Fields<'_>, step: &str) -> Option<Manifests> {
 }
 
 fn namespace(value: Value<'_>) -> Option<String> {
-    let name = value.line()?;
-    if is_dns_label(&name) { Some(name) } else { value.must_be("a namespace", DNS_LABEL_RULE) }
+    value.typed(value.shaped(Shape::Checked(KUBERNETES_NAME))?)
 }
 
 fn helm(value: Value<'_>, step: &str) -> Option<Helm> {

@@ -1,64 +1,34 @@
 //! Services.
 
 use std::collections::HashMap;
-use std::time::Duration;
 
+use serde_json::json;
 use usher_model::spec::{
-    Amount, Hook, OnNodeLoss, Port, Ports, RemoveWhen, Replicas, Restart, Rollout, Service, Signal,
+    Amount, Check, Hook, OnNodeLoss, Port, Ports, Probe, Replicas, Rollout, Service,
 };
 
 use super::fields::Fields;
-use super::places::Purpose;
 use super::probe;
 use super::value::Value;
 use crate::diagnostic::Problem;
+use crate::language;
 use crate::report::{Finding, Span, quote};
-use crate::{language, limits};
-
-const REMOVE_WHEN_INTERVAL: Duration = Duration::from_secs(5);
 
 pub(super) fn read(fields: Fields<'_>, replicas: Replicas) -> Option<Service> {
-    let (run, ports) = (fields.read("run", Value::command), ports(fields));
-    let mut service = Service::new(run?, ports?);
-    service.version = fields.read("version", Value::text);
-    service.prepare = fields.read("prepare", Value::command);
-    service.remove_when =
-        fields.section("remove_when", &language::REMOVE_WHEN).and_then(remove_when);
-    service.pre_stop = fields.read("pre_stop", hooks).unwrap_or_default();
-    set(&mut service.ready, fields.read("ready", |value| probe::of_service(value, &service.ports)));
-    set(&mut service.singleton, fields.read("singleton", Value::flag));
-    let restarts = [Restart::Always, Restart::OnFailure, Restart::Never];
-    set(
-        &mut service.restart,
-        fields.read("restart", |value| value.word(language::RESTART, restarts)),
-    );
-    let losses = [OnNodeLoss::Replace, OnNodeLoss::Wait];
-    set(
-        &mut service.on_node_loss,
-        fields.read("on_node_loss", |value| value.word(language::ON_NODE_LOSS, losses)),
-    );
-    if let Some(drain) = fields.section("drain", &language::DRAIN) {
-        set(&mut service.drain.deadline, drain.read("deadline", Value::positive_duration));
-        set(&mut service.drain.settle, drain.read("settle", Value::duration));
-    }
-    if let Some(stop) = fields.section("stop", &language::STOP) {
-        set(&mut service.stop.signal, stop.read("signal", signal));
-        set(&mut service.stop.grace, stop.read("grace", Value::duration));
-        set(&mut service.stop.group, stop.read("group", Value::flag));
-    }
+    let ports = ports(fields);
+    let ready = fields.read("ready", |value| probe::of_service(value, ports.as_ref()?));
+    let has_port = ports.as_ref().is_some_and(|ports| ports.contains_key(""));
+    let ready = ready.unwrap_or_else(|| Probe::new(if has_port { Check::Tcp } else { Check::Up }));
+    let pre_stop = fields.read("pre_stop", hooks).unwrap_or_default();
+    let others = [("ports", json!(ports)), ("ready", json!(ready)), ("pre_stop", json!(pre_stop))];
+    let service: Service = fields.build(Service::KEYS, others)?;
     if let Some(hooks) = fields.get("pre_stop").filter(|_| service.stop.grace.is_zero()) {
         hooks.has_no_effect("hooks run inside `stop.grace`, which is 0", "raise `stop.grace`");
     }
-    if let Some(budget) = fields.section("rollout", &language::ROLLOUT) {
-        service.rollout = rollout(budget, cannot_overlap(&service, replicas));
+    if let Some(budget) = fields.read("rollout", |value| value.fields(&Rollout::SECTION)) {
+        check_budget(budget, service.rollout, cannot_overlap(&service, replicas));
     }
     Some(service)
-}
-
-fn set<T>(default: &mut T, written: Option<T>) {
-    if let Some(written) = written {
-        *default = written;
-    }
 }
 
 /// `None` if one is refused, since `ready` would then seem to lack it.
@@ -107,18 +77,6 @@ pub(super) fn port_name(value: Value<'_>, name: &str) -> Option<String> {
     value.refuse(Problem::BadValue, format!("{} is not a port's name", quote(name)), help)
 }
 
-fn signal(value: Value<'_>) -> Option<Signal> {
-    let text = value.text()?.trim().to_ascii_uppercase();
-    let numbered = text.parse().ok().filter(|number| (1..=64).contains(number)).map(Signal);
-    Signal::from_name(&text).or(numbered).or_else(|| {
-        let close = value.reader.report.suggest(text.trim_start_matches("SIG"), Signal::NAMES);
-        value.must_be(
-            "a signal",
-            close.unwrap_or_else(|| "write a name such as `TERM` or `SIGINT`".to_owned()),
-        )
-    })
-}
-
 fn hooks(list: Value<'_>) -> Option<Vec<Hook>> {
     let mut number = 0;
     list.each(|item| {
@@ -127,13 +85,6 @@ fn hooks(list: Value<'_>) -> Option<Vec<Hook>> {
         let name = fields.read("name", Value::line).unwrap_or_else(|| format!("#{number}"));
         Some(Hook { name, run: fields.read("run", Value::command)? })
     })
-}
-
-pub(super) fn remove_when(fields: Fields<'_>) -> Option<RemoveWhen> {
-    let interval =
-        fields.read("interval", Value::positive_duration).unwrap_or(REMOVE_WHEN_INTERVAL);
-    let run = fields.read("run", |value| value.command_for(Purpose::RemoveWhen))?;
-    Some(RemoveWhen { run, interval })
 }
 
 /// Why an old and a new instance can never run together, whatever nodes there are.
@@ -151,11 +102,7 @@ fn cannot_overlap(service: &Service, replicas: Replicas) -> Option<&'static str>
     }
 }
 
-fn rollout(fields: Fields<'_>, cannot_overlap: Option<&str>) -> Rollout {
-    let rollout = Rollout {
-        surge: fields.read("surge", amount),
-        max_unavailable: fields.read("max_unavailable", amount),
-    };
+fn check_budget(fields: Fields<'_>, rollout: Rollout, cannot_overlap: Option<&str>) {
     let zero =
         |amount: Option<Amount>| amount.map(|(Amount::Count(n) | Amount::Percent(n))| n == 0);
     let stop_first = "write `rollout: {surge: 0, max_unavailable: 1}`, or leave `rollout` out";
@@ -168,17 +115,8 @@ fn rollout(fields: Fields<'_>, cannot_overlap: Option<&str>) -> Rollout {
                 "with `surge` and `max_unavailable` both 0, no instance may be added or stopped",
                 "raise one of the two to 1",
             ),
-            _ => return rollout,
+            _ => return,
         };
     let message = format!("this rollout budget is impossible: {why}");
     fields.read(key, |value| value.refuse::<()>(Problem::ImpossibleBudget, message, help));
-    rollout
-}
-
-fn amount(value: Value<'_>) -> Option<Amount> {
-    let text = value.text()?;
-    match text.trim().strip_suffix('%') {
-        Some(percent) => value.number(percent, 0..=100, " percent").map(Amount::Percent),
-        None => value.number(&text, 0..=limits::REPLICAS, ", or a percentage").map(Amount::Count),
-    }
 }

@@ -167,12 +167,20 @@ impl<'a> Value<'a> {
 
     /// The meaning that goes with one of `words`.
     pub fn word<T: Copy, const N: usize>(self, words: [&str; N], meanings: [T; N]) -> Option<T> {
+        self.choice(&words).map(|at| meanings[at])
+    }
+
+    /// Which of `words` it is.
+    pub fn choice(self, words: &[&str]) -> Option<usize> {
         let text = self.text()?;
         if let Some(at) = words.iter().position(|word| *word == text.trim()) {
-            return Some(meanings[at]);
+            return Some(at);
         }
-        let help = self.reader.report.suggest(&text, words);
-        self.must_be(&either(words), help.unwrap_or_else(|| "write one of these".to_owned()))
+        let help = self.reader.report.suggest(&text, words.iter().copied());
+        self.must_be(
+            &either(words.iter().copied()),
+            help.unwrap_or_else(|| "write one of these".to_owned()),
+        )
     }
 
     pub fn flag(self) -> Option<bool> {

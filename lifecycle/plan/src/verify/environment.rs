@@ -51,7 +51,7 @@ fn given(step: &Step) -> impl Iterator<Item = String> {
     let ports = step.service().into_iter().flat_map(|service| service.ports.keys());
     let special = match &step.kind {
         Kind::Service(service) if service.singleton => Some("USHER_FENCING_TOKEN"),
-        Kind::Router(router) if matches!(router.balancer.driven(), Balancer::Exec { .. }) => {
+        Kind::Router(router) if matches!(router.balancer, Balancer::Exec(_)) => {
             Some("USHER_ENDPOINT")
         }
         Kind::Service(_) | Kind::Job(_) | Kind::Resource(_) | Kind::Router(_) => None,

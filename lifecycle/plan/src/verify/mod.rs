@@ -4,7 +4,7 @@ mod environment;
 mod order;
 
 use usher_model::ids::StepName;
-use usher_model::spec::{Balancer, Cleanup, Plan, Replicas, Router, Step};
+use usher_model::spec::{Cleanup, Place, Plan, Replicas, Router, Step};
 
 use crate::diagnostic::Problem;
 use crate::read::places::{Places, StepPlaces};
@@ -30,17 +30,10 @@ pub(crate) fn plan(plan: &Plan, places: &Places, report: &Report) {
 /// Two routers of one backend or upstream would take each other's servers out. Where their labels
 /// leave it open whether they meet on a node, the second is refused there.
 fn rival_routers(plan: &Plan, places: &Places, report: &Report) {
-    fn target(step: &Step) -> Option<(&'static str, &String, Option<&String>, Option<&String>)> {
-        let (what, path, part) = match &step.router()?.balancer {
-            _ if step.replicas == Replicas::Count(0) => return None,
-            Balancer::Haproxy { socket, backend, .. } => ("HAProxy backend", socket, Some(backend)),
-            Balancer::Nginx { upstream_file, .. } => ("nginx upstream", upstream_file, None),
-            Balancer::Http { .. }
-            | Balancer::Exec { .. }
-            | Balancer::Kubernetes { .. }
-            | Balancer::PerNode(_) => return None,
-        };
-        Some((what, path, part, step.context.dir.as_ref().filter(|_| !path.starts_with('/'))))
+    fn target(step: &Step) -> Option<(&'static str, &str, Option<&str>, Option<&String>)> {
+        let Place::File { what, path, part } = step.router()?.balancer.place() else { return None };
+        let dir = step.context.dir.as_ref().filter(|_| !path.starts_with('/'));
+        (step.replicas != Replicas::Count(0)).then_some((what, path, part, dir))
     }
     let routers: Vec<_> =
         plan.steps.iter().filter_map(|(name, step)| Some((name, step, target(step)?))).collect();

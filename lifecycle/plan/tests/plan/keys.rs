@@ -137,8 +137,8 @@ fn the_deadline_of_a_job_with_a_timeout_covers_its_attempts() {
 fn a_kubernetes_service_takes_the_fixed_port_of_the_service_behind_it() {
     let port = |keys: &str| {
         let plan = accepted(crate::web(keys) + "routers: {r: {service: web, kubernetes: {}}}");
-        match step(&plan, "r").router().unwrap().balancer {
-            Balancer::Kubernetes { service_port, .. } => service_port,
+        match &step(&plan, "r").router().unwrap().balancer {
+            Balancer::Kubernetes(settings) => settings.service_port,
             _ => unreachable!(),
         }
     };

@@ -25,19 +25,19 @@ const MASTER: With = With { master: true, ..PLAIN };
 fn router(real: &Real, with: With) -> Haproxy {
     let [socket, master, file] =
         [real.socket(), real.master_socket(), real.server_file()].map(text);
-    Haproxy::new(Settings {
-        master_socket: with.master.then_some(&master),
-        server_file: with.file.then_some(&file),
-        server_options: with.options,
+    Haproxy::new(&Settings {
+        master_socket: with.master.then_some(master),
+        server_file: with.file.then_some(file),
+        server_options: with.options.map(Into::into),
         ..settings(&socket)
     })
     .unwrap()
 }
 
-fn settings(socket: &str) -> Settings<'_> {
+fn settings(socket: &str) -> Settings {
     Settings {
-        socket,
-        backend: "web",
+        socket: socket.into(),
+        backend: "web".into(),
         master_socket: None,
         server_options: None,
         server_file: None,
@@ -144,7 +144,7 @@ async fn after_a_reload_with_no_master_it_waits_for_what_it_knows_and_claims_no_
         "global\n maxconn 20\n stats socket {socket} level admin\nlisten web\n mode http\n bind {front}\n"
     );
     fs::write(dir.path().join("cfg"), config).unwrap();
-    let mut router = Haproxy::new(settings(&socket)).unwrap();
+    let mut router = Haproxy::new(&settings(&socket)).unwrap();
     let mut start = async |flags: &[&str]| {
         let mut command = tool("haproxy");
         let process = Process::spawn(
@@ -272,16 +272,16 @@ async fn a_set_up_that_cannot_work_is_explained_before_any_endpoint() {
     explained(router(&with_backend("balance static-rr"), PLAIN), "balance roundrobin").await;
     explained(router(&good, With { options: Some("bogus"), ..PLAIN }), "'bogus'").await;
     for (settings, words) in [
-        (Settings { backend: "nope", ..settings(&socket) }, "no backend nope"),
+        (Settings { backend: "nope".into(), ..settings(&socket) }, "no backend nope"),
         (settings(&format!("{socket}.missing")), "stats socket"),
         (settings(&other_master), "stats socket"),
-        (Settings { master_socket: Some(&socket), ..settings(&socket) }, "haproxy -S"),
+        (Settings { master_socket: Some(socket.clone()), ..settings(&socket) }, "haproxy -S"),
         (
-            Settings { master_socket: Some(&other_master), ..settings(&socket) },
+            Settings { master_socket: Some(other_master.clone()), ..settings(&socket) },
             "different HAProxies",
         ),
     ] {
-        explained(Haproxy::new(settings).unwrap(), words).await;
+        explained(Haproxy::new(&settings).unwrap(), words).await;
     }
 
     router(&good, MASTER).apply(&Targets::default()).await.unwrap();
@@ -294,7 +294,9 @@ async fn a_set_up_that_cannot_work_is_explained_before_any_endpoint() {
 #[test]
 fn settings_cannot_hold_a_second_command() {
     for text in ["web; show info", "web\nshow info", "web <<", "web\\"] {
-        assert!(Haproxy::new(Settings { backend: text, ..settings("s") }).is_err());
-        assert!(Haproxy::new(Settings { server_options: Some(text), ..settings("s") }).is_err());
+        assert!(Haproxy::new(&Settings { backend: text.into(), ..settings("s") }).is_err());
+        assert!(
+            Haproxy::new(&Settings { server_options: Some(text.into()), ..settings("s") }).is_err()
+        );
     }
 }

@@ -40,7 +40,7 @@ impl Rig {
     }
 
     async fn unloaded() -> Self {
-        Self::trusting(Network::localhost()).await
+        Self::trusting(vec!["127.0.0.1".parse().unwrap()]).await
     }
 
     async fn trusting(proxies: Vec<Network>) -> Self {
