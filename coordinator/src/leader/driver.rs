@@ -6,14 +6,14 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 use tonic::Status;
-use usher_fleet::{Batch, Caller, Effect, Fleet, Input, Request, RequestId, Settings};
+use usher_fleet::{Batch, Effect, Fleet, Input, RequestId, Settings, State};
 use usher_model::time::Time;
 use usher_store::{Term, Write};
 use usher_telemetry::clock;
 
 use super::full::Trials;
-use super::handle::{INPUTS, Inbox, Message, Query, View};
-use super::outlets::{Outlets, Reply};
+use super::handle::{Call, INPUTS, Inbox, Message, Query, View};
+use super::outlets::Outlets;
 use super::{DriveFleet, progress, telemetry};
 use crate::Error;
 
@@ -33,10 +33,15 @@ const LONGEST_CENSUS_DELAY: Duration = Duration::from_secs(15);
 const GATHER: Duration = Duration::from_millis(20);
 
 pub(super) async fn load(term: &Term, settings: Settings) -> Result<Fleet, Error> {
+    Ok(Fleet::lead(read(term, settings).await?, term.epoch(), clock::now()))
+}
+
+async fn read(term: &Term, settings: Settings) -> Result<State, Error> {
     let records = term.load().await?;
-    let (epoch, cluster) = (term.epoch(), term.cluster().clone());
     // On this thread, so that the allocator reuses the memory of the last term's fleet.
-    Ok(Fleet::load(settings, epoch, cluster, records, clock::now())?)
+    let mut state = State::empty(settings, term.cluster().clone());
+    records.into_iter().try_for_each(|(key, value)| state.apply(&key, Some(&value)))?;
+    Ok(state)
 }
 
 pub(super) struct Driver<'a> {
@@ -46,8 +51,6 @@ pub(super) struct Driver<'a> {
     inbox: Inbox,
     outlets: &'a mut Outlets,
     trials: Trials,
-    /// Operators' commands that wait for a trial, so that one works as soon as there is room.
-    held: Vec<(RequestId, Caller, Request, Reply)>,
     census_due: Option<Time>,
     census_delay: Duration,
     gathering_until: Time,
@@ -69,7 +72,6 @@ impl<'a> Driver<'a> {
             inbox,
             outlets,
             trials: Trials::default(),
-            held: Vec::new(),
             census_due,
             census_delay: CENSUS_DELAY,
             gathering_until: Time::default(),
@@ -80,12 +82,7 @@ impl<'a> Driver<'a> {
         loop {
             if let Some(trial) = self.trials.due(clock::now().time) {
                 self.try_to_thaw(trial).await?;
-                for (id, caller, request, reply) in std::mem::take(&mut self.held) {
-                    // The blobs of an apply are held only while its caller waits.
-                    if !reply.is_closed() {
-                        self.ask(id, caller, request, reply);
-                    }
-                }
+                self.trials.take_held().into_iter().for_each(|call| self.ask(call));
             }
             self.take_inputs();
             let Batch { writes, effects } = self.fleet.flush(clock::now());
@@ -135,23 +132,15 @@ impl<'a> Driver<'a> {
                 input
             }
             Message::Stream(_, input) => input,
-            Message::Request(.., reply) if reply.is_closed() => return,
-            Message::Request(id, caller, request, reply) => {
-                let of_lease = matches!(
-                    request,
-                    Request::Acquire { .. } | Request::Renew(..) | Request::Release(..)
-                );
-                if of_lease || self.trials.next().is_none() {
-                    return self.ask(id, caller, request, reply);
-                }
-                self.trials.hasten();
-                return self.held.push((id, caller, request, reply));
+            Message::Request(call) if call.reply.is_closed() => return,
+            Message::Request(call) => {
+                return self.trials.hold(call).into_iter().for_each(|call| self.ask(call));
             }
         };
         self.fleet.handle(clock::now(), input);
     }
 
-    fn ask(&mut self, id: RequestId, caller: Caller, request: Request, reply: Reply) {
+    fn ask(&mut self, Call { id, caller, request, reply }: Call) {
         self.outlets.expect(id, &request, reply);
         self.fleet.handle(clock::now(), Input::Request(id, caller, request));
     }
@@ -169,7 +158,7 @@ impl<'a> Driver<'a> {
             if let Effect::Event(event) = &effect {
                 telemetry::record(event, self.fleet.state());
             }
-            if matches!(effect, Effect::Revoked(_)) {
+            if matches!(effect, Effect::Revoked) {
                 self.work.seat.revoked().set(self.fleet.state().revocations());
             }
             if matches!(effect, Effect::PlanChanged(_) | Effect::NodeChanged(_) | Effect::Event(_))
@@ -265,7 +254,11 @@ impl<'a> Driver<'a> {
     /// Agents and routers connect again, as to a new leader.
     async fn start_over(&mut self, why: Status) -> Result<(), Error> {
         self.outlets.forget_peers(&why);
-        *self.fleet = load(self.term, self.work.settings).await?;
+        let stored = match self.trials.stored() {
+            Some(stored) => stored,
+            None => self.trials.keep_stored(read(self.term, self.work.settings).await?),
+        };
+        *self.fleet = Fleet::lead(stored, self.term.epoch(), clock::now());
         Ok(())
     }
 }

@@ -52,7 +52,14 @@ pub(super) enum Message {
     Open(StreamId, Outbox, Input),
     /// What came on a stream, or its end.
     Stream(StreamId, Input),
-    Request(RequestId, Caller, Request, Reply),
+    Request(Call),
+}
+
+pub(super) struct Call {
+    pub id: RequestId,
+    pub caller: Caller,
+    pub request: Request,
+    pub reply: Reply,
 }
 
 pub(super) type Query = Box<dyn FnOnce(View<'_>) + Send>;
@@ -131,7 +138,7 @@ impl Leader {
     pub async fn request(&self, caller: Caller, request: Request) -> Result<Answer, Status> {
         let id = RequestId(self.next_id());
         let (reply, replied) = oneshot::channel();
-        self.send(Message::Request(id, caller, request, reply)).await?;
+        self.send(Message::Request(Call { id, caller, request, reply })).await?;
         let mut waiting = Waiting { id, replied, abandoned: &self.0.abandoned };
         (&mut waiting.replied).await.map_err(|_| self.gone())?
     }

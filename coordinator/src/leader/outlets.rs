@@ -127,7 +127,7 @@ impl Outlets {
                 let _ = self.endpoints.get(&service)?.send(Arc::new(delta));
             }
             Effect::Span(span) => usher_telemetry::trace::export(span),
-            Effect::Revoked(_) => {}
+            Effect::Revoked => {}
             Effect::Event(_) => self.notify(&Topic::Events),
             Effect::PlanChanged(plan) => {
                 self.notify(&Topic::Plan(plan));

@@ -151,8 +151,8 @@ pub enum Effect {
     Endpoints(StepId, route::Delta),
     Event(Box<Event>),
     Span(Span),
-    /// End the streams of the certificates that it covers.
-    Revoked(Revocation),
+    /// The state has a new revocation: end the streams of the certificates that it covers.
+    Revoked,
     /// The plan's status, or one of its runs, may read differently now. So may a node's waits.
     PlanChanged(PlanName),
     NodeChanged(NodeName),
@@ -171,7 +171,7 @@ impl Effect {
                 matches!(update, route::Update::Alive | route::Update::Refused(_))
             }
             Self::Close(_) | Self::Reply(..) | Self::PlanChanged(_) | Self::NodeChanged(_) => true,
-            Self::Endpoints(..) | Self::Event(_) | Self::Span(_) | Self::Revoked(_) => false,
+            Self::Endpoints(..) | Self::Event(_) | Self::Span(_) | Self::Revoked => false,
         }
     }
 }

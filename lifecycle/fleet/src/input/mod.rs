@@ -50,9 +50,9 @@ fn request(
         Request::ForgetRouter(router) => routers::forget(state, caller, &router)?,
         Request::Revoke(revocation) => {
             let message = format!("the certificates of {} were revoked", revocation.holder);
-            state.log.revoke(revocation.clone())?;
+            state.log.revoke(revocation)?;
             record(state, Event::new(EventKind::CertificateRevoked, message).by(&caller.actor));
-            state.outbox.send(Effect::Revoked(revocation));
+            state.outbox.send(Effect::Revoked);
             Answer::Done
         }
         Request::Acquire { name, holder, claim, ttl, wait } => {
