@@ -7,7 +7,7 @@ export RUST_TEST_THREADS ?= 4
 
 USHER = $(or $(BINARY),$(or $(CARGO_TARGET_DIR),target)/dist/usher)
 
-.PHONY: build optimised package demo test test-newer test-upgrade bench soak fuzz simulate lint tools build-tools
+.PHONY: build optimised package demo test test-newer test-upgrade test-elections bench soak fuzz simulate lint tools build-tools
 .NOTPARALLEL:
 
 build: build-tools
@@ -54,6 +54,10 @@ endif
 	cargo build --locked --examples
 	USHER_RELEASE="$(or $(abspath $(RELEASE)),$(RELEASED)/target/debug/usher)" \
 		cargo test --locked --test e2e -- --ignored stores::release::
+
+# Freezes etcd's leader eight times under the default TTL, which needs a machine that is otherwise idle.
+test-elections: tools
+	cargo test --locked --test e2e -- --ignored leases::host_loss::
 
 # `make bench ONLY="drain chain"` runs some of them.
 bench:
