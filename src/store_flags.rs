@@ -23,7 +23,8 @@ pub struct StoreFlags {
     etcd_tls_dir: Option<PathBuf>,
 
     /// Log in to etcd as this user, once etcd asks for one; the password is in
-    /// --etcd-password-file or $USHER_ETCD_PASSWORD
+    /// --etcd-password-file or $USHER_ETCD_PASSWORD [default: the NAME:PASSWORD in the data
+    /// directory's file etcd-login]
     #[arg(
         long,
         env = "USHER_ETCD_USER",
@@ -48,6 +49,7 @@ impl StoreFlags {
             prefix: self.etcd_prefix.as_deref().unwrap_or(EtcdConfig::DEFAULT_PREFIX).to_owned(),
             tls_dir: self.etcd_tls_dir.clone(),
             login: self.etcd_user.as_deref().map(|user| self.login(user)).transpose()?,
+            login_file: Some(data_dir.join("etcd-login")),
         }))
     }
 

@@ -1,7 +1,8 @@
 //! etcd's authentication is switched on under a fleet that runs.
 
-use usher_testkit::{Etcd, EtcdOptions, Process, wait};
+use usher_testkit::{Etcd, EtcdOptions, Load, Process, wait};
 
+use super::{instances, open_shop};
 use crate::harness::Fleet;
 
 fn ctl(etcd: &Etcd, command: &str) {
@@ -73,13 +74,43 @@ async fn a_password_in_a_file_is_changed_within_a_term() {
 }
 
 #[test]
-fn a_leader_without_a_user_says_why_it_is_locked_out_and_leads_again_when_let_in() {
+fn a_leader_that_is_given_a_user_as_it_runs_keeps_its_term_as_authentication_goes_on() {
     let (fleet, etcd) = (Fleet::empty(), etcd());
-    let coordinator = fleet.spawn(&["coordinator", "--etcd", &etcd.urls()[0]]);
+    let args = ["coordinator", "--etcd", &etcd.urls()[0], "--lease-ttl=20s"];
+    fleet.write("data/etcd-login", "secret\n");
+    let refused = fleet.run(&args).expect_code(2).expect_text("etcd-login: it must hold");
+    assert!(!refused.text().contains("secret"));
+    fleet.remove("data/etcd-login");
+
+    let coordinator = fleet.spawn(&args);
     wait_until_leading(&fleet, &coordinator);
+    fleet.write("data/etcd-login", "usher:secret\n");
+    ctl(&etcd, "auth enable");
+    write(&fleet);
+    assert_eq!(terms(&coordinator), 1);
+}
+
+#[test]
+fn a_leader_that_is_locked_out_says_what_to_do_and_takes_up_a_user_with_no_request_lost() {
+    let (fleet, etcd) = (Fleet::builder().prepare(), etcd());
+    let mut command = fleet.coordinator_command(0);
+    let coordinator = fleet.spawn_as("coordinator 0", command.args(["--etcd", &etcd.urls()[0]]));
+    fleet.leader();
+    let load = Load::start(open_shop(&fleet));
+    let before = instances(&fleet);
+
     ctl(&etcd, "auth enable");
     coordinator.wait_for_log("will keep trying: etcd refused");
-    ctl(&etcd, "--user=root:root auth disable");
+    let advice = format!("NAME:PASSWORD to {}", fleet.path("coordinator-0/etcd-login").display());
+    coordinator.wait_for_log(&advice);
+    fleet.wait_for_text(&["status"], &advice);
+    fleet.write("coordinator-0/etcd-login", "usher:wrong");
+    coordinator.wait_for_log("invalid user ID or password");
+
+    fleet.write("coordinator-0/etcd-login", "usher:secret");
+    wait::until("it leads again", || terms(&coordinator) > 1);
     wait_until_leading(&fleet, &coordinator);
-    wait::until("it has begun another term", || terms(&coordinator) > 1);
+    assert_eq!(instances(&fleet), before);
+    fleet.ok(&["restart", "shop/web"]);
+    load.stop().assert_no_loss();
 }

@@ -20,6 +20,8 @@ pub struct EtcdConfig {
     /// Holds `ca.crt`, and `tls.crt` and `tls.key` if etcd asks for a client certificate.
     pub tls_dir: Option<PathBuf>,
     pub login: Option<Login>,
+    /// Stands in for a `login` that is not given, from whenever it exists. Holds `NAME:PASSWORD`.
+    pub login_file: Option<PathBuf>,
 }
 
 #[derive(Clone)]
@@ -60,7 +62,8 @@ impl EtcdConfig {
 
     /// With the default prefix, and neither TLS nor a password.
     pub fn new(endpoints: Vec<String>) -> Self {
-        Self { endpoints, prefix: Self::DEFAULT_PREFIX.to_owned(), tls_dir: None, login: None }
+        let prefix = Self::DEFAULT_PREFIX.to_owned();
+        Self { endpoints, prefix, tls_dir: None, login: None, login_file: None }
     }
 
     pub(super) fn urls(&self) -> Result<Vec<String>, Error> {
@@ -114,8 +117,43 @@ impl EtcdConfig {
     }
 
     pub(super) fn with_login(&self, options: ConnectOptions) -> Result<ConnectOptions, Error> {
-        let Some(login) = &self.login else { return Ok(options) };
-        Ok(options.with_user(&login.user, login.password.read()?))
+        let login = match (&self.login, &self.login_file) {
+            (Some(login), _) => Some((login.user.clone(), login.password.read()?)),
+            (None, Some(path)) => read_login(path)?,
+            (None, None) => None,
+        };
+        let Some((user, password)) = login else { return Ok(options) };
+        Ok(options.with_user(user, password))
+    }
+
+    /// What to do when etcd does not know who asks.
+    pub(super) fn login_advice(&self) -> String {
+        match (&self.login, &self.login_file) {
+            (None, Some(path)) => format!(
+                "write an etcd user's NAME:PASSWORD to {}, which a running coordinator takes up at once",
+                path.display()
+            ),
+            _ => "check --etcd-user and its password".to_owned(),
+        }
+    }
+}
+
+/// `None` if the file is missing, or is empty as while it is being written.
+fn read_login(path: &Path) -> Result<Option<(String, String)>, Error> {
+    let bad = |why: &dyn fmt::Display| Error::Config(format!("{}: {why}", path.display()));
+    let text = match std::fs::read_to_string(path) {
+        Ok(text) => text,
+        // A command that only needs etcd may have no way into the data directory.
+        Err(_) if !path.exists() => return Ok(None),
+        Err(error) => return Err(bad(&error)),
+    };
+    let line = text.trim_end_matches(['\r', '\n']);
+    match line.split_once(':') {
+        Some((user, password)) if !user.is_empty() && !line.contains('\n') => {
+            Ok(Some((user.to_owned(), password.to_owned())))
+        }
+        _ if line.is_empty() => Ok(None),
+        _ => Err(bad(&"it must hold one line, an etcd user's NAME:PASSWORD")),
     }
 }
 

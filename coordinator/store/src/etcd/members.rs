@@ -131,7 +131,7 @@ impl Members {
     {
         request(self.client(member).await?).await.map_err(|error| {
             let electing = says(&error, "no leader") || says(&error, "leader changed");
-            let error = classify(error);
+            let error = classify(error, &self.config);
             if !electing && !matches!(error, Error::Full(_)) {
                 // The next attempt connects, reads the certificates and logs in afresh.
                 *member.client() = None;
@@ -155,7 +155,7 @@ impl Members {
             }
             client => client,
         };
-        let client = client.map_err(classify)?;
+        let client = client.map_err(|error| classify(error, &self.config))?;
         Ok(member.client().insert(client).clone())
     }
 
@@ -175,7 +175,7 @@ fn says(error: &etcd_client::Error, text: &str) -> bool {
     matches!(error, etcd_client::Error::GRpcStatus(status) if status.message().contains(text))
 }
 
-fn classify(error: etcd_client::Error) -> Error {
+fn classify(error: etcd_client::Error, config: &EtcdConfig) -> Error {
     let status = match error {
         etcd_client::Error::GRpcStatus(status) => status,
         etcd_client::Error::TransportError(error) => return Error::Unavailable(cause(&error)),
@@ -198,7 +198,7 @@ fn classify(error: etcd_client::Error) -> Error {
         Code::InvalidArgument | Code::FailedPrecondition
             if message.contains("authentication") || message.contains("user name") =>
         {
-            Error::Refused(format!("{message}; check --etcd-user and its password"))
+            Error::Refused(format!("{message}; {}", config.login_advice()))
         }
         Code::InvalidArgument => Error::Refused(message.to_owned()),
         _ if std::error::Error::source(&status).is_some() => Error::Unavailable(cause(&status)),
