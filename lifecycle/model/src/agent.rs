@@ -198,7 +198,7 @@ pub struct Status {
 }
 
 /// How a note begins if the probe only timed out. The leader reads it, so it must not change.
-pub const BUSY: &str = "it took the probe's connection but did not answer";
+pub const BUSY: &str = "the probe timed out";
 
 impl Status {
     /// Whether it is not ready only for being slow to answer, as when all its workers are taken.

@@ -70,9 +70,7 @@ async fn a_body_that_never_ends_passes_only_as_in_format_1() {
     // On a busy machine the head may be late too.
     assert!(matches!(
         stalled,
-        Err(Failure::Http { answer: Answer::Endless(_), .. }
-            | Failure::Silent(..)
-            | Failure::Busy(_))
+        Err(Failure::Http { answer: Answer::Endless(_), .. } | Failure::Silent(..))
     ));
 }
 

@@ -119,3 +119,19 @@ routers:
     pids::signal(first.pid, Signal::CONT);
     fleet.wait_for_endpoints("shop/web", 2);
 }
+
+#[test]
+fn a_command_that_times_out_leaves_the_last_instance_routed_and_one_that_fails_does_not() {
+    let fleet = one_node();
+    fleet.write("probe", "exit 0");
+    let ready = "{run: sh probe, timeout: 1s, interval: 100ms, failures: 1}";
+    fleet.apply(&format!(
+        "name: shop\nservices:\n  web: {{run: [server], port: auto, ready: {ready}}}"
+    ));
+    let only = fleet.wait_for_endpoints("shop/web", 1);
+    fleet.write("probe", "sleep 600");
+    fleet.wait_for_text(&["status", "shop"], "0 of 1 ready");
+    assert_eq!(fleet.endpoints("shop/web"), only);
+    fleet.write("probe", "exit 1");
+    fleet.wait_for_endpoints("shop/web", 0);
+}

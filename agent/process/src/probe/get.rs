@@ -69,7 +69,7 @@ pub(super) async fn check(probe: &Probe, site: &Site, path: &str) -> Result<(), 
         let asked = target.clone();
         let mut exchange = pin!(async {
             let response = timeout_at(deadline, sender.send_request(request(site, &asked))).await;
-            let response = response.map_err(|_| Failure::Busy(probe.timeout))?;
+            let response = response.map_err(|_| silent())?;
             let response = response.map_err(|error| failed(Answer::Missing(error)))?;
             judge(probe, site, &asked, response, deadline).await.map_err(failed)
         });

@@ -29,10 +29,9 @@ pub enum Failure {
     NoPort(String),
     #[error("cannot connect to {0}: {1}")]
     Connect(SocketAddr, std::io::ErrorKind),
-    #[error("{0} did not answer within {1:?}")]
+    /// Even a connection that is not taken means a full queue: a port with no listener refuses it.
+    #[error("{BUSY}: {0} did not answer within {1:?}")]
     Silent(SocketAddr, Duration),
-    #[error("{BUSY} within {0:?}")]
-    Busy(Duration),
     #[error("{0:?} is not a path that HTTP can carry")]
     BadPath(String),
     #[error("the header {0:?} cannot be sent as it is written")]
@@ -47,6 +46,7 @@ pub enum Failure {
     Grpc(tonic::Code),
     #[error("the gRPC health check answered {}", .0.as_str_name())]
     NotServing(ServingStatus),
+    /// After a timeout, this too begins with [`BUSY`].
     #[error("the probe {}", .0.exit)]
     Command(Ending),
     /// It says nothing about the service.
@@ -185,13 +185,22 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_server_that_never_answers_fails_at_the_timeout() {
+    async fn a_server_that_never_answers_is_busy_whatever_the_check() {
+        let is_busy = async |check, tls, address| {
+            let probe = Probe { timeout: Duration::from_millis(50), tls, ..Probe::new(check) };
+            attempt(probe, address).await.is_err_and(|it| it.to_string().starts_with(BUSY))
+        };
         let (_listener, address) = listen().await;
-        for check in [Check::Http("/".into()), Check::Grpc(String::new())] {
-            let probe = Probe { timeout: Duration::from_millis(50), ..Probe::new(check) };
-            let outcome = attempt(probe, address).await;
-            assert!(matches!(outcome, Err(Failure::Silent(..) | Failure::Busy(_))));
+        for tls in [false, true] {
+            assert!(is_busy(Check::Http("/".into()), tls, address).await);
+            assert!(is_busy(Check::Grpc(String::new()), tls, address).await);
         }
+
+        let socket = TcpSocket::new_v4().unwrap();
+        socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+        let (address, _listener) = (socket.local_addr().unwrap(), socket.listen(0).unwrap());
+        let _fills_the_queue = TcpStream::connect(address).await.unwrap();
+        assert!(is_busy(Check::Tcp, false, address).await);
     }
 
     #[tokio::test]
