@@ -2,7 +2,7 @@
 
 use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -13,6 +13,7 @@ use crate::Error;
 
 /// A child of the last agent holds the lock from its fork until its exec.
 const LOCK_PATIENCE: Duration = Duration::from_secs(3);
+const ATTACHED: &str = "attached";
 
 #[derive(Clone, Debug)]
 pub(crate) struct Folder(PathBuf);
@@ -106,6 +107,26 @@ pub(crate) fn unit_of(path: &Path) -> Option<UnitId> {
 /// Empty if it cannot be read.
 pub(crate) fn entries(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+/// Has a file that lies elsewhere [discarded](discard) with the folder of a process.
+pub(crate) fn attach(dir: &Path, file: &Path) -> io::Result<()> {
+    let name = file.file_name().ok_or(io::ErrorKind::InvalidInput)?;
+    symlink(file, dir.join(name).with_extension(ATTACHED))
+}
+
+/// Deletes the folder of a process, or of a unit's processes, with the files [attached](attach) to it.
+pub(crate) fn discard(dir: &Path) {
+    for entry in entries(dir) {
+        match fs::read_link(&entry) {
+            Ok(file) if entry.extension().is_some_and(|it| it == ATTACHED) => {
+                let _ = fs::remove_file(file);
+            }
+            Err(_) if entry.is_dir() => discard(&entry),
+            _ => {}
+        }
+    }
+    let _ = fs::remove_dir_all(dir);
 }
 
 pub(crate) fn create_private(dir: &Path) -> io::Result<()> {

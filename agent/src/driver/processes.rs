@@ -22,7 +22,7 @@ use super::addresses;
 use super::commands::{Commands, in_scope};
 use super::exchange::Exchange;
 use crate::Error;
-use crate::folder::Folder;
+use crate::folder::{Folder, discard};
 use crate::logs::mark_restart;
 
 const KILL_PATIENCE: Duration = Duration::from_secs(5);
@@ -131,7 +131,7 @@ impl Processes {
                 let _ = tokio::time::timeout(KILL_PATIENCE, process.wait()).await;
             }
             Exchange::of(&dir).remove();
-            let _ = std::fs::remove_dir_all(dir);
+            discard(&dir);
         };
         join_all(Process::others(&folder.all_processes(), &adopted).await?.into_iter().map(stop))
             .await;

@@ -16,7 +16,7 @@ use usher_node::{Identity, Record, Write};
 use usher_telemetry::clock;
 
 use crate::Error;
-use crate::folder::{Folder, create_private, entries, unit_of};
+use crate::folder::{Folder, create_private, discard, entries, unit_of};
 
 const RETRY: Duration = Duration::from_secs(1);
 /// How often it looks for files that someone has deleted.
@@ -60,7 +60,7 @@ impl Journal {
         }
         for dir in entries(&folder.all_processes()) {
             if unit_of(&dir).is_some_and(|unit| !records.iter().any(|it| *it.unit() == unit)) {
-                let _ = fs::remove_dir_all(dir);
+                discard(&dir);
             }
         }
         let (pending, failure, tidying) = Default::default();
@@ -206,9 +206,9 @@ fn tidy(folder: &Folder, stored: &Write) {
         Write::Unit(record) => {
             let named: Vec<_> = record.processes().iter().map(|it| folder.process(it)).collect();
             for dir in entries(&folder.processes(record.unit())).filter(|it| !named.contains(it)) {
-                let _ = fs::remove_dir_all(dir);
+                discard(&dir);
             }
         }
-        Write::Forget(unit) => drop(fs::remove_dir_all(folder.processes(unit))),
+        Write::Forget(unit) => discard(&folder.processes(unit)),
     }
 }
