@@ -128,6 +128,15 @@ fn a_client_that_dies_drops_off_the_record_when_its_lease_expires() {
 }
 
 #[test]
+fn a_client_that_dies_makes_a_drain_assumed_though_its_lease_outlasts_the_deadline() {
+    let fleet = installed(&shop(1).replace("deadline: 2m", "deadline: 5s"));
+    drop(channel(&fleet).0);
+    assert_eq!(on_record(&fleet).len(), 1);
+    fleet.ok(&["restart", "shop/web"]);
+    assert_eq!(fleet.drain_outcomes("shop"), ["assumed"]);
+}
+
+#[test]
 fn a_watch_follows_a_service_across_an_outage_and_holds_no_stop_back() {
     let (fleet, runtime) = (Fleet::start(), Runtime::new().unwrap());
     let mut watch = web(&fleet).watch();

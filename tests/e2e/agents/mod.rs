@@ -5,9 +5,12 @@ mod exec;
 mod leaving;
 mod limits;
 mod nodes;
+mod old;
 mod pins;
+pub mod pretended;
 mod reloads;
 mod restarts;
+mod silence;
 
 use std::net::SocketAddr;
 use std::os::unix::net::UnixDatagram;
@@ -15,9 +18,20 @@ use std::process::Command;
 use std::sync::Arc;
 
 use serde_json::Value;
+use tokio::runtime::Runtime;
+use usher_model::agent::Hello;
 use usher_testkit::{Process, wait};
 
+use self::pretended::Pretended;
 use crate::harness::Fleet;
+
+/// Has a pretended agent say hello, and waits for its welcome.
+fn greet(fleet: &Fleet, runtime: &Runtime, hello: Hello) -> Pretended {
+    runtime.block_on(wait::within("it is welcomed", async {
+        let link = pretended::link(fleet.addresses()[0], None).await;
+        Pretended::greet(&link, hello).await.expect("a welcome")
+    }))
+}
 
 /// What `status` says of each instance of a step of the plan `shop`.
 fn instances(fleet: &Fleet, step: &str) -> Vec<Value> {

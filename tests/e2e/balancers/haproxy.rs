@@ -189,3 +189,59 @@ fn a_backend_name_that_holds_a_command_is_bad_input() {
         .expect_code(2)
         .expect_text("backend");
 }
+
+#[test]
+fn a_router_leaves_a_drained_node_before_the_haproxy_that_it_needs() {
+    let (fleet, port) = (Fleet::start(), usher_testkit::address().port());
+    fleet.agent_with("a", &["--label=role=app"]);
+    fleet.agent_with("edge", &["--label=role=edge"]);
+    let (home, program) = (fleet.dir().display(), usher_testkit::tool("haproxy"));
+    let config = format!(
+        "global
+  nbthread 1
+  maxconn 200
+  stats socket {home}/admin.sock level admin
+defaults
+  mode http
+  timeout connect 60s
+  timeout client 120s
+  timeout server 120s
+frontend front
+  bind 127.0.0.1:{port}
+  default_backend web
+"
+    );
+    fleet.write("haproxy.cfg", &config);
+    fleet.write("web.cfg", "backend web\n  balance roundrobin\n");
+    fleet.apply(&format!(
+        "{}    nodes: {{role: app}}
+  haproxy:
+    run: [{}, -W, -db, -f, haproxy.cfg, -f, web.cfg, -S, {home}/master.sock]
+    port: {port}
+    replicas: all
+    nodes: {{role: edge}}
+routers:
+  front:
+    service: web
+    needs: haproxy
+    replicas: all
+    nodes: {{role: edge}}
+    haproxy:
+      socket: {home}/admin.sock
+      master_socket: {home}/master.sock
+      server_file: {home}/web.cfg
+      backend: web",
+        shop(1),
+        program.get_program().display(),
+    ));
+    // With another router, the drain is no outage.
+    crate::routing::start_router(&fleet, "other", usher_testkit::address());
+
+    let slow = fleet.hold(([127, 0, 0, 1], port).into(), "slow");
+    let drain = fleet.spawn(&["node", "drain", "edge", "--deadline=40s"]);
+    let refused = || usher_testkit::http::get(([127, 0, 0, 1], port).into(), "/");
+    wait::until("HAProxy has no server", || refused().is_ok_and(|it| it.status == 503));
+    slow.release().expect("the slow request was lost");
+    assert!(drain.wait().success(), "{}", drain.log());
+    assert_eq!(on_record(&fleet), [("other".to_owned(), "live".to_owned())]);
+}

@@ -4,6 +4,16 @@ use std::fs;
 use std::net::SocketAddr;
 use std::os::unix::fs::PermissionsExt;
 
+use futures_util::{StreamExt, stream};
+use tokio::runtime::Runtime;
+use usher_client::Link;
+use usher_model::route::{self, Confirmation};
+use usher_model::{agent, ids};
+use usher_proto::FromRouter;
+use usher_proto::v1::RouteRequest;
+use usher_testkit::wait;
+
+use crate::agents::pretended::{self, Pretended};
 use crate::harness::{Fleet, Instance, Output, shop};
 
 struct Secured {
@@ -42,6 +52,13 @@ impl Secured {
 
     fn run(&self, holder: &str, args: &[&str]) -> Output {
         self.fleet.run(&self.by(&format!("data/ca/{holder}"), args))
+    }
+
+    /// A connection with a new certificate of the service `shop/api`.
+    fn link_as_api(&self, runtime: &Runtime) -> Link {
+        self.issue("service", "shop/api", &["--out", "api"]);
+        let link = pretended::link(self.address.parse().unwrap(), Some(self.fleet.path("api")));
+        runtime.block_on(wait::within("it connects", link))
     }
 
     fn start_agent(&self) {
@@ -197,4 +214,44 @@ fn a_revoked_holder_is_cut_off_and_stays_out_until_it_has_a_new_certificate() {
     lab.run("viewer-vic", &["status"]).expect_code(3).expect_text("has been revoked");
     lab.issue("viewer", "vic", &[]);
     lab.run("viewer-vic", &["status"]).expect_code(0);
+}
+
+#[test]
+fn a_service_that_routes_another_and_confirms_nothing_stalls_no_rollout() {
+    let (lab, runtime) = (Secured::start(), Runtime::new().unwrap());
+    lab.start_agent();
+    lab.fleet.write("plan.yaml", &shop(1).replace("deadline: 2m", "deadline: 3s"));
+    lab.run("operator-olga", &["apply", "plan.yaml"]).expect_code(0);
+
+    let hello = FromRouter::Hello(route::Hello {
+        id: "idle".parse().unwrap(),
+        process: ids::Nonce(1),
+        service: "shop/web".parse().unwrap(),
+        port: String::new(),
+        kind: "client".into(),
+        transient: true,
+        cluster: None,
+        unit: None,
+    });
+    let beats = stream::repeat(()).then(|()| async {
+        tokio::time::sleep(route::HEARTBEAT).await;
+        FromRouter::Confirmation(Confirmation::Heartbeat)
+    });
+    let requests = stream::iter([hello]).chain(beats).map(RouteRequest::from);
+    let link = lab.link_as_api(&runtime);
+    let mut updates = runtime.block_on(link.discovery().route(requests)).unwrap().into_inner();
+    runtime.block_on(wait::within("it has a snapshot", updates.message())).unwrap().unwrap();
+
+    lab.run("operator-olga", &["restart", "shop/web"]).expect_code(0).expect_text("assumed");
+}
+
+#[test]
+fn a_service_cannot_take_the_name_of_a_node_that_has_yet_to_join() {
+    let (lab, runtime) = (Secured::start(), Runtime::new().unwrap());
+    let link = lab.link_as_api(&runtime);
+    let hello = agent::Hello { guest: Some(Default::default()), ..pretended::hello("a") };
+    let guest = runtime.block_on(wait::within("it is answered", Pretended::greet(&link, hello)));
+    assert!(guest.is_none());
+    lab.start_agent();
+    lab.fleet.wait_for_text(&lab.by("data/ca/operator-olga", &["events"]), "node a joined");
 }

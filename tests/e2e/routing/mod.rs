@@ -41,7 +41,7 @@ fn http_args<'a>(id: &'a str, listen: &'a str) -> [&'a str; 9] {
 }
 
 /// Starts a router of `shop/web` outside the plan, and waits until it has applied the endpoints.
-fn start_router(fleet: &Fleet, id: &str, listen: SocketAddr) -> Arc<Process> {
+pub fn start_router(fleet: &Fleet, id: &str, listen: SocketAddr) -> Arc<Process> {
     let router = fleet.spawn(&http_args(id, &listen.to_string()));
     router.wait_for_log("routing shop/web");
     wait_for_state(fleet, id, "live");

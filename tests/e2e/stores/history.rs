@@ -1,6 +1,6 @@
 //! An etcd as it is installed, which compacts nothing.
 
-use etcd_client::{Client, GetOptions};
+use etcd_client::{Client, GetOptions, WatchOptions};
 use usher_testkit::{address, http, wait};
 
 use crate::harness::{Fleet, Store};
@@ -42,4 +42,31 @@ async fn a_shared_etcd_keeps_its_history_and_is_warned_of_until_it_is_compacted(
 
     fleet.etcd().ctl(&["compact", &fleet.etcd().revision().to_string()]);
     wait::until("the warning ends", || !fleet.ok(&["status"]).text().contains("compact"));
+}
+
+#[tokio::test]
+async fn a_crash_loop_writes_next_to_nothing() {
+    let fleet = Fleet::on(Store::Etcd);
+    fleet.agent("a");
+    let script = "until test -e broken; do sleep 0.1; done
+        echo >> crashes; head -c 12000 /dev/urandom | base64; exit 1";
+    fleet.write("web.sh", script);
+    fleet.apply("name: shop\nservices:\n  web: {run: [sh, web.sh]}");
+    let first = fleet.etcd().revision() as i64 + 1;
+    fleet.write("broken", "");
+    wait::until("it has crashed five times", || fleet.read("crashes").len() >= 5);
+    let last = fleet.etcd().revision() as i64;
+
+    let mut etcd = Client::connect(fleet.etcd().urls(), None).await.unwrap();
+    let since = WatchOptions::new().with_prefix().with_start_revision(first);
+    let mut watch = etcd.watch("/usher/", Some(since)).await.unwrap();
+    let (mut bytes, mut seen) = (0, 0);
+    while seen < last {
+        let news = wait::within("etcd tells its history", watch.message()).await.unwrap().unwrap();
+        for entry in news.events().iter().filter_map(|event| event.kv()) {
+            (bytes, seen) = (bytes + entry.value().len(), entry.mod_revision());
+        }
+    }
+    println!("five crashes wrote {bytes} bytes");
+    assert!(bytes < 5 * 8_000, "five crashes wrote {bytes} bytes");
 }
