@@ -93,14 +93,13 @@ impl<T: Clone + Send + Sync + 'static> Backends<T> {
     }
 }
 
-/// A new process at an old address gets a new backend.
-type Key = (SocketAddr, UnitId, Incarnation);
-
 struct Keeper<T, F> {
     kind: &'static str,
     open: F,
+    /// In order of address.
     published: watch::Sender<Option<Vec<Backend<T>>>>,
-    held: BTreeMap<Key, Backend<T>>,
+    /// The process of each backend. A new one at an old address gets a new backend.
+    held: BTreeMap<SocketAddr, (UnitId, Incarnation)>,
     /// An address is here more than once if its drain was cancelled and begun again.
     withdrawn: Vec<(SocketAddr, Weak<Landing>, Cut)>,
     landed: Arc<Notify>,
@@ -117,22 +116,42 @@ where
     }
 
     async fn apply(&mut self, targets: &Targets) -> Result<(), Fault> {
-        let mut gone = std::mem::take(&mut self.held);
-        for (&address, endpoint) in &targets.serving {
-            let key = (address, endpoint.unit.clone(), endpoint.incarnation);
-            let backend = gone.remove(&key).unwrap_or_else(|| {
-                let landed = Arc::clone(&self.landed);
-                let flight = Flight(Arc::new(Landing { landed, cut: Cut::default() }));
-                Backend { address, upstream: (self.open)(address, &flight), flight }
-            });
-            self.held.insert(key, backend);
+        let everywhere = self.held.keys().chain(targets.serving.keys()).copied().collect();
+        self.amend(targets, &everywhere).await
+    }
+
+    async fn amend(
+        &mut self,
+        targets: &Targets,
+        changed: &BTreeSet<SocketAddr>,
+    ) -> Result<(), Fault> {
+        let mut edits = Vec::new();
+        for &address in changed {
+            let process = targets.serving.get(&address).map(|it| (it.unit.clone(), it.incarnation));
+            if self.held.remove(&address) != process {
+                let backend = process.is_some().then(|| {
+                    let landed = Arc::clone(&self.landed);
+                    let flight = Flight(Arc::new(Landing { landed, cut: Cut::default() }));
+                    Backend { address, upstream: (self.open)(address, &flight), flight }
+                });
+                edits.push((address, backend));
+            }
+            self.held.extend(process.map(|process| (address, process)));
         }
-        self.published.send_replace(Some(self.held.values().cloned().collect()));
+        let mut gone = Vec::new();
+        self.published.send_modify(|serving| {
+            let serving = serving.get_or_insert_default();
+            for (address, backend) in edits {
+                let found = serving.binary_search_by_key(&address, |backend| backend.address);
+                let place = found.map_or_else(|at| at..at, |at| at..at + 1);
+                gone.extend(serving.splice(place, backend));
+            }
+        });
         self.withdrawn.retain(|(address, landing, cut)| {
             landing.strong_count() > 0
                 || (targets.draining.contains_key(address) && cut.why().is_some())
         });
-        for Backend { address, flight: Flight(landing), .. } in gone.into_values() {
+        for Backend { address, flight: Flight(landing), .. } in gone {
             // What was cut while it served is no part of its drain.
             *landing.cut.why() = None;
             self.withdrawn.push((address, Arc::downgrade(&landing), landing.cut.clone()));

@@ -34,6 +34,16 @@ pub trait Balancer: Send {
     /// remove nothing after an add has failed.
     async fn apply(&mut self, targets: &Targets) -> Result<(), Fault>;
 
+    /// Called in place of [`apply`](Self::apply) when the last of either succeeded, and `targets` has
+    /// changed since at no address but these. A balancer that cannot drift may look only there.
+    async fn amend(
+        &mut self,
+        targets: &Targets,
+        _changed: &BTreeSet<SocketAddr>,
+    ) -> Result<(), Fault> {
+        self.apply(targets).await
+    }
+
     /// The addresses at which the last [`apply`](Self::apply) returned without having had its effect,
     /// each with the reason: one that serves and gets no requests yet, or one that does not serve and
     /// may still get some. The leader waits for just those, so that one endpoint never holds up

@@ -2,11 +2,12 @@
 //!
 //! A remembered set is safe to serve only while the router is on record: no drain is then clean
 //! without it, and usher gives no endpoint's port to another. So the file is written before anything
-//! is confirmed, and deleted before the router leaves the record.
+//! is confirmed, and deleted before the router leaves the record. It has a line of JSON that says whose
+//! it is, one with the whole set, and one for each later change.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
@@ -41,8 +42,18 @@ pub(super) struct Kept {
     owner: String,
     coordinators: Vec<String>,
     pub cluster: Option<ClusterId>,
-    pub serving: BTreeMap<SocketAddr, Endpoint>,
-    pub draining: BTreeMap<SocketAddr, Endpoint>,
+    #[serde(skip)]
+    pub targets: Targets,
+}
+
+/// The addresses that changed, and of those the ones that serve and that drain.
+type Change =
+    (BTreeSet<SocketAddr>, BTreeMap<SocketAddr, Endpoint>, BTreeMap<SocketAddr, Endpoint>);
+
+fn line(targets: &Targets, changed: &BTreeSet<SocketAddr>) -> io::Result<String> {
+    let mut part = Targets::default();
+    part.follow(targets, changed);
+    Ok(serde_json::to_string(&(changed, part.serving, part.draining))? + "\n")
 }
 
 pub(super) struct LastSet {
@@ -50,12 +61,14 @@ pub(super) struct LastSet {
     owner: String,
     coordinators: Vec<String>,
     failing: bool,
+    /// How many more changes may be added before the file is written afresh.
+    room: usize,
 }
 
 impl LastSet {
     pub fn new(file: PathBuf, owner: String, coordinators: &[Address]) -> Self {
         let coordinators = coordinators.iter().map(Address::to_string).collect();
-        Self { file, owner, coordinators, failing: false }
+        Self { file, owner, coordinators, failing: false, room: 0 }
     }
 
     pub fn recall(&self) -> Option<Kept> {
@@ -66,18 +79,31 @@ impl LastSet {
     /// What the last process kept, whoever it was.
     pub fn read(&self) -> Option<Kept> {
         let age = fs::metadata(&self.file).ok()?.modified().ok()?.elapsed().unwrap_or_default();
-        let kept: Kept = serde_json::from_slice(&fs::read(&self.file).ok()?).ok()?;
+        let text = fs::read_to_string(&self.file).ok()?;
+        let mut lines = text.lines();
+        let mut kept: Kept = serde_json::from_str(lines.next()?).ok()?;
+        for line in lines {
+            let (changed, serving, draining): Change = serde_json::from_str(line).ok()?;
+            kept.targets.follow(&Targets { serving, draining }, &changed);
+        }
         let ours = kept.coordinators.iter().any(|it| self.coordinators.contains(it));
         (ours && age < STALE_AFTER).then_some(kept)
     }
 
-    pub fn keep(&mut self, cluster: Option<ClusterId>, targets: &Targets) {
-        let (owner, coordinators) = (self.owner.clone(), self.coordinators.clone());
-        let Targets { serving, draining } = targets.clone();
-        let kept = Kept { owner, coordinators, cluster, serving, draining };
-        let text = serde_json::to_string(&kept).map_err(io::Error::from);
-        let written = text.and_then(|text| memory::replace(&self.file, &text));
+    /// `changed` has the only addresses at which `targets` differ from the last that were kept.
+    pub fn keep(
+        &mut self,
+        cluster: Option<ClusterId>,
+        targets: &Targets,
+        changed: Option<&BTreeSet<SocketAddr>>,
+    ) {
+        let written = match changed.filter(|changed| changed.len() < self.room) {
+            Some(changed) if changed.is_empty() => Ok(()),
+            Some(changed) => self.append(targets, changed),
+            None => self.rewrite(cluster, targets),
+        };
         if let Err(error) = &written {
+            self.room = 0;
             self.forget();
             if !self.failing {
                 tracing::warn!(
@@ -87,6 +113,21 @@ impl LastSet {
             }
         }
         self.failing = written.is_err();
+    }
+
+    fn append(&mut self, targets: &Targets, changed: &BTreeSet<SocketAddr>) -> io::Result<()> {
+        self.room -= changed.len();
+        File::options().append(true).open(&self.file)?.write_all(line(targets, changed)?.as_bytes())
+    }
+
+    fn rewrite(&mut self, cluster: Option<ClusterId>, targets: &Targets) -> io::Result<()> {
+        let (owner, coordinators) = (self.owner.clone(), self.coordinators.clone());
+        let head = Kept { owner, coordinators, cluster, targets: Targets::default() };
+        let all: BTreeSet<_> =
+            targets.serving.keys().chain(targets.draining.keys()).copied().collect();
+        self.room = all.len() + 100;
+        let text = format!("{}\n{}", serde_json::to_string(&head)?, line(targets, &all)?);
+        memory::replace(&self.file, &text)
     }
 
     pub fn refresh(&self) -> io::Result<()> {
@@ -110,7 +151,7 @@ mod tests {
         let last = |owner: &str, list| {
             LastSet::new(file.clone(), owner.into(), &Address::list(list).unwrap())
         };
-        last("me", "c1,c2").keep(None, &Targets::default());
+        last("me", "c1,c2").keep(None, &Targets::default(), None);
         assert!(last("me", "c2,c3").recall().is_some());
         assert!(last("me", "c3").recall().is_none());
         assert!(last("another", "c1").recall().is_none());
@@ -120,13 +161,37 @@ mod tests {
     }
 
     #[test]
+    fn changes_are_recalled_and_the_file_stays_small() {
+        let dir = tempfile::tempdir().unwrap();
+        let file = dir.path().join("set");
+        let mut last = LastSet::new(file.clone(), "me".into(), &Address::list("c1").unwrap());
+        let at = |port| SocketAddr::from(([127, 0, 0, 1], port));
+        let mut targets = Targets::default();
+        for port in 2..300 {
+            let endpoint = Endpoint {
+                unit: format!("shop/web/{port}").parse().unwrap(),
+                incarnation: Default::default(),
+                node: "n".parse().unwrap(),
+                address: at(port).ip(),
+                ports: [(String::new(), port)].into(),
+                draining: None,
+            };
+            targets.draining =
+                std::mem::replace(&mut targets.serving, [(at(port), endpoint)].into());
+            last.keep(None, &targets, Some(&[port - 2, port - 1, port].map(at).into()));
+            assert_eq!(last.recall().unwrap().targets, targets);
+        }
+        assert!(fs::read_to_string(&file).unwrap().lines().count() < 40);
+    }
+
+    #[test]
     fn a_set_that_cannot_be_replaced_is_not_recalled() {
         let dir = tempfile::tempdir().unwrap();
         let mut last =
             LastSet::new(dir.path().join("set"), "me".into(), &Address::list("c1").unwrap());
-        last.keep(None, &Targets::default());
+        last.keep(None, &Targets::default(), None);
         fs::create_dir(dir.path().join("set.new")).unwrap();
-        last.keep("ours".parse().ok(), &Targets::default());
+        last.keep("ours".parse().ok(), &Targets::default(), None);
         assert!(last.recall().is_none());
     }
 }

@@ -99,8 +99,11 @@ impl Router {
 
 async fn perform(balancer: &mut dyn Balancer, call: Option<Call>) -> Input {
     match call {
-        Some(Call::Apply(targets)) => {
-            let applied = balancer.apply(&targets).await;
+        Some(Call::Apply(targets, changed)) => {
+            let applied = match changed {
+                Some(changed) => balancer.amend(&targets, &changed).await,
+                None => balancer.apply(&targets).await,
+            };
             let applied = applied.inspect(|()| metrics::set_endpoints(targets.serving.len()));
             Input::Applied(applied.map(|()| balancer.pending()))
         }
@@ -159,9 +162,9 @@ impl Driver {
             let kept = if inherited.is_some() { last.read() } else { last.recall() };
             (hello.process, hello.unit) = (process, unit);
             hello.cluster = kept.as_ref().and_then(|kept| kept.cluster.clone());
-            call = inherited.map(Call::Apply);
+            call = inherited.map(|targets| Call::Apply(targets.into(), None));
             let kept = kept.filter(|_| call.is_none());
-            recalled = kept.map(|kept| Targets { serving: kept.serving, draining: kept.draining });
+            recalled = kept.map(|kept| kept.targets);
         }
         metrics::set_connected(false);
         let (machine, wire) = (usher_confirm::Router::new(hello, profile), Wire::new(client));
@@ -184,8 +187,10 @@ impl Driver {
 
     /// Keeps the set that is about to be applied.
     fn remember(&mut self) {
-        if let (Some(last_set), Some(Call::Apply(targets))) = (&mut self.last_set, &self.call) {
-            last_set.keep(self.machine.hello().cluster, targets);
+        if let (Some(last_set), Some(Call::Apply(targets, changed))) =
+            (&mut self.last_set, &self.call)
+        {
+            last_set.keep(self.machine.hello().cluster, targets, changed.as_ref());
             self.unseen.retain(|address| targets.draining.contains_key(address));
         }
     }
@@ -205,7 +210,7 @@ impl Driver {
         if let Some(targets) = self.recalled.take() {
             let count = targets.serving.len();
             tracing::warn!("no leader has answered; serving the last set, of {count} endpoints");
-            (self.call, self.accepted) = (Some(Call::Apply(targets)), true);
+            (self.call, self.accepted) = (Some(Call::Apply(targets.into(), None)), true);
         } else if let Some(last_set) = self.last_set.as_ref().filter(|_| self.accepted) {
             let _ = last_set.refresh();
         }

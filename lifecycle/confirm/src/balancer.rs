@@ -1,6 +1,6 @@
 //! What the machine asks of a load balancer, and what it hears back.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::time::Duration;
 
@@ -19,6 +19,18 @@ impl Targets {
     /// Whether the address is serving or draining.
     pub fn has(&self, address: &SocketAddr) -> bool {
         self.serving.contains_key(address) || self.draining.contains_key(address)
+    }
+
+    /// Takes from `newer` what it has at these addresses.
+    pub fn follow(&mut self, newer: &Self, changed: &BTreeSet<SocketAddr>) {
+        for (own, new) in
+            [(&mut self.serving, &newer.serving), (&mut self.draining, &newer.draining)]
+        {
+            for address in changed {
+                own.remove(address);
+                own.extend(new.get(address).map(|endpoint| (*address, endpoint.clone())));
+            }
+        }
     }
 }
 

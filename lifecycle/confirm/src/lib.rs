@@ -15,6 +15,7 @@ mod drains;
 mod link;
 mod message;
 mod router;
+mod routes;
 mod set;
 #[cfg(test)]
 mod tests;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 use usher_model::agent::Refusal;
 use usher_model::ids::{ClusterId, Epoch};
@@ -47,7 +48,8 @@ pub enum Effect {
 /// One call on the balancer.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Call {
-    Apply(Targets),
+    /// With the only addresses at which they differ from the last targets, if those were applied.
+    Apply(Arc<Targets>, Option<BTreeSet<SocketAddr>>),
     /// Ask what is in flight to these addresses.
     Inspect(BTreeSet<SocketAddr>),
     /// Hold none of the endpoints.

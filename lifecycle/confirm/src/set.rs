@@ -6,7 +6,7 @@ use usher_model::agent::Refusal;
 use usher_model::ids::{ClusterId, Epoch, Revision, UnitId};
 use usher_model::route::{Delta, Endpoint};
 
-use crate::{Hangup, Targets};
+use crate::Hangup;
 
 /// The store and the newest leader that have been followed so far.
 #[derive(Clone, Debug, Default)]
@@ -57,18 +57,12 @@ impl Set {
         self.endpoints.values().filter(|endpoint| endpoint.draining.is_none())
     }
 
-    /// Those that are to get no new requests: all of them, if the router is retiring.
-    pub(crate) fn withdrawn(&self, retiring: bool) -> impl Iterator<Item = &Endpoint> {
-        self.endpoints.values().filter(move |endpoint| retiring || endpoint.draining.is_some())
+    pub(crate) fn get(&self, unit: &UnitId) -> Option<&Endpoint> {
+        self.endpoints.get(unit)
     }
 
-    pub(crate) fn targets(&self, port: &str, retiring: bool) -> Targets {
-        let located = |endpoint: &Endpoint| Some((endpoint.socket(port)?, endpoint.clone()));
-        let serving = self.serving().filter(|_| !retiring);
-        let serving: BTreeMap<_, _> = serving.filter_map(located).collect();
-        let draining = self.withdrawn(retiring).filter_map(located);
-        let draining = draining.filter(|(address, _)| !serving.contains_key(address)).collect();
-        Targets { serving, draining }
+    pub(crate) fn all(&self) -> impl Iterator<Item = &Endpoint> {
+        self.endpoints.values()
     }
 }
 

@@ -49,6 +49,8 @@ pub struct RouterProcess {
     pub leaving: bool,
     /// Whether this machine has driven the balancer, which it may have inherited.
     pub applied: bool,
+    /// The targets, as put together from the changes.
+    held: Targets,
     stream: Option<StreamId>,
     wake: Option<Time>,
     pub calls: u64,
@@ -108,6 +110,7 @@ impl World {
             process,
             profile,
             leaving: false,
+            held: Targets::default(),
             stream: None,
             wake: None,
             calls: 0,
@@ -244,7 +247,20 @@ impl World {
             Ok(())
         };
         match call {
-            Call::Apply(targets) => Input::Applied(works.map(|()| self.route(index, &targets))),
+            Call::Apply(targets, changed) => {
+                // As the built-in proxy does, it looks only where it is told of a change.
+                let mut held = std::mem::take(&mut self.routers[index].held);
+                match changed {
+                    Some(changed) if works.is_ok() => held.follow(&targets, &changed),
+                    None if works.is_ok() => held = Targets::clone(&targets),
+                    Some(_) | None => {}
+                }
+                if works.is_ok() && held != *targets {
+                    self.violate(1, format_args!("a router was not told of every change"));
+                }
+                self.routers[index].held = held;
+                Input::Applied(works.map(|()| self.route(index, &targets)))
+            }
             Call::Release => Input::Released(works.map(|()| self.release(index))),
             Call::Inspect(addresses) => {
                 let traffic = |address: SocketAddr| {

@@ -11,6 +11,7 @@ use usher_model::text;
 use usher_model::time::{Now, Time};
 
 use super::{Phase, Router};
+use crate::routes::Routes;
 use crate::{Call, Effect, Fault, InFlight, Notice};
 
 const RETRY: Backoff = Backoff { first: Duration::from_millis(100), cap: Duration::from_secs(2) };
@@ -64,7 +65,7 @@ impl Schedule {
 
 impl Router {
     pub(super) fn drives(&self) -> bool {
-        self.set.is_some() && !matches!(self.phase, Phase::Released | Phase::Finished)
+        self.routes.is_some() && !matches!(self.phase, Phase::Released | Phase::Finished)
     }
 
     /// Makes the call that is due, if any is and the balancer is free for it.
@@ -96,21 +97,24 @@ impl Router {
     }
 
     fn apply(&mut self, now: Now) {
-        let Some(set) = &self.set else { return };
+        let Some(routes) = &mut self.routes else { return };
         let retiring = self.phase != Phase::Routing;
-        let targets = set.targets(&self.hello.port, retiring);
-        let portless = !retiring && targets.serving.is_empty() && set.serving().next().is_some();
+        if retiring {
+            routes.retire();
+        }
+        let (call, portless) = (routes.next_call(), routes.lacks_port());
         if !mem::replace(&mut self.portless, portless) && portless {
             self.effects.push(Effect::Notice(Notice::NoSuchPort));
         }
-        if self.drains.begin_apply(set.withdrawn(retiring), &targets, now.wall) {
+        if self.drains.begin_apply(routes.withdrawn(), routes.targets(), now.wall) {
             self.schedule.polls = 0;
         }
         let schedule = &mut self.schedule;
         (schedule.outdated, schedule.write_at, schedule.inspect_at) = (false, None, None);
         // What was applied before says nothing about the drains that this call takes up.
         self.applied = None;
-        self.begin(Underway::Apply((!retiring).then_some(set.revision)), Call::Apply(targets));
+        let revision = (!retiring).then_some(routes.revision());
+        self.begin(Underway::Apply(revision), call);
     }
 
     fn begin(&mut self, underway: Underway, call: Call) {
@@ -190,6 +194,7 @@ impl Router {
     }
 
     fn fail(&mut self, now: Time, Fault(text): Fault) {
+        self.routes.iter_mut().for_each(Routes::doubt);
         self.schedule.postponed = 0;
         self.schedule.failures = self.schedule.failures.saturating_add(1);
         self.schedule.write_at = Some(now + RETRY.after(self.schedule.failures));

@@ -13,6 +13,7 @@ use usher_model::time::{Now, Time};
 use self::calls::Schedule;
 use crate::drains::Drains;
 use crate::link::Link;
+use crate::routes::Routes;
 use crate::set::{Lineage, Set};
 use crate::{Effect, Fault, Hangup, Input, Notice, Outcome, Profile};
 
@@ -31,7 +32,7 @@ pub struct Router {
     taken_since: Option<Time>,
     lineage: Lineage,
     /// `None` until the first snapshot, and the balancer is left alone till then.
-    set: Option<Set>,
+    routes: Option<Routes>,
     /// What the balancer has been seen to hold since the last snapshot.
     applied: Option<Revision>,
     /// The exceptions to that.
@@ -68,7 +69,7 @@ impl Router {
             phase: Phase::Routing,
             link: None,
             taken_since: None,
-            set: None,
+            routes: None,
             applied: None,
             pending: Pending::new(),
             portless: false,
@@ -133,7 +134,7 @@ impl Router {
                     Refusal::Invalid(_) => true,
                     Refusal::NameHeld | Refusal::OtherCluster(_) => false,
                 };
-                if !hopeless || self.set.is_some() {
+                if !hopeless || self.routes.is_some() {
                     return Err(Hangup::Refused(refusal));
                 }
                 self.finish(Outcome::Refused(refusal));
@@ -142,13 +143,14 @@ impl Router {
                 self.lineage.follow(&cluster, epoch)?;
                 link.following = true;
                 self.effects.push(Effect::Notice(Notice::Following { cluster, epoch }));
-                self.set = Some(Set::new(revision, endpoints));
+                let set = Set::new(revision, endpoints);
+                self.routes = Some(Routes::new(set, self.hello.port.clone()));
                 self.applied = None;
                 self.drains.reset();
                 self.schedule.start_afresh();
             }
             (Update::Delta(delta), true) => {
-                self.set.as_mut().ok_or(Hangup::OutOfOrder)?.change(delta)?;
+                self.routes.as_mut().ok_or(Hangup::OutOfOrder)?.change(delta)?;
                 self.schedule.outdated = true;
             }
             (Update::Retire, true) => self.retire(),
@@ -162,7 +164,7 @@ impl Router {
 
     fn retire(&mut self) {
         if self.phase == Phase::Routing {
-            self.phase = if self.set.is_some() { Phase::Emptying } else { Phase::Released };
+            self.phase = if self.routes.is_some() { Phase::Emptying } else { Phase::Released };
             self.schedule.outdated = true;
             self.effects.push(Effect::Notice(Notice::Retiring));
         }

@@ -85,9 +85,11 @@ impl Rig {
     /// Lets the apply under way succeed.
     #[track_caller]
     fn apply(&mut self) -> Targets {
-        let Some(Call::Apply(targets)) = self.call.take() else { panic!("no apply is under way") };
+        let Some(Call::Apply(targets, _)) = self.call.take() else {
+            panic!("no apply is under way")
+        };
         self.input(Input::Applied(Ok(Default::default())));
-        targets
+        Targets::clone(&targets)
     }
 
     /// Answers the inspection under way, for the instances of these serials.
@@ -100,7 +102,7 @@ impl Rig {
     fn fail(&mut self) {
         let fault = Fault("broken".into());
         let answer = match self.call.take().expect("a call") {
-            Call::Apply(_) => Input::Applied(Err(fault)),
+            Call::Apply(..) => Input::Applied(Err(fault)),
             Call::Inspect(_) => Input::Inspected(Err(fault)),
             Call::Release => Input::Released(Err(fault)),
         };

@@ -57,6 +57,16 @@ impl Joint {
         self.earlier = Some(Earlier { routes, heard, routed: BTreeSet::new() });
     }
 
+    /// The targets have changed.
+    fn pass_on(&mut self, targets: &Targets) {
+        self.busy.retain(|address| targets.draining.contains_key(address));
+        self.cut.retain(|address| targets.draining.contains_key(address));
+        if let Some(earlier) = &mut self.earlier {
+            earlier.routed.extend(targets.serving.keys());
+            earlier.routes.send_modify(|sent| *sent = (sent.0 + 1, targets.clone()));
+        }
+    }
+
     /// Takes in what the predecessor has said, or that it is gone.
     fn catch_up(&mut self) {
         let Some(earlier) = &mut self.earlier else { return };
@@ -85,15 +95,23 @@ impl Balancer for Joint {
     async fn apply(&mut self, targets: &Targets) -> Result<(), Fault> {
         self.catch_up();
         self.own.apply(targets).await?;
-        if self.targets.as_ref() == Some(targets) {
-            return Ok(());
+        if self.targets.as_ref() != Some(targets) {
+            self.targets = Some(targets.clone());
+            self.pass_on(targets);
         }
-        self.targets = Some(targets.clone());
-        self.busy.retain(|address| targets.draining.contains_key(address));
-        self.cut.retain(|address| targets.draining.contains_key(address));
-        if let Some(earlier) = &mut self.earlier {
-            earlier.routed.extend(targets.serving.keys());
-            earlier.routes.send_modify(|sent| *sent = (sent.0 + 1, targets.clone()));
+        Ok(())
+    }
+
+    async fn amend(
+        &mut self,
+        targets: &Targets,
+        changed: &BTreeSet<SocketAddr>,
+    ) -> Result<(), Fault> {
+        self.catch_up();
+        self.own.amend(targets, changed).await?;
+        if !changed.is_empty() {
+            self.targets.get_or_insert_default().follow(targets, changed);
+            self.pass_on(targets);
         }
         Ok(())
     }
