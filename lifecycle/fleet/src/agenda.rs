@@ -61,7 +61,13 @@ impl Subject {
 struct Sleeper {
     subject: Subject,
     reads: Reads,
+    /// It has been taken off the readers of some topic, as it is due anyway.
+    struck: bool,
 }
+
+/// A topic with more readers loses them when it wakes them, so that its next change does not walk
+/// them again. Fewer are cheaper to leave, as most decisions read what they read before.
+const FEW_READERS: usize = 8;
 
 #[derive(Default)]
 pub(crate) struct Agenda {
@@ -95,27 +101,43 @@ impl Agenda {
         topics.dedup();
         let mut woken = Vec::new();
         for topic in topics {
-            // Taken out, so that the next change does not walk those that are due already.
-            let readers = self.readers.extract_if((topic, 0)..=(topic, usize::MAX), |_| true);
-            woken.extend(readers.map(|(_, place)| place));
+            let (all, first) = ((topic, 0)..=(topic, usize::MAX), woken.len());
+            woken.extend(self.readers.range(all.clone()).map(|(_, place)| *place));
+            if woken.len() - first > FEW_READERS {
+                let readers = self.readers.extract_if(all, |_| true);
+                readers.for_each(|(_, place)| self.sleepers[place].struck = true);
+            }
         }
+        woken.sort_unstable();
+        woken.dedup();
         self.due.extend(woken.into_iter().map(|place| self.sleepers[place].subject.clone()));
         self.due.extend(new);
     }
 
     /// The subject is decided again once any of this changes. With `None`, it is gone.
     pub fn sleep(&mut self, subject: Subject, reads: Option<Reads>) {
-        if let Some(place) = self.places.remove(&subject) {
-            let Reads { topics, until } = self.sleepers.remove(place).reads;
-            topics.into_iter().for_each(|topic| _ = self.readers.remove(&(topic, place)));
-            until.inspect(|until| _ = self.timers.remove(&(*until, place)));
+        let place = *self.places.entry(subject).or_insert_with_key(|subject| {
+            let (subject, reads) = (subject.clone(), Reads::default());
+            self.sleepers.insert(Sleeper { subject, reads, struck: false })
+        });
+        let (gone, mut new) = (reads.is_none(), reads.unwrap_or_default());
+        let Sleeper { reads: old, struck, .. } = &mut self.sleepers[place];
+        if old.until != new.until {
+            old.until.inspect(|until| _ = self.timers.remove(&(*until, place)));
+            self.timers.extend(new.until.map(|until| (until, place)));
+            old.until = new.until;
         }
-        let Some(mut reads) = reads else { return };
-        reads.topics.shrink_to_fit();
-        let place = self.sleepers.vacant_key();
-        self.readers.extend(reads.topics.iter().map(|topic| (*topic, place)));
-        self.timers.extend(reads.until.map(|until| (until, place)));
-        self.places.insert(subject.clone(), place);
-        self.sleepers.insert(Sleeper { subject, reads });
+        if *struck || old.topics != new.topics {
+            let lacks = |reads: &Reads, topic: &Topic| reads.topics.binary_search(topic).is_err();
+            let dropped = old.topics.iter().filter(|topic| lacks(&new, topic));
+            dropped.for_each(|topic| _ = self.readers.remove(&(*topic, place)));
+            let added = new.topics.iter().filter(|topic| *struck || lacks(old, topic));
+            self.readers.extend(added.map(|topic| (*topic, place)));
+            new.topics.shrink_to_fit();
+            (*old, *struck) = (new, false);
+        }
+        if gone {
+            self.places.remove(&self.sleepers.remove(place).subject);
+        }
     }
 }

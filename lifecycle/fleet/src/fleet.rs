@@ -118,10 +118,7 @@ impl Fleet {
         });
         reads.topics.sort_unstable();
         reads.topics.dedup();
-        // Most moves change something that their own decision read.
-        let again = changes.topics.iter().any(|topic| reads.topics.binary_search(topic).is_ok());
-        self.agenda.push(again.then(|| subject.clone()));
-        self.agenda.sleep(subject, (exists && !again).then_some(reads));
+        self.agenda.sleep(subject, exists.then_some(reads));
         self.agenda.wake(changes);
     }
 }

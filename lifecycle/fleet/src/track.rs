@@ -36,7 +36,7 @@ thread_local! {
 }
 
 pub(crate) fn reading<T>(work: impl FnOnce() -> T) -> (T, Reads) {
-    READS.set(Some(Reads::default()));
+    READS.set(Some(Reads { topics: Vec::with_capacity(64), until: None }));
     (work(), READS.take().unwrap_or_default())
 }
 

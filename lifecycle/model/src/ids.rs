@@ -5,8 +5,8 @@ use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
-use smol_str::{SmolStr, format_smolstr};
 
+use crate::name::Name;
 use crate::textual::as_text;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -27,11 +27,11 @@ macro_rules! name {
     ($(#[$doc:meta])* $type:ident, $what:literal, $max:literal, $extra:literal, $rule:literal) => {
         $(#[$doc])*
         #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        pub struct $type(SmolStr);
+        pub struct $type(Name);
 
         impl $type {
             pub fn as_str(&self) -> &str {
-                &self.0
+                self.0.as_str()
             }
         }
 
@@ -42,19 +42,19 @@ macro_rules! name {
                 let valid = text.len() <= $max
                     && text.starts_with(|c: char| c.is_ascii_alphanumeric())
                     && text.chars().all(|c| c.is_ascii_alphanumeric() || $extra.contains(c));
-                if valid { Ok(Self(text.into())) } else { Err(BadName::new($what, text, $rule)) }
+                if valid { Ok(Self(Name::new(text))) } else { Err(BadName::new($what, text, $rule)) }
             }
         }
 
         impl fmt::Display for $type {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.pad(&self.0)
+                f.pad(self.as_str())
             }
         }
 
         impl fmt::Debug for $type {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.pad(&self.0)
+                f.pad(self.as_str())
             }
         }
 
@@ -210,36 +210,38 @@ as_text!(UnitId);
 impl NodeName {
     /// That of a `usher exec`: `HOST.exec-NUMBER`, or with no host if that would not be a name.
     pub fn of_exec(host: &str, number: u32) -> Self {
-        let suffix = format_smolstr!("exec-{number:08x}");
-        format!("{}.{suffix}", crate::text::head(host, 64)).parse().unwrap_or(Self(suffix))
+        let suffix = format!("exec-{number:08x}");
+        format!("{}.{suffix}", crate::text::head(host, 64))
+            .parse()
+            .unwrap_or(Self(Name::new(&suffix)))
     }
 
     pub fn is_of_exec(&self) -> bool {
-        let number = self.0.rsplit('.').next().and_then(|last| last.strip_prefix("exec-"));
+        let number = self.as_str().rsplit('.').next().and_then(|last| last.strip_prefix("exec-"));
         number.is_some_and(|it| it.len() == 8 && it.bytes().all(|digit| digit.is_ascii_hexdigit()))
     }
 }
 
 impl RouterId {
     pub fn placed(step: &StepId, node: &NodeName) -> Self {
-        Self(format_smolstr!("{step}@{node}"))
+        Self(Name::new(&[step.plan.as_str(), "/", step.step.as_str(), "@", node.as_str()].concat()))
     }
 
     /// The step and node of a router that a plan placed.
     pub fn placement(&self) -> Option<(StepId, NodeName)> {
-        let (step, node) = self.0.split_once('@')?;
+        let (step, node) = self.as_str().split_once('@')?;
         Some((step.parse().ok()?, node.parse().ok()?))
     }
 }
 
 impl LeaseName {
     pub fn of_singleton(service: &StepId) -> Self {
-        Self(format_smolstr!("{service}"))
+        Self(Name::new(&service.to_string()))
     }
 
     /// The singleton whose lease this is.
     pub fn singleton(&self) -> Option<StepId> {
-        self.0.parse().ok()
+        self.as_str().parse().ok()
     }
 }
 

@@ -11,6 +11,7 @@ pub mod census;
 pub mod ids;
 pub mod keys;
 pub mod level;
+mod name;
 pub mod order;
 pub mod route;
 pub mod spec;

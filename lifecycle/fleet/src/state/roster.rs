@@ -124,6 +124,9 @@ impl Roster {
     }
 
     pub fn rate(&mut self, id: &UnitId, standing: Standing) {
+        if self.standings.get(id) == Some(&standing) {
+            return;
+        }
         let kept = Some(standing.clone()).filter(|tags| !tags.is_empty());
         let before = self.standings.set(id, kept).unwrap_or_default();
         let left = before.iter().filter(|it| !standing.contains(it)).map(|it| (*it, None));
@@ -146,6 +149,9 @@ impl Roster {
     }
 
     pub fn set_slots(&mut self, step: &StepId, slots: BTreeMap<u32, Option<NodeName>>) {
+        if self.slots(step).eq(&slots) {
+            return;
+        }
         let closed = self.slots(step).map(|(slot, _)| *slot).filter(|it| !slots.contains_key(it));
         closed.collect::<Vec<_>>().into_iter().for_each(|slot| self.set_slot(step, slot, None));
         slots.into_iter().for_each(|(slot, node)| self.set_slot(step, slot, Some(node)));

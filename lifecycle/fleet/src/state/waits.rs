@@ -43,6 +43,9 @@ impl Waits {
     }
 
     pub fn replace(&mut self, subject: &Subject, waits: Vec<(StepId, Rank, Wait)>) {
+        if waits.is_empty() && !self.given_by.has(subject) {
+            return;
+        }
         let mut sorted: BTreeMap<(StepId, Rank), Vec<Wait>> = BTreeMap::new();
         for (step, rank, wait) in waits {
             sorted.entry((step, rank)).or_default().push(wait);
