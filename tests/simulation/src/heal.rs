@@ -73,12 +73,13 @@ impl World {
             nodes.iter().filter(|view| !view.strays.is_empty()).map(|view| view.node.name.clone());
         for node in nodes.collect::<Vec<_>>() {
             self.ask(Request::DrainNode {
-                node,
+                node: node.clone(),
                 force: true,
                 allow_outage: true,
                 deadline: secs(60),
             });
             self.run_for(secs(45));
+            self.ask(Request::ResumeNode(node));
         }
         for host in 0..self.hosts.len() {
             let (node, gone) =

@@ -66,6 +66,7 @@ pub(crate) fn carry_out(state: &mut State, next: Move) {
         Move::Stop(id) => {
             units::stop(state, &id, Go { forced: false, trace: trace_of(state, &id.step) })
         }
+        Move::StopStray(node, unit) => nodes::stop_stray(state, &node, unit),
         Move::End(id) => units::end(state, &id),
         Move::Forget(id) => units::forget(state, &id),
 

@@ -34,6 +34,11 @@ pub(crate) fn ids_on(state: &State, name: &NodeName) -> Vec<UnitId> {
     state.units.ids_on(name).cloned().collect()
 }
 
+pub(crate) fn stop_stray(state: &mut State, node: &NodeName, unit: UnitId) {
+    state.nodes.note_stray_stopping(node, &unit);
+    instruct(state, node, Order::Stop { unit, trace: None });
+}
+
 /// Ends a node's lease.
 pub(crate) fn depart(state: &mut State, name: &NodeName, presence: Presence, event: Event) {
     state.nodes.stream(name).inspect(|stream| close(state, *stream));

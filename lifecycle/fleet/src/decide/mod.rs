@@ -20,6 +20,7 @@ mod rollout;
 mod router;
 pub(crate) mod run;
 mod slots;
+mod strays;
 mod tasks;
 mod unit;
 mod watch;

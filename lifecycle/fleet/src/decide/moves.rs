@@ -84,6 +84,8 @@ pub(crate) enum Move {
     Discard(UnitId, Cause),
     /// Only for a unit that was never an endpoint.
     Stop(UnitId),
+    /// Only for a process that has no record.
+    StopStray(NodeName, UnitId),
     End(UnitId),
     Forget(UnitId),
 

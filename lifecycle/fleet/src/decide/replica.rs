@@ -5,7 +5,7 @@ use usher_model::spec::Step;
 
 use super::handover::{awaits_successor, can_take_over, has_handed_over};
 use super::ready::{self, gets_requests, is_live_router, works, would_count};
-use super::{Decision, Move, needs};
+use super::{Decision, Move, needs, strays};
 use crate::record::{CRASH_LOOP, Cause, Installed, Life, Phase, Presence, Role, Unit};
 use crate::state::{Deadline, RELAPSES, Rank, Standing, Tag};
 use crate::{RouterStep, State, Wait};
@@ -171,6 +171,7 @@ fn keep(
     } else if state.nodes.is_reachable(&unit.node) && !step.awaits_verdict() {
         let needs =
             (!ready::is_standby(state, unit)).then(|| needs::of_unit(state, unit)).flatten();
+        let needs = needs.or_else(|| strays::before(state, unit));
         if needs.is_none() && in_the_way(state, unit).next().is_none() {
             standing.push((Tag::Startable, 0));
         }

@@ -10,7 +10,7 @@ use usher_model::ids::{Edition, LeaseName, UnitId};
 use super::budget::{self, Budget};
 use super::ready::{self, Strictness, addition, unadded};
 use super::replica::Cost;
-use super::{Decision, Move, router};
+use super::{Decision, Move, router, strays};
 use crate::record::{Cause, Holder, Installed, Role};
 use crate::state::{Rank, Tag};
 use crate::wait::MOST_WAITS;
@@ -22,10 +22,8 @@ pub(super) fn decide(state: &State, step: &Installed) -> Decision {
         Decision::from(unused_edition(state, step).map(|it| Move::DropEdition(id.clone(), it)));
     let budget = budget::of(state, step);
     // An instance on a lost node is adopted again if the node returns, unless others do its work.
-    if roster.any(id, Tag::Stranded)
-        && step.target().is_some()
-        && roster.count(id, Tag::Keeper) - roster.count(id, Tag::Idle) >= budget.needed
-    {
+    let staffed = || roster.count(id, Tag::Keeper) - roster.count(id, Tag::Idle) >= budget.needed;
+    if roster.any(id, Tag::Stranded) && step.target().is_some() && staffed() {
         let stranded = roster.with(id, Tag::Stranded);
         decision.moves.extend(stranded.map(|unit| Move::Discard(unit, Cause::Replaced)));
     }
@@ -35,7 +33,11 @@ pub(super) fn decide(state: &State, step: &Installed) -> Decision {
     }
     let unadded =
         unadded(state, id, Strictness::USUAL).filter(|(it, _)| roster.has(it, Tag::Keeper));
-    decision.wait(id, Rank::Starting, unadded.map(|(_, wait)| wait).take(MOST_WAITS));
+    let unadded: Vec<Wait> = unadded.map(|(_, wait)| wait).take(MOST_WAITS).collect();
+    if state.nodes.strays_of(id).next().is_some() {
+        strays::decide(state, step, staffed() && unadded.is_empty(), &mut decision);
+    }
+    decision.wait(id, Rank::Starting, unadded);
     decision
 }
 

@@ -66,11 +66,16 @@ pub(super) fn drain(
     deadline: Duration,
 ) -> Answer {
     let cordon = match state.nodes.get(name).and_then(|node| node.cordon.clone()) {
-        Some(Cordon { state: CordonState::Drained, .. }) => return Answer::Done,
+        // A restored store may have it as drained, though it has taken work since.
+        Some(Cordon { state: CordonState::Drained, .. })
+            if state.nodes.strays(name).next().is_none() =>
+        {
+            return Answer::Done;
+        }
         Some(cordon @ Cordon { state: CordonState::Draining, .. }) => {
             Cordon { force, deadline, ..cordon }
         }
-        Some(Cordon { state: CordonState::Failed(_), .. }) | None => {
+        Some(Cordon { state: CordonState::Failed(_) | CordonState::Drained, .. }) | None => {
             let trace = caller.trace.map(|trace| trace.child("node drain"));
             let event = Event::new(EventKind::NodeDraining, format!("node {name} is draining"));
             record(state, Event { trace, ..event.of_node(name).by(&caller.actor) });

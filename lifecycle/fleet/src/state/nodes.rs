@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use usher_model::agent::{State, Status};
-use usher_model::ids::{NodeName, UnitId};
+use usher_model::ids::{NodeName, StepId, UnitId};
 use usher_model::spec::Step;
 use usher_model::time::Time;
 
@@ -50,6 +50,7 @@ pub(crate) struct Nodes {
     drains: Map<NodeName, Time>,
     /// What each runs that the store does not know.
     strays: Groups<NodeName, UnitId, Status>,
+    strays_of: Groups<StepId, (NodeName, UnitId)>,
 }
 
 impl Default for Nodes {
@@ -66,6 +67,7 @@ impl Default for Nodes {
             recalled: Time::default(),
             drains: Map::of(&[Subject::Cordon]),
             strays: Groups::default(),
+            strays_of: Groups::default(),
         }
     }
 }
@@ -143,6 +145,10 @@ impl Nodes {
         self.strays.range(name, ..).map(|(_, status)| status)
     }
 
+    pub fn strays_of(&self, step: &StepId) -> impl Iterator<Item = (&NodeName, &Status)> + use<'_> {
+        self.strays_of.keys(step).filter_map(|(node, id)| Some((node, self.strays.get(node, id)?)))
+    }
+
     /// The wait for a node that cannot act now; `None` if it can.
     pub fn absence(&self, name: &NodeName) -> Option<Wait> {
         let state = match self.get(name) {
@@ -217,7 +223,7 @@ impl Nodes {
             self.spared_until = self.spared_until.max(until);
         }
         self.heard.set(name, Some(now));
-        self.strays.clear(name);
+        self.clear_strays(name);
         self.set_link(name, Some(Link { stream, ..Link::default() }), now, ttl);
     }
 
@@ -249,7 +255,7 @@ impl Nodes {
     pub fn depart(&mut self, name: &NodeName, presence: Presence, now: Time, ttl: Duration) {
         self.edit(name, |node| node.presence = presence);
         self.heard.set(name, None);
-        self.strays.clear(name);
+        self.clear_strays(name);
         self.set_link(name, None, now, ttl);
     }
 
@@ -271,8 +277,25 @@ impl Nodes {
     pub fn note_stray(&mut self, name: &NodeName, status: Status) {
         let (id, ended) = (status.unit.clone(), matches!(status.state, State::Ended(_)));
         if self.strays.len(name) < STRAYS_KEPT || self.strays.get(name, &id).is_some() {
-            self.strays.set(name, &id, Some(status).filter(|_| !ended));
+            self.set_stray(name, id, Some(status).filter(|_| !ended));
         }
+    }
+
+    /// It has been told to stop, and its agent will say so.
+    pub fn note_stray_stopping(&mut self, name: &NodeName, id: &UnitId) {
+        let status = self.strays.get(name, id).cloned();
+        self.strays.set(name, id, status.map(|it| Status { state: State::Stopping, ..it }));
+    }
+
+    fn set_stray(&mut self, name: &NodeName, id: UnitId, status: Option<Status>) {
+        let listed = status.as_ref().map(drop);
+        self.strays.set(name, &id, status);
+        self.strays_of.set(&id.step.clone(), &(name.clone(), id), listed);
+    }
+
+    fn clear_strays(&mut self, name: &NodeName) {
+        let ids: Vec<UnitId> = self.strays.keys(name).cloned().collect();
+        ids.into_iter().for_each(|id| self.set_stray(name, id, None));
     }
 }
 

@@ -7,6 +7,7 @@ mod evidence;
 mod leases;
 mod nodes;
 mod pins;
+mod restores;
 mod routers;
 mod runs;
 mod steps;
@@ -150,8 +151,16 @@ impl Stage {
         let (id, state) = match order {
             Order::Assign(assignment) => {
                 let unit = assignment.unit.clone();
+                let fixed = match &assignment.work {
+                    usher_model::agent::Work::Instance(it) => it.ports.get(""),
+                    _ => None,
+                };
+                let port = match fixed {
+                    Some(Port::Fixed(port)) => *port,
+                    _ => 20_000 + (unit.serial % 40_000) as u16,
+                };
                 let status = units.entry(unit.clone()).or_insert_with(|| Status {
-                    ports: [(String::new(), 20_000 + unit.serial as u16)].into(),
+                    ports: [(String::new(), port)].into(),
                     unit,
                     edition: Edition::default(),
                     incarnation: Incarnation(1),

@@ -1,5 +1,4 @@
 use super::*;
-use crate::record::RunOutcome;
 use crate::{LoadError, restored};
 
 #[test]
@@ -47,41 +46,6 @@ fn a_repeated_request_gets_the_same_run() {
     let first = stage.ask(Request::Run(Intent::Restart(web()), options.clone()));
     stage.fail_over();
     assert_eq!(stage.ask(Request::Run(Intent::Restart(web()), options)), first);
-}
-
-#[test]
-fn a_restore_ends_the_run_under_way_and_reports_unknown_instances_without_stopping_them() {
-    let mut stage = Stage::new(&[]);
-    stage.run(Intent::Apply(shop(1, |_| ())));
-    let mut backup = stage.records.clone();
-    stage.connect("a");
-    let (revision, _) = stage.fleet.state().endpoints(&web());
-
-    restored(&mut backup, stage.now.wall).unwrap();
-    stage.records = backup;
-    stage.fail_over();
-    stage.connect("a");
-    assert_eq!(stage.last_run().outcome(), Some(RunOutcome::Failed));
-    assert_eq!((stage.fleet.state().warnings().len(), stage.stops()), (1, 0));
-    assert!(stage.fleet.state().endpoints(&web()).0 > revision);
-
-    // It is all that the service has, so it is routed until its node is drained, through the barrier.
-    assert_eq!(stage.serving().len(), 1);
-    let router = stage.router("lb", false);
-    stage
-        .ask(Request::DrainNode {
-            node: "a".parse().unwrap(),
-            force: false,
-            allow_outage: false,
-            deadline: TTL,
-        })
-        .unwrap();
-    assert_eq!((stage.serving().len(), stage.stops()), (0, 0));
-    stage.send(Input::RouterConfirmation(router, stage.drained()));
-    assert_eq!(
-        (stage.fleet.state().nodes()[0].node.state().name(), stage.fleet.state().warnings().len()),
-        ("drained", 0)
-    );
 }
 
 #[test]

@@ -128,7 +128,7 @@ impl State {
         warnings.extend(strays.take(20).map(|node| {
             format!(
                 "node {node} runs {}, unknown to this store and left running; \
-                 `usher node drain {node}` stops it",
+                 a run of its plan or `usher node drain {node}` stops it",
                 list(&self.nodes.strays(node).map(|it| &it.unit).collect::<Vec<_>>())
             )
         }));

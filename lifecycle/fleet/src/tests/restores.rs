@@ -1,0 +1,115 @@
+//! What becomes of the processes that a restored store does not know.
+
+use super::*;
+use crate::record::RunOutcome;
+
+fn restore(stage: &mut Stage, mut backup: BTreeMap<String, Vec<u8>>) {
+    crate::restored(&mut backup, stage.now.wall).unwrap();
+    stage.records = backup;
+    stage.fail_over();
+    stage.orders.clear();
+    stage.units.clone().keys().for_each(|node| stage.connect_in(node, node));
+}
+
+fn strays(stage: &Stage) -> usize {
+    stage.fleet.state().nodes().iter().map(|node| node.strays.len()).sum()
+}
+
+/// A fleet whose instances have all been replaced since its backup, which has now been restored.
+fn overtaken(plan: Plan) -> Stage {
+    let mut stage = Stage::new(&["a", "b"]);
+    stage.run(Intent::Apply(plan));
+    let backup = stage.records.clone();
+    stage.run(Intent::Restart(web()));
+    restore(&mut stage, backup);
+    stage
+}
+
+#[test]
+fn a_restore_ends_the_run_under_way_and_reports_unknown_instances_without_stopping_them() {
+    let mut stage = Stage::new(&[]);
+    stage.run(Intent::Apply(shop(1, |_| ())));
+    let backup = stage.records.clone();
+    stage.connect("a");
+    let (revision, _) = stage.fleet.state().endpoints(&web());
+
+    restore(&mut stage, backup);
+    assert_eq!(stage.last_run().outcome(), Some(RunOutcome::Failed));
+    assert_eq!((stage.fleet.state().warnings().len(), stage.stops()), (1, 0));
+    assert!(stage.fleet.state().endpoints(&web()).0 > revision);
+
+    // It is all that the service has, so it is routed until its node is drained, through the barrier.
+    assert_eq!(stage.serving().len(), 1);
+    let router = stage.router("lb", false);
+    stage
+        .ask(Request::DrainNode {
+            node: "a".parse().unwrap(),
+            force: false,
+            allow_outage: false,
+            deadline: TTL,
+        })
+        .unwrap();
+    assert_eq!((stage.serving().len(), stage.stops()), (0, 0));
+    stage.send(Input::RouterConfirmation(router, stage.drained()));
+    assert_eq!(
+        (stage.fleet.state().nodes()[0].node.state().name(), stage.fleet.state().warnings().len()),
+        ("drained", 0)
+    );
+}
+
+#[test]
+fn a_run_succeeds_only_once_the_unknown_instances_of_its_service_are_gone() {
+    let upgrade = Intent::Apply(shop(2, |service| service.version = Some("2".into())));
+    for (intent, left) in [(upgrade, 2), (Intent::Remove(web().plan), 0)] {
+        let mut stage = overtaken(shop(2, |_| ()));
+        stage.pass(secs(60));
+        assert_eq!((strays(&stage), stage.serving().len()), (2, 4));
+        stage.run(intent);
+        assert_eq!((strays(&stage), stage.serving().len()), (0, left));
+    }
+}
+
+#[test]
+fn unknown_instances_that_hold_a_fixed_port_make_way_one_at_a_time() {
+    let mut stage = overtaken(shop(2, |it| it.ports = [(String::new(), Port::Fixed(80))].into()));
+    let turns = |stage: &Stage| -> String {
+        let turn = |order: &Order| match order {
+            Order::Start { .. } => "start ",
+            Order::Stop { unit, .. } if unit.serial < 100 => "stop ",
+            _ => "",
+        };
+        stage.orders.iter().map(turn).collect()
+    };
+    assert_eq!((strays(&stage), turns(&stage)), (2, String::new()));
+    stage.run(Intent::Restart(web()));
+    assert_eq!(turns(&stage), "stop start stop start ");
+    assert_eq!(stage.outcome(), Some(RunOutcome::Succeeded));
+}
+
+#[test]
+fn an_unknown_router_ends_before_its_successor_starts() {
+    let mut stage = Stage::zoned(&["a", "b"]);
+    let front = on(router_of(haproxy(), |_| ()), "a");
+    stage.run(Intent::Apply(plan([("front", front), ("web", on(version("1"), "b"))])));
+    stage.router("shop/front@a", false);
+    let backup = stage.records.clone();
+    stage.run(Intent::Restart("shop/front".parse().unwrap()));
+    let stray = stage.units["a"].keys().next().unwrap().clone();
+    restore(&mut stage, backup);
+    let at = |is: &dyn Fn(&Order) -> bool| stage.orders.iter().position(is).unwrap();
+    let stop = at(&|order| matches!(order, Order::Stop { unit, .. } if *unit == stray));
+    assert!(stop < at(&|order| matches!(order, Order::Start { .. })));
+}
+
+#[test]
+fn a_node_that_the_backup_has_as_drained_is_drained_again() {
+    let mut stage = Stage::new(&["a"]);
+    stage.drain_node("a", false).unwrap();
+    let backup = stage.records.clone();
+    stage.ask(Request::ResumeNode("a".parse().unwrap())).unwrap();
+    stage.run(Intent::Apply(shop(1, |_| ())));
+    restore(&mut stage, backup);
+    assert_eq!(strays(&stage), 1);
+    stage.drain_node("a", false).unwrap();
+    assert_eq!((strays(&stage), stage.node_state("a")), (0, "drained"));
+}
