@@ -1,13 +1,17 @@
 //! The arguments that name a plan file, for every command that takes one.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use usher_model::spec::{Plan, Provider};
-use usher_plan::{Checked, Diagnostics, Vars};
+use usher_kubernetes::source::{self, Source, SourceError};
+use usher_model::blob;
+use usher_model::spec::{Manifests, Step};
+use usher_plan::{Checked, Diagnostics, Fetched, Release, Vars};
 
 use crate::error::Error;
 use crate::output;
+
+/// The room in a blob that is left for the order of its objects, which is inferred later.
+const ORDER_BYTES: usize = 1 << 20;
 
 #[derive(clap::Args)]
 pub struct PlanFile {
@@ -24,6 +28,7 @@ pub struct PlanFile {
 pub struct Loaded {
     pub text: String,
     pub checked: Checked,
+    pub release: Release,
 }
 
 impl PlanFile {
@@ -34,8 +39,14 @@ impl PlanFile {
 
     pub fn check(&self) -> Result<Loaded, Diagnostics> {
         let file = usher_plan::read(&self.path)?;
-        let checked = usher_plan::check(&file.name, file.text.as_bytes(), &self.vars())?;
-        Ok(Loaded { text: file.text, checked })
+        let folder = self.path.parent().unwrap_or(Path::new(""));
+        let (checked, release) = usher_plan::check_with_manifests(
+            &file.name,
+            file.text.as_bytes(),
+            &self.vars(),
+            |step, manifests| fetch(folder, step, manifests),
+        )?;
+        Ok(Loaded { text: file.text, checked, release })
     }
 
     /// [`Self::check`], with errors and warnings printed on standard error.
@@ -47,19 +58,21 @@ impl PlanFile {
         }
         loaded.map_err(|_| Error::Exit(2))
     }
+}
 
-    /// By step, the digests of those Kubernetes manifests that can be read from the plan's folder.
-    pub fn digests(&self, plan: &Plan) -> Result<BTreeMap<String, String>, Error> {
-        let folder = self.path.parent().unwrap_or(Path::new(""));
-        let mut digests = BTreeMap::new();
-        for (name, step) in &plan.steps {
-            if let Some(Provider::Kubernetes(manifests)) = step.resource().map(|it| &it.provider) {
-                let dir = folder.join(step.context.dir.as_deref().unwrap_or_default());
-                let digest =
-                    usher_kubernetes::resource::digest(&dir, manifests).map_err(Error::input)?;
-                digests.extend(digest.map(|digest| (name.to_string(), digest)));
-            }
+/// Gets a step's manifests from the plan's folder.
+fn fetch(folder: &Path, step: &Step, manifests: &Manifests) -> Fetched {
+    let dir = folder.join(step.context.dir.as_deref().unwrap_or_default());
+    match source::read(&dir, manifests) {
+        Ok(Source { bundle, .. }) if bundle.encode().len() > blob::LIMIT - ORDER_BYTES => {
+            Fetched::Failed(format!(
+                "compressed, these manifests are near or over the limit of {} MiB for one step; split them among several",
+                blob::LIMIT >> 20
+            ))
         }
-        Ok(digests)
+        Ok(Source { bundle, remarks }) => Fetched::Objects(bundle, remarks),
+        Err(error) if error.is_absence() => Fetched::Elsewhere(error.to_string()),
+        Err(SourceError::Invalid(invalid)) => Fetched::Invalid(invalid),
+        Err(error) => Fetched::Failed(error.to_string()),
     }
 }

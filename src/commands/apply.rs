@@ -1,13 +1,17 @@
 //! `usher apply`.
 
-use usher_model::spec::Plan;
-use usher_proto::v1::ApplyRequest;
+use std::sync::Arc;
+
+use tonic::Code;
+use usher_client::{Client, blob};
+use usher_plan::Vars;
+use usher_proto::v1::{ApplyRequest, ApplyResponse, InferredLink};
 
 use super::begin::{Begun, Moves, RunFlags, Skip, request_id};
 use crate::error::Error;
 use crate::globals::Globals;
 use crate::operator::call;
-use crate::plan_file::PlanFile;
+use crate::plan_file::{Loaded, PlanFile};
 
 /// Install or upgrade a plan
 #[derive(clap::Args)]
@@ -22,32 +26,72 @@ pub struct Args {
     flags: RunFlags,
 }
 
+/// How often blobs are uploaded for one apply. A new leader deletes those that no apply has named yet.
+const UPLOADS: usize = 3;
+
+/// A request, with the blobs that it names.
+pub struct Apply {
+    pub request: ApplyRequest,
+    blobs: Vec<Arc<[u8]>>,
+}
+
+impl Apply {
+    fn new(Loaded { text, release, .. }: &Loaded, vars: Vars) -> Self {
+        let inferred = release.links.iter().map(|link| InferredLink {
+            step: link.step.to_string(),
+            on: link.on.to_string(),
+            needs: link.needs,
+        });
+        let mut request = ApplyRequest {
+            yaml: text.clone(),
+            vars,
+            inferred: inferred.collect(),
+            request_id: request_id(),
+            ..Default::default()
+        };
+        let mut blobs = Vec::new();
+        for (step, bundle) in &release.bundles {
+            let bytes = bundle.encode();
+            request.manifest_digests.insert(step.to_string(), bundle.digest());
+            request.manifest_blobs.insert(step.to_string(), blob::Digest::of(&bytes).to_string());
+            blobs.push(bytes.into());
+        }
+        Self { request, blobs }
+    }
+
+    /// Uploads the blobs only if the leader lacks one.
+    pub async fn send(&self, client: &Client) -> Result<ApplyResponse, usher_client::Error> {
+        for _ in 0..UPLOADS {
+            match call!(client, apply, self.request) {
+                Err(error) if error.code() == Code::NotFound => {}
+                answer => return answer,
+            }
+            for bytes in &self.blobs {
+                blob::put(client, bytes.clone()).await?;
+            }
+        }
+        call!(client, apply, self.request)
+    }
+}
+
 /// Checks the plan here, where its file's name is known, and prints what is wrong with it.
-pub async fn request(file: PlanFile) -> Result<(Plan, ApplyRequest), Error> {
-    let vars = file.vars();
-    // On another thread, so that Ctrl-C ends a wait for standard input.
+pub async fn request(file: PlanFile) -> Result<(Loaded, Apply), Error> {
     let load = move || {
         let loaded = file.load()?;
-        Ok::<_, Error>((file.digests(&loaded.checked.plan)?, loaded))
+        let apply = Apply::new(&loaded, file.vars());
+        Ok((loaded, apply))
     };
-    let (manifest_digests, loaded) =
-        tokio::task::spawn_blocking(load).await.map_err(Error::failed)??;
-    let request = ApplyRequest {
-        yaml: loaded.text,
-        vars,
-        manifest_digests,
-        request_id: request_id(),
-        ..Default::default()
-    };
-    Ok((loaded.checked.plan, request))
+    // On another thread, so that Ctrl-C ends a wait for standard input.
+    tokio::task::spawn_blocking(load).await.map_err(Error::failed)?
 }
 
 pub async fn run(args: Args, globals: &Globals) -> Result<(), Error> {
-    let (plan, request) = request(args.file).await?;
+    let (loaded, mut apply) = request(args.file).await?;
+    let plan = loaded.checked.plan;
     let (skip, moves) = (args.skip.names(), args.moves.names());
-    let request = ApplyRequest { skip, moves, force: args.flags.force, ..request };
+    apply.request = ApplyRequest { skip, moves, force: args.flags.force, ..apply.request };
     let client = globals.client()?;
-    let response = &call!(client, apply, request)?;
+    let response = &apply.send(&client).await?;
     let begun = Begun { response, plan: plan.name.as_str(), run: response.run };
     begun.follow(&args.flags, &client, globals).await
 }

@@ -18,6 +18,7 @@ mod lease_run;
 mod logs;
 mod manual;
 mod node;
+mod object_diff;
 mod plan;
 mod plan_diff;
 #[cfg(test)]

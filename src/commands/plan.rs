@@ -2,13 +2,15 @@
 
 use serde_json::json;
 use usher_model::spec::Plan;
+use usher_model::text::printable;
+use usher_plan::{Checked, object_graph};
 
 use super::plan_diff;
 use crate::error::Error;
 use crate::globals::Globals;
 use crate::operator::interruptible;
 use crate::output;
-use crate::plan_file::PlanFile;
+use crate::plan_file::{Loaded, PlanFile};
 
 /// Check, draw or compare a plan file
 #[derive(clap::Args)]
@@ -28,6 +30,9 @@ enum Action {
         /// The language to print it in
         #[arg(long, value_enum, default_value_t = Format::Mermaid)]
         format: Format,
+        /// Draw the Kubernetes objects of its resources, in the inferred order
+        #[arg(long)]
+        objects: bool,
     },
     /// Show what applying a plan would change
     Diff(PlanFile),
@@ -45,10 +50,25 @@ enum Format {
 pub async fn run(args: Args, globals: &Globals) -> Result<(), Error> {
     match args.action {
         Action::Check(file) if globals.json => check_as_json(&file),
-        Action::Check(file) => output::line(summary(&file.load()?.checked.plan)),
-        Action::Graph { file, format } => {
-            let plan = file.load()?.checked.plan;
+        Action::Check(file) => {
+            let Loaded { checked, release, .. } = file.load()?;
+            output::line(summary(&checked.plan))?;
+            release.elsewhere.iter().try_for_each(|(step, why)| {
+                output::line(printable(&format!(
+                    "{step} was not checked, and its node must have its manifests: {why}"
+                )))
+            })
+        }
+        Action::Graph { file, format, objects } => {
+            let Loaded { checked: Checked { plan, .. }, release, .. } = file.load()?;
+            if objects && release.bundles.is_empty() {
+                return Err(Error::input(
+                    "there are no objects to draw: the plan has no manifests here",
+                ));
+            }
             let graph = match format {
+                Format::Mermaid if objects => object_graph::mermaid(&plan, &release),
+                Format::Dot if objects => object_graph::dot(&plan, &release),
                 Format::Mermaid => usher_plan::graph::mermaid(&plan),
                 Format::Dot => usher_plan::graph::dot(&plan),
             };
@@ -64,12 +84,17 @@ pub async fn run(args: Args, globals: &Globals) -> Result<(), Error> {
 }
 
 fn check_as_json(file: &PlanFile) -> Result<(), Error> {
-    match file.check().map(|loaded| loaded.checked) {
-        Ok(it) => {
-            output::json(&json!({"valid": true, "plan": it.plan.name, "diagnostics": it.warnings}))
-        }
+    match file.check() {
+        Ok(Loaded { checked, release, .. }) => output::json(&json!({
+            "valid": true,
+            "plan": checked.plan.name,
+            "diagnostics": checked.warnings,
+            "unchecked": Vec::from_iter(release.elsewhere.keys()),
+        })),
         Err(errors) => {
-            output::json(&json!({"valid": false, "plan": "", "diagnostics": errors}))?;
+            output::json(
+                &json!({"valid": false, "plan": "", "diagnostics": errors, "unchecked": []}),
+            )?;
             Err(Error::Exit(2))
         }
     }

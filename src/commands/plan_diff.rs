@@ -1,13 +1,13 @@
 //! `usher plan diff`.
 
-use usher_model::spec::Plan;
 use usher_model::text::list;
 use usher_plan::{Action, Diff, Field, StepDiff};
 use usher_proto::Invalid;
 use usher_proto::field::parse;
 use usher_proto::v1::{DiffRequest, FieldChange, Move, StepChange};
 
-use super::apply;
+use super::apply::{self, Apply};
+use super::object_diff::ObjectDiff;
 use crate::error::Error;
 use crate::globals::Globals;
 use crate::operator::call;
@@ -16,17 +16,23 @@ use crate::output::words::safe;
 use crate::plan_file::PlanFile;
 
 pub async fn run(file: PlanFile, globals: &Globals) -> Result<(), Error> {
-    let (Plan { name: plan, .. }, apply) = apply::request(file).await?;
+    let (loaded, Apply { request: apply, .. }) = apply::request(file).await?;
     let request = DiffRequest {
         yaml: apply.yaml,
         vars: apply.vars,
         manifest_digests: apply.manifest_digests,
+        inferred: apply.inferred,
     };
-    let response = call!(globals.client()?, diff, request)?;
+    let client = globals.client()?;
+    let response = call!(client, diff, request)?;
+    let objects = ObjectDiff::fetch(&client, &response, &loaded).await?;
     if globals.json {
-        return output::json(&response);
+        let mut answer = serde_json::to_value(&response).map_err(Error::failed)?;
+        objects.add_to(&mut answer);
+        return output::json(&answer);
     }
 
+    let plan = &loaded.checked.plan.name;
     let title = match response.revision {
         0 => format!("{plan} is not installed"),
         revision => format!("{plan}, compared with revision {revision}"),
@@ -34,7 +40,7 @@ pub async fn run(file: PlanFile, globals: &Globals) -> Result<(), Error> {
     let steps = response.steps.into_iter().map(step).collect::<Result<_, _>>()?;
     let diff = Diff { plan: fields(response.fields), steps };
     let moves: String = response.moves.iter().map(uprooting).collect();
-    output::bytes(format!("{title}:\n{diff}{moves}").as_bytes())
+    output::bytes(format!("{title}:\n{diff}{moves}{}", objects.text()).as_bytes())
 }
 
 fn uprooting(Move { step, nodes }: &Move) -> String {

@@ -10,6 +10,7 @@ mod handover;
 #[expect(dead_code, unused_imports, reason = "the end-to-end tests use the rest")]
 #[path = "../e2e/harness/mod.rs"]
 mod harness;
+mod manifests;
 mod memory;
 mod proxy;
 mod rollout;
@@ -34,6 +35,7 @@ const BENCHMARKS: &[Benchmark] = &[
     ("rollout", "Rolling restart behind HAProxy", rollout::run),
     ("memory", "An agent with 20 services", memory::run),
     ("proxy", "The built-in proxy under wrk", proxy::run),
+    ("manifests", "Checking a release of Kubernetes manifests", manifests::run),
 ];
 
 #[derive(Parser)]

@@ -14,6 +14,7 @@ mod demo;
 mod example_server;
 mod kubernetes;
 mod leases;
+mod manifests;
 mod manual;
 mod observability;
 mod package;

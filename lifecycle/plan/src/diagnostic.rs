@@ -39,6 +39,11 @@ pub enum Problem {
     Deadlock,
     StaleAddresses,
     NoEffect,
+    Manifest,
+    DuplicateObject,
+    HookNotRun,
+    StrandedHook,
+    UnsteadyChart,
 }
 
 impl Problem {
@@ -63,6 +68,11 @@ impl Problem {
             Self::Deadlock => "deadlock",
             Self::StaleAddresses => "stale_addresses",
             Self::NoEffect => "no_effect",
+            Self::Manifest => "manifest",
+            Self::DuplicateObject => "duplicate_object",
+            Self::HookNotRun => "hook_not_run",
+            Self::StrandedHook => "stranded_hook",
+            Self::UnsteadyChart => "unsteady_chart",
         }
     }
 }
@@ -78,6 +88,7 @@ impl From<Problem> for &str {
 pub struct Diagnostic {
     pub severity: Severity,
     pub problem: Problem,
+    /// That of the first label.
     pub file: String,
     pub message: String,
     pub help: Option<String>,
@@ -85,15 +96,18 @@ pub struct Diagnostic {
     pub labels: Vec<Label>,
 }
 
-/// A place in the file, and what is said about it.
+/// A place in a file, and what is said about it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Label {
+    /// The plan, or one of its manifests.
+    pub file: String,
     /// From 1.
     pub line: usize,
     /// From 1, in characters.
     pub column: usize,
     pub text: String,
-    /// The line, shortened if it is long.
+    /// The line, shortened if it is long. For a manifest, whose lines may be a Secret's, the name
+    /// of the object that begins there, if it has one.
     pub excerpt: String,
     /// The terminal cells of the excerpt that are meant.
     #[serde(skip)]
@@ -116,7 +130,14 @@ impl Diagnostic {
         let place = self.labels.first().map(|label| format!(":{}:{}", label.line, label.column));
         let arrow = frame.apply_to(format!("{:width$}-->", ""));
         lines.push(format!("{arrow} {}{}", self.file, place.unwrap_or_default()));
-        for Label { line, excerpt, underline, text, .. } in &self.labels {
+        let mut shown = &self.file;
+        for Label { file, line, column, excerpt, underline, text } in &self.labels {
+            if std::mem::replace(&mut shown, file) != file {
+                lines.push(format!("{arrow} {file}:{line}:{column}"));
+            }
+            if excerpt.is_empty() && text.is_empty() && underline.is_empty() {
+                continue;
+            }
             lines.push(format!("{} {excerpt}", margin(&line.to_string(), '|')));
             let carets = format!("{} {text}", "^".repeat(underline.len().max(1)));
             let indent = " ".repeat(underline.start);

@@ -67,15 +67,9 @@ pub fn mermaid(plan: &Plan) -> String {
         End::Step(name) => format!("step{}", numbers[name]),
         End::Gate(stage) => format!("gate{stage}"),
     };
-    let escape = |text: &str| -> String {
-        let safe = |c: char| c.is_alphanumeric() || " -_.".contains(c);
-        text.chars()
-            .map(|c| if safe(c) { c.to_string() } else { format!("#{};", u32::from(c)) })
-            .collect()
-    };
     let mut lines = vec!["flowchart TD".to_owned()];
     for (index, steps) in groups(plan).into_iter().enumerate() {
-        let stage = plan.stages.get(index).map(|stage| escape(&stage.name));
+        let stage = plan.stages.get(index).map(|stage| mermaid_text(&stage.name));
         lines.extend(stage.iter().map(|name| format!("  subgraph stage{index} [\"{name}\"]")));
         let indent = if stage.is_some() { "    " } else { "  " };
         for (name, kind) in steps {
@@ -118,10 +112,7 @@ pub fn dot(plan: &Plan) -> String {
     };
     let mut lines = vec![format!("digraph \"{}\" {{", plan.name)];
     for (index, steps) in groups(plan).into_iter().enumerate() {
-        let stage = plan
-            .stages
-            .get(index)
-            .map(|stage| stage.name.replace('\\', "\\\\").replace('"', "\\\""));
+        let stage = plan.stages.get(index).map(|stage| dot_text(&stage.name));
         lines.extend(
             stage
                 .iter()
@@ -156,4 +147,15 @@ pub fn dot(plan: &Plan) -> String {
         lines.push(format!("  {} -> {}{look};", id(from), id(to)));
     }
     lines.join("\n") + "\n}\n"
+}
+
+pub(crate) fn mermaid_text(text: &str) -> String {
+    let safe = |c: char| c.is_alphanumeric() || " -_./".contains(c);
+    text.chars()
+        .map(|c| if safe(c) { c.to_string() } else { format!("#{};", u32::from(c)) })
+        .collect()
+}
+
+pub(crate) fn dot_text(text: &str) -> String {
+    usher_model::text::printable(text).replace('\\', "\\\\").replace('"', "\\\"")
 }

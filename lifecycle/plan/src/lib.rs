@@ -4,6 +4,7 @@
 //! `source` decodes it, `yaml` builds a tree that knows its places, `read` turns the tree into a
 //! plan key by key, and `verify` checks what involves more than one step. Time and memory are
 //! linear in the size of the file with its aliases written out, which [`limits`] bounds.
+//! Where the caller can get a plan's Kubernetes manifests, `release` then checks those.
 
 // A new variant must stop the build wherever it matters.
 #![cfg_attr(not(test), warn(clippy::wildcard_enum_match_arm))]
@@ -16,6 +17,7 @@ pub mod graph;
 mod language;
 pub mod limits;
 mod read;
+mod release;
 mod report;
 mod schema;
 mod shell;
@@ -28,13 +30,14 @@ mod yaml;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use usher_model::spec::{Kind, Plan, Provider, Resource};
+use usher_model::spec::{Kind, Manifests, Plan, Provider, Resource, Step};
 
 pub use self::deadlock::{Deadlock, Link, Relation, deadlocks};
 pub use self::diagnostic::{Diagnostic, Diagnostics, Label, Problem, Severity};
 pub use self::diff::{Action, Diff, Field, StepDiff, diff};
 pub use self::duration::duration;
 pub use self::read::{balancer_from_flags, flag_name};
+pub use self::release::{Fetched, Release, graph as object_graph, link_steps};
 use self::report::Report;
 pub use self::schema::schema;
 pub use self::source::{File, decode, decode_up_to, read};
@@ -47,18 +50,32 @@ pub struct Checked {
     pub warnings: Diagnostics,
 }
 
-/// Reads and checks a plan. `file` only names it in diagnostics.
+/// Reads and checks a plan, but not its manifests. `file` only names it in diagnostics.
 pub fn check(file: &str, bytes: &[u8], vars: &Vars) -> Result<Checked, Diagnostics> {
+    let elsewhere = |_: &Step, _: &Manifests| Fetched::Elsewhere(String::new());
+    check_with_manifests(file, bytes, vars, elsewhere).map(|(checked, _)| checked)
+}
+
+/// [`check`], and then the same for the manifests that `fetch` gets for each step. The plan gains
+/// the `needs` and `uses` that follow from them.
+pub fn check_with_manifests(
+    file: &str,
+    bytes: &[u8],
+    vars: &Vars,
+    mut fetch: impl FnMut(&Step, &Manifests) -> Fetched,
+) -> Result<(Checked, Release), Diagnostics> {
     let text = decode(file, bytes)?;
     let root = yaml::load(&text).map_err(|finding| finding.alone(file, &text))?;
     let report = Report::default();
-    let plan = read::plan(&root, vars, &report).and_then(|(plan, places)| {
+    let passed = read::plan(&root, vars, &report).and_then(|(mut plan, places)| {
         verify::plan(&plan, &places, &report);
-        (!report.has_errors()).then_some(plan)
+        let release = (!report.has_errors())
+            .then(|| release::check(&mut plan, &places, &mut fetch, &report))?;
+        (!report.has_errors()).then_some((plan, release))
     });
     let diagnostics = report.finish(file, &text);
-    match plan {
-        Some(plan) => Ok(Checked { plan, warnings: diagnostics }),
+    match passed {
+        Some((plan, release)) => Ok((Checked { plan, warnings: diagnostics }, release)),
         None => Err(diagnostics),
     }
 }

@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 
 use console::measure_text_width;
+use usher_manifests::Place;
 use usher_model::text::{head, printable};
 
 use crate::diagnostic::{Diagnostic, Diagnostics, Label, Problem, Severity};
@@ -29,7 +30,14 @@ pub(crate) struct Finding {
     problem: Problem,
     message: String,
     help: Option<String>,
-    labels: Vec<(Span, String)>,
+    labels: Vec<(Spot, String)>,
+}
+
+#[derive(Debug, PartialEq)]
+enum Spot {
+    Plan(Span),
+    /// A line of a manifest, and what is shown for it.
+    Manifest(Place, String),
 }
 
 impl Finding {
@@ -47,7 +55,17 @@ impl Finding {
     }
 
     pub fn label(mut self, span: Span, text: impl Into<String>) -> Self {
-        self.labels.push((span, text.into()));
+        self.labels.push((Spot::Plan(span), text.into()));
+        self
+    }
+
+    pub fn in_manifest(
+        mut self,
+        place: &Place,
+        shown: impl Into<String>,
+        text: impl Into<String>,
+    ) -> Self {
+        self.labels.push((Spot::Manifest(place.clone(), shown.into()), text.into()));
         self
     }
 
@@ -62,17 +80,32 @@ impl Finding {
     }
 
     fn span(&self) -> Option<Span> {
-        self.labels.first().map(|(span, _)| *span)
+        match self.spot()? {
+            Spot::Plan(span) => Some(*span),
+            Spot::Manifest(..) => None,
+        }
+    }
+
+    fn spot(&self) -> Option<&Spot> {
+        self.labels.first().map(|(spot, _)| spot)
     }
 
     fn locate(self, file: &str, text: &str) -> Diagnostic {
+        let labels = self.labels.iter().map(|(spot, words)| match spot {
+            Spot::Plan(span) => label(file, text, *span, words),
+            Spot::Manifest(place, shown) => {
+                let whole = Span { start: 0, end: shown.len() };
+                Label { line: place.line, ..label(&place.file, shown, whole, words) }
+            }
+        });
+        let labels: Vec<Label> = labels.collect();
         Diagnostic {
             severity: self.severity,
             problem: self.problem,
-            file: printable(file).into_owned(),
+            file: labels.first().map_or_else(|| printable(file).into_owned(), |it| it.file.clone()),
             message: printable(&self.message).into_owned(),
             help: self.help.map(|help| printable(&help).into_owned()),
-            labels: self.labels.iter().map(|(span, words)| label(text, *span, words)).collect(),
+            labels,
         }
     }
 }
@@ -92,7 +125,7 @@ impl Report {
         };
         // A mistake under an anchor is met again at each alias.
         let repeated =
-            |old: &Finding| old.span() == finding.span() && old.message == finding.message;
+            |old: &Finding| old.spot() == finding.spot() && old.message == finding.message;
         if list.len() < limits::DIAGNOSTICS && !list.iter().any(repeated) {
             list.push(finding);
         }
@@ -153,7 +186,7 @@ pub(crate) fn either<'a>(words: impl IntoIterator<Item = &'a str>) -> String {
     }
 }
 
-fn label(text: &str, span: Span, words: &str) -> Label {
+fn label(file: &str, text: &str, span: Span, words: &str) -> Label {
     // JSON may be one line of megabytes.
     const AROUND: usize = 80;
     let start = text.floor_char_boundary(span.start);
@@ -169,6 +202,7 @@ fn label(text: &str, span: Span, words: &str) -> Label {
     let meant = show(&text[start..end]);
     let indent = measure_text_width(&before);
     Label {
+        file: printable(file).into_owned(),
         line: text[..line_start].matches('\n').count() + 1,
         column: text[line_start..start].chars().count() + 1,
         text: printable(words).into_owned(),

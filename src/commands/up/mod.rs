@@ -56,8 +56,10 @@ pub struct Args {
 pub async fn run(args: Args, globals: &Globals) -> Result<(), Error> {
     let _metrics = args.metrics.serve(globals).await?;
     let path = args.file.path.clone();
-    let (plan, mut request) = super::apply::request(args.file).await?;
-    request.skip = args.skip.names();
+    let (plan, mut apply) = super::apply::request(args.file)
+        .await
+        .map(|(loaded, apply)| (loaded.checked.plan, apply))?;
+    apply.request.skip = args.skip.names();
     let mut stops = Stops::listen()?;
     // Under nohup, which takes the output off the terminal, a hang-up must stay ignored.
     if std::io::stdout().is_terminal() {
@@ -97,7 +99,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<(), Error> {
     };
     let operate = async {
         let _over = stop.drop_guard_ref();
-        let served = interrupted.run_until_cancelled(session.serve(request)).await;
+        let served = interrupted.run_until_cancelled(session.serve(apply)).await;
         agent_gone.run_until_cancelled(session.cancel_run()).await;
         controls.leave.cancel();
         session.narrate_until(&agent_gone).await;

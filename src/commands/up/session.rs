@@ -7,9 +7,10 @@ use tokio_util::sync::CancellationToken;
 use tonic::Code;
 use usher_client::{Client, Link};
 use usher_model::spec::Plan;
-use usher_proto::v1::{ApplyRequest, CancelRequest, GetStatusRequest, StreamEventsRequest};
+use usher_proto::v1::{CancelRequest, GetStatusRequest, StreamEventsRequest};
 
 use super::comeback;
+use crate::commands::apply::Apply;
 use crate::error::Error;
 use crate::follow::{self, Board};
 use crate::globals::Globals;
@@ -42,9 +43,9 @@ impl<'a> Session<'a> {
     }
 
     /// Brings the plan up, and then tells what happens. Returns only on a failure.
-    pub async fn serve(&mut self, request: ApplyRequest) -> Result<(), Error> {
+    pub async fn serve(&mut self, apply: Apply) -> Result<(), Error> {
         let plan = self.plan.name.clone();
-        match self.bring_up(&request).await {
+        match self.bring_up(&apply).await {
             Ok(()) => {
                 self.state = State::Up;
                 self.skip_events().await?;
@@ -93,11 +94,11 @@ impl<'a> Session<'a> {
         let _ = timeout(LAST_WORDS, self.narrate(false)).await;
     }
 
-    async fn bring_up(&self, request: &ApplyRequest) -> Result<(), Error> {
+    async fn bring_up(&self, apply: &Apply) -> Result<(), Error> {
         comeback::node(&self.client).await?;
         let plan = self.plan.name.as_str();
         let response = loop {
-            match call!(self.client, apply, *request) {
+            match apply.send(&self.client).await {
                 // The last `usher up` was killed in the middle of a run, which has now resumed.
                 Err(busy) if busy.code() == Code::Aborted => {
                     follow::watch(&self.client, self.globals, plan, 0).await?;

@@ -39,7 +39,9 @@ impl OperatorService for Api {
     async fn apply(&self, request: Request<ApplyRequest>) -> Reply<ApplyResponse> {
         let (leader, caller, request) = self.enter(request).await?;
         let options = options(&request.skip, &request.moves, request.force, request.request_id)?;
-        let checked = self.check(request.yaml, request.vars, request.manifest_digests).await?;
+        let checked = self
+            .check(request.yaml, request.vars, request.manifest_digests, &request.inferred)
+            .await?;
         let plan = checked.plan.name.to_string();
         let warnings = checked.warnings.iter().map(ToString::to_string).collect();
         let run = apply(&leader, &caller, checked.plan, &request.manifest_blobs, options).await?;
@@ -48,7 +50,9 @@ impl OperatorService for Api {
 
     async fn diff(&self, request: Request<DiffRequest>) -> Reply<DiffResponse> {
         let (leader, _, request) = self.enter(request).await?;
-        let checked = self.check(request.yaml, request.vars, request.manifest_digests).await?;
+        let checked = self
+            .check(request.yaml, request.vars, request.manifest_digests, &request.inferred)
+            .await?;
         self.compare(&leader, checked.plan).await.map(Response::new)
     }
 

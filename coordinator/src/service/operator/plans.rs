@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use tonic::Status;
 use usher_fleet::{Answer, Intent, Request, RunOptions};
+use usher_manifests::StepLink;
 use usher_model::blob::Digest;
 use usher_model::ids::StepName;
-use usher_model::spec::Plan;
+use usher_model::spec::{Manifests, Plan};
 use usher_plan::{Checked, Field, Vars};
 use usher_proto::Invalid;
 use usher_proto::field::parse;
-use usher_proto::v1::{DiffResponse, FieldChange, Move, StepChange};
+use usher_proto::v1::{DiffResponse, FieldChange, InferredLink, KubernetesStep, Move, StepChange};
 
 use crate::access::Caller;
 use crate::leader::Leader;
@@ -27,11 +28,14 @@ impl Api {
         yaml: String,
         vars: Vars,
         digests: BTreeMap<String, String>,
+        inferred: &[InferredLink],
     ) -> Result<Checked, Status> {
+        let links = inferred.iter().map(link).collect::<Result<Vec<_>, _>>()?;
         self.offload(move || {
             let mut checked = usher_plan::check(FILE, yaml.as_bytes(), &vars)
                 .map_err(|faults| Status::invalid_argument(faults.to_string()))?;
             usher_plan::set_digests(&mut checked.plan, &digests);
+            usher_plan::link_steps(&mut checked.plan, &links).map_err(Status::invalid_argument)?;
             Ok(checked)
         })
         .await?
@@ -71,6 +75,9 @@ impl Api {
                 steps: steps.collect(),
                 moves: moves.collect(),
                 manifest_blobs: blobs.collect(),
+                kubernetes_steps: installed
+                    .map(|it| kubernetes_steps(&it.plan))
+                    .unwrap_or_default(),
             }
         })
         .await
@@ -85,6 +92,26 @@ impl Api {
         let done = tokio::task::spawn_blocking(move || (work(), permit).0).await;
         done.map_err(|error| Status::internal(format!("reading the plan failed: {error}")))
     }
+}
+
+fn link(InferredLink { step, on, needs }: &InferredLink) -> Result<StepLink, Invalid> {
+    Ok(StepLink {
+        step: parse("inferred.step", step)?,
+        on: parse("inferred.on", on)?,
+        needs: *needs,
+    })
+}
+
+fn kubernetes_steps(plan: &Plan) -> BTreeMap<String, KubernetesStep> {
+    let steps = plan.steps.iter().filter_map(|(name, step)| Some((name, step.manifests()?)));
+    let keys = |it: &Manifests| KubernetesStep {
+        kubeconfig: it.kubeconfig.clone().unwrap_or_default(),
+        context: it.context.clone().unwrap_or_default(),
+        delete_crds: it.delete_crds,
+        delete_namespaces: it.delete_namespaces,
+        delete_claims: it.delete_claims,
+    };
+    steps.map(|(name, manifests)| (name.to_string(), keys(manifests))).collect()
 }
 
 fn fields(fields: Vec<Field>) -> Vec<FieldChange> {

@@ -2,13 +2,13 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use petgraph::acyclic::Acyclic;
 use petgraph::graph::{DiGraph, NodeIndex};
 use petgraph::visit::EdgeRef;
 use usher_model::ids::StepName;
 use usher_model::spec::Plan;
 
 use super::Reason;
+use super::acyclic::Acyclic;
 use super::cast::Cast;
 use crate::schedule::State;
 
@@ -32,7 +32,7 @@ impl From<(usize, State)> for Event {
 
 /// Edges lead from what comes first. One without a reason joins two events of the same thing.
 pub(super) struct Graph {
-    edges: Acyclic<DiGraph<Event, Option<Reason>>>,
+    edges: Acyclic<Event, Option<Reason>>,
     nodes: HashMap<Event, NodeIndex>,
     steps: Vec<Option<StepName>>,
 }
@@ -70,23 +70,23 @@ impl Graph {
                 [first, then].map(|it| *nodes.entry(it).or_insert_with(|| graph.add_node(it)));
             graph.add_edge(first, then, reason);
         }
-        Some(Self { edges: Acyclic::try_from_graph(graph).ok()?, nodes, steps })
+        Some(Self { edges: Acyclic::new(graph)?, nodes, steps })
     }
 
     /// False if the edge would close a cycle.
     pub fn add(&mut self, first: Event, then: Event, reason: &Reason) -> bool {
-        self.edges.try_add_edge(self.nodes[&first], self.nodes[&then], Some(reason.clone())).is_ok()
+        self.edges.add(self.nodes[&first], self.nodes[&then], Some(reason.clone()))
     }
 
     /// Also true of an event and itself.
     pub fn precedes(&self, first: Event, then: Event) -> bool {
-        !self.edges.is_valid_edge(self.nodes[&then], self.nodes[&first])
+        self.edges.leads(self.nodes[&first], self.nodes[&then])
     }
 
     /// The shortest cycle that this edge would close, from `then` on. Each event waits for the
     /// next, and the last for the first.
     pub fn cycle(&self, first: Event, then: Event, reason: &Reason) -> Vec<Hop> {
-        let graph = self.edges.inner();
+        let graph = self.edges.graph();
         let (from, to) = (self.nodes[&then], self.nodes[&first]);
         let (mut came_by, mut queue) = (HashMap::new(), VecDeque::from([from]));
         while let Some(node) = queue.pop_front().filter(|node| *node != to) {

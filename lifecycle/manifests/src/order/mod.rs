@@ -11,6 +11,7 @@
 //!
 //! Only the last sort goes into schedules, so a schedule adds no deadlock to those reported.
 
+mod acyclic;
 mod cast;
 mod cycle;
 mod graph;

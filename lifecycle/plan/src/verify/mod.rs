@@ -6,6 +6,7 @@ mod order;
 use usher_model::ids::StepName;
 use usher_model::spec::{Cleanup, Place, Plan, Replicas, Router, Step};
 
+pub(crate) use self::order::remedy;
 use crate::diagnostic::Problem;
 use crate::read::places::{Places, StepPlaces};
 use crate::report::{Finding, Report, Span, either};

@@ -84,7 +84,7 @@ fn chain(mut finding: Finding, links: &[Link], places: &Places) -> Finding {
     finding
 }
 
-fn remedy(stage: &str, wait_for: &BTreeSet<StepName>, culprits: &[StepName]) -> String {
+pub(crate) fn remedy(stage: &str, wait_for: &BTreeSet<StepName>, culprits: &[StepName]) -> String {
     let simple = stage.parse::<StepName>().is_ok() && !stage.eq_ignore_ascii_case("null");
     let name = if simple { stage.to_owned() } else { serde_json::Value::from(stage).to_string() };
     let gate: Vec<&str> = wait_for.iter().map(StepName::as_str).collect();
