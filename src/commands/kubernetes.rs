@@ -21,6 +21,8 @@ enum Verb {
     Apply,
     Delete,
     Diagnose,
+    Prune,
+    Watch,
 }
 
 pub async fn run(args: Args) -> Result<(), Error> {
@@ -40,6 +42,9 @@ pub async fn run(args: Args) -> Result<(), Error> {
     let resource = Resource { step: &step, manifests: &manifests, report: &report };
     match args.verb {
         Verb::Apply => Ok(resource.apply().await?),
+        // `apply` prunes by itself.
+        Verb::Prune => Ok(()),
+        Verb::Watch => std::future::pending().await,
         Verb::Delete => Ok(resource.delete().await?),
         Verb::Diagnose => output::bytes(printable(&resource.diagnose().await?).as_bytes()),
     }

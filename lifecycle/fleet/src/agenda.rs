@@ -27,8 +27,10 @@ pub(crate) enum Subject {
     /// Whether a router stays on record.
     Router(RouterId),
     Lease(LeaseName),
-    /// A service's `remove_when`.
+    /// A step's `remove_when`.
     Watch(StepId),
+    /// What a resource needs between runs.
+    Upkeep(StepId),
     /// Who fills a step's vacant slots.
     Vacancies(StepId),
     /// When a `usher exec` that has had SIGTERM begins to drain.
@@ -53,7 +55,7 @@ impl Subject {
             Self::Node(_) | Self::Unit(_) => true,
             Self::Router(_) | Self::Lease(_) | Self::Watch(_) | Self::Vacancies(_) => false,
             Self::Eviction(_) | Self::Rollout(_) | Self::Barrier(_) | Self::Action(_) => false,
-            Self::Run(_) | Self::Cordon(_) | Self::Deadline(_) => false,
+            Self::Upkeep(_) | Self::Run(_) | Self::Cordon(_) | Self::Deadline(_) => false,
         }
     }
 }

@@ -27,7 +27,7 @@ pub enum Wait {
     },
     /// One node in particular, which is in this state.
     Node(NodeName, NodeState),
-    /// The pause after a resource's `create` failed on a node that joined later.
+    /// The pause after a resource's `create` or `delete` failed outside a run.
     Recreate(NodeName),
     /// The node's agent is older than this key of the step.
     Upgrade(NodeName, &'static str),
@@ -185,7 +185,7 @@ impl fmt::Display for Wait {
             Self::Node(node, NodeState::Left) => write!(f, "node {node}, whose agent has stopped"),
             Self::Node(node, state) => write!(f, "node {node}, which is {state}"),
             Self::Recreate(node) => {
-                write!(f, "node {node}, which is due for another try at the create command")
+                write!(f, "node {node}, which is due for another try at the command that failed")
             }
             Self::Upgrade(node, key) => {
                 write!(f, "usher to be upgraded on node {node}, whose agent cannot follow `{key}`")

@@ -13,7 +13,7 @@ use usher_model::trace::Trace;
 use usher_model::variables;
 
 use crate::State;
-use crate::record::{Role, TaskKind, Unit};
+use crate::record::{Role, RunKind, TaskKind, Unit};
 
 pub(crate) const DIAGNOSE_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -38,6 +38,7 @@ pub(crate) fn task_work(kind: TaskKind, spec: &Step) -> Option<Work> {
             (Program::Command(delete.clone()?), None, None)
         }
         (TaskKind::Delete, _) => (kubernetes(Verb::Delete)?, None, None),
+        (TaskKind::Prune, _) => (kubernetes(Verb::Prune)?, None, None),
         (TaskKind::Diagnose, _) => {
             let own = spec.diagnose.clone().map(Program::Command);
             (own.or_else(|| kubernetes(Verb::Diagnose))?, Some(DIAGNOSE_TIMEOUT), None)
@@ -86,7 +87,12 @@ pub(crate) fn assignment(state: &State, unit: &Unit) -> Option<Assignment> {
     let spec = state.spec_of(unit)?;
     let work = match &unit.role {
         Role::Task(kind, _) => task_work(*kind, spec)?,
-        Role::Watch => Work::Watch(spec.service()?.remove_when.clone()?),
+        Role::Watch => Work::Watch(spec.remove_when()?.clone()),
+        Role::Drift => {
+            let manifests = Box::new(spec.manifests()?.clone());
+            let program = Box::new(Program::Kubernetes { verb: Verb::Watch, manifests });
+            Work::Task { program, timeout: None, ready: None }
+        }
         Role::Instance | Role::Router | Role::Guest(_) => replica_work(unit, spec)?,
     };
     Some(Assignment {
@@ -109,8 +115,28 @@ pub(crate) fn environment(state: &State, unit: &Unit, spec: &Step) -> BTreeMap<S
     }
     if let (Role::Task(TaskKind::Diagnose, _), Some(service)) = (&unit.role, spec.service()) {
         env.extend(suspect_ports(state, unit, service));
+    } else if spec.manifests().is_some() && unit.role != Role::Watch {
+        env.extend(occasion(state, unit).into_iter().map(|(name, it)| (name.to_owned(), it)));
     }
     env
+}
+
+/// Which revision a task's manifests are of, and which of their hooks are due.
+fn occasion(state: &State, unit: &Unit) -> Vec<(&'static str, String)> {
+    let Some(step) = state.steps.get(&unit.id.step) else { return Vec::new() };
+    let run = step.rolling().and(state.runs.under_way(&step.id.plan));
+    let restores =
+        run.and_then(|run| if let RunKind::Rollback(to) = run.kind { Some(to) } else { None });
+    let occasion = match restores {
+        _ if step.copies.get(&unit.node).is_none_or(|copy| copy.new) => "install",
+        Some(_) => "rollback",
+        None => "upgrade",
+    };
+    let template = step.templates.get(&unit.edition).or(step.templates.values().next_back());
+    let numbers =
+        [("USHER_REVISION", template.map(|it| it.revision)), ("USHER_RESTORES", restores)];
+    let numbers = numbers.into_iter().filter_map(|(name, it)| Some((name, it?.to_string())));
+    numbers.chain([("USHER_OCCASION", occasion.to_owned())]).collect()
 }
 
 /// `USHER_<STEP>_ADDRS` for each service that it needs.

@@ -225,6 +225,7 @@ impl World {
                     .or_default()
                     .broken_until = until;
             }
+            (15, _) if self.chance(70) => drop(self.drift(|_| true)),
             (16, _) => self.fill_store(until - self.time),
             (17 | 18, _) if host < self.nodes => {
                 tell(

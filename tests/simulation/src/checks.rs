@@ -138,7 +138,8 @@ impl World {
             return;
         };
         let (task, node) = (unit.is_task(), self.hosts[host].config.name.clone());
-        let current = unit.life == Life::Started;
+        // `remove_when` deletes outside a run, and from under the users that stay.
+        let current = unit.life == Life::Started && unit.owner.is_some();
         let dependencies = self.spec(unit).map(|spec| spec.dependencies().cloned().collect());
         self.ledger.dependencies.extend(dependencies.map(|names| (id.clone(), names)));
         if task
@@ -171,7 +172,7 @@ impl World {
     fn users(&self, step: &StepId) -> impl Iterator<Item = UnitId> + use<> {
         let processes = self.hosts.iter().flat_map(|host| &host.processes);
         let mains =
-            processes.filter(|(_, process)| matches!(process.role, usher_node::Role::Main(_)));
+            processes.filter(|(_, it)| matches!(it.role, usher_node::Role::Main(_)) && !it.watches);
         let depends = |id: &UnitId| match self.store.unit(id).and_then(|unit| self.spec(unit)) {
             Some(spec) => spec.dependencies().any(|name| *name == step.step),
             None => self.ledger.dependencies.get(id).is_some_and(|all| all.contains(&step.step)),
@@ -231,6 +232,7 @@ impl World {
             self.check_succession(&before.id);
         }
         self.check_pins(changes);
+        self.check_pruning(changes);
         self.check_relief(changes);
         for event in &changes.events {
             self.say(format_args!("  {}", event.message));

@@ -47,6 +47,7 @@ impl World {
         self.run_for(secs(12));
         applied.iter().for_each(|(index, plan)| self.check_converged(*index, plan));
         self.check_rest();
+        applied.iter().for_each(|(_, plan)| self.check_drift(plan));
         applied.into_iter().for_each(|(_, plan)| self.succeed(Intent::Remove(plan.name)));
         self.run_for(secs(5));
         self.check_empty();
@@ -124,7 +125,7 @@ impl World {
         Some(self.store.runs[&key].clone()).filter(|run| run.ended.is_some())
     }
 
-    fn succeed(&mut self, intent: Intent) {
+    pub fn succeed(&mut self, intent: Intent) {
         match self.run_to_end(intent, secs(3600)).map(|run| run.failure) {
             Some(None) => {}
             Some(Some(failure)) => {
@@ -134,7 +135,7 @@ impl World {
         }
     }
 
-    fn fleet(&self) -> Option<&State> {
+    pub fn fleet(&self) -> Option<&State> {
         Some(self.coordinators[self.leader()?].term.as_ref()?.fleet.state())
     }
 
@@ -163,8 +164,9 @@ impl World {
         }
         let running = self.running();
         for (name, step) in &plan.steps {
-            let Some(service) = step.service() else { continue };
             let id = plans::step_id(index, name.as_str());
+            wrong.extend(self.fault_of_resource(&id, step));
+            let Some(service) = step.service() else { continue };
             let removed = service.remove_when.is_some() && self.operator.remove_when == 0;
             let wanted = match step.replicas {
                 _ if removed => 0,

@@ -13,6 +13,7 @@ mod net;
 mod outages;
 mod plans;
 mod process;
+mod resources;
 mod router;
 mod safety;
 mod store;

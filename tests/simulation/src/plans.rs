@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use usher_model::agent::{Assignment, Instance, Program, Work};
+use usher_model::blob::Digest;
 use usher_model::ids::{Edition, PlanName, StepId, StepName, UnitId};
 use usher_model::spec::{
-    Amount, Balancer, Check, Cleanup, Command, Context, Drain, Hook, Job, Kind, Labels, OnNodeLoss,
-    Plan, Port, Probe, Provider, RemoveWhen, Replicas, Resource, Restart, Rollout, Router, Service,
-    Stage, Step, When, balancers,
+    Amount, Balancer, Check, Cleanup, Command, Context, Drain, Hook, Job, Kind, Labels, Manifests,
+    OnNodeLoss, Plan, Port, Probe, Provider, RemoveWhen, Replicas, Resource, Restart, Rollout,
+    Router, Service, Stage, Step, When, balancers,
 };
 
 use crate::world::secs;
@@ -40,6 +41,12 @@ pub fn services(plan: &Plan) -> BTreeSet<StepName> {
 
 fn shell(text: &str) -> Command {
     Command::Shell(text.to_owned())
+}
+
+/// The one path says how applying them behaves.
+fn objects(behaviour: &str, version: u64) -> Provider {
+    let (paths, blob) = (vec![behaviour.to_owned()], Some(Digest::of(&version.to_be_bytes())));
+    Provider::Kubernetes(Box::new(Manifests { paths, blob, ..Manifests::default() }))
 }
 
 fn one_in(rng: &mut Rng, count: u32) -> bool {
@@ -145,7 +152,10 @@ fn step(rng: &mut Rng, plan: usize, nodes: usize, name: &str, port: u16) -> Step
             let all = [Cleanup::BeforeCreate, Cleanup::OnSuccess, Cleanup::OnFailure];
             let provider = Provider::Commands { create: shell("ok"), delete: Some(shell("ok")) };
             let cleanup = all.into_iter().filter(|_| one_in(rng, 3)).collect();
-            Kind::Resource(Resource { cleanup, ..Resource::new(provider) })
+            let provider = if rng.bool() { provider } else { objects("ok", 0) };
+            let remove_when =
+                one_in(rng, 4).then(|| RemoveWhen { run: shell("ask"), interval: secs(3) });
+            Kind::Resource(Resource { cleanup, remove_when, ..Resource::new(provider) })
         }
         _ => {
             let of = if one_in(rng, 4) { 0 } else { plan };
@@ -234,6 +244,10 @@ pub fn release(rng: &mut Rng, plan: &Plan, version: u64, faulty: bool) -> Plan {
             }
             Kind::Service(service) => service.ready.failures = rng.u32(1..4),
             Kind::Job(job) => job.run = shell(task(rng)),
+            Kind::Resource(resource) if resource.watched && (!faulty || rng.bool()) => {
+                resource.provider = objects(task(rng), version);
+            }
+            Kind::Resource(resource) if resource.watched => {}
             Kind::Resource(resource) if !faulty || rng.bool() => {
                 let create = shell(&format!("{} {version}", task(rng)));
                 resource.provider = Provider::Commands { create, delete: Some(shell(task(rng))) };

@@ -21,6 +21,8 @@ pub struct Process {
     pub signalled: bool,
     /// A router whose agent has been told that it runs an older binary.
     pub outdated: bool,
+    /// It is a watch for drift.
+    pub watches: bool,
 }
 
 pub fn ending(exit: Exit) -> Ending {
@@ -46,6 +48,9 @@ impl World {
                 "serve".to_owned(),
                 Some(self.start_router(name, &router, Some((host, id.clone())))),
             ),
+            Program::Kubernetes { verb, manifests } => {
+                (self.on_manifests(host, &id, verb, &manifests), None)
+            }
             _ => (String::new(), None),
         };
         let behaviour = behaviour.split(' ').next().unwrap_or_default();
@@ -64,6 +69,7 @@ impl World {
             until,
             signalled: false,
             outdated: false,
+            watches: behaviour == "watch",
         };
         self.hosts[host].processes.insert(id.clone(), process);
         if refused {
@@ -73,6 +79,7 @@ impl World {
         until.into_iter().for_each(|until| self.extend(host, id.clone(), until));
         let (lasts, code) = match behaviour {
             "ok" => (self.millis(1..600), 0),
+            "watch" => return,
             // A `delete` of a faulty release would keep its resource for ever.
             _ if behaviour != "serve" && !self.stormy && self.is_delete(&id.unit) => {
                 (self.millis(1..600), 0)

@@ -22,7 +22,12 @@ impl World {
 
     /// 9: an agent is assigned nothing with a key that it would drop.
     pub fn check_level(&mut self, assignment: &Assignment) {
-        let unit = self.store.unit(&assignment.unit).filter(|unit| unit.is_replica());
+        let unit = self.store.unit(&assignment.unit).filter(|unit| {
+            let usher_model::agent::Work::Task { program, .. } = &assignment.work else {
+                return unit.is_replica();
+            };
+            matches!(**program, usher_model::agent::Program::Kubernetes { .. })
+        });
         let lacks = unit.and_then(|unit| {
             let template = self.store.step(&unit.id.step)?.templates.get(&assignment.edition)?;
             self.store.nodes.get(unit.node.as_str())?.level.lacks(&template.spec)

@@ -32,6 +32,7 @@ fn a_few_seeds_reach_every_outcome_and_keep_every_guarantee() {
         "node_drained",
         "lease_expired",
         "service_removed",
+        "drift",
     ]);
     for seed in 0..200 {
         let world = simulate(seed, Bugs::default(), false);

@@ -62,6 +62,7 @@ fn announce(state: &mut State, id: &ActionId, kind: EventKind, what: &str) {
     let (step, Some(action)) = (id.step_id(), state.runs.action(id)) else { return };
     let subject = match id.phase {
         Phase::Clear | Phase::Cleanup => format!("clean-up of {step}"),
+        Phase::Prune => format!("pruning of {step}"),
         Phase::Remove => format!("removal of {step}"),
         Phase::Diagnose => format!("diagnosis of {step}"),
         Phase::Install | Phase::Halt | Phase::FailureJobs => format!("{} {step}", action.kind),
@@ -137,6 +138,6 @@ fn conclude_step(state: &mut State, action: &ActionId) {
                 state.plans.mark_partial(&id.plan);
             }
         }
-        Phase::Diagnose | Phase::Halt | Phase::FailureJobs => {}
+        Phase::Prune | Phase::Diagnose | Phase::Halt | Phase::FailureJobs => {}
     }
 }

@@ -49,6 +49,7 @@ pub(crate) fn carry_out(state: &mut State, next: Move) {
         Move::SetVerdict(step, verdict) => set_verdict(state, &step, verdict),
         Move::DropEdition(step, edition) => state.steps.drop_edition(&step, edition),
         Move::Hold(step, held) => state.steps.hold(&step, held),
+        Move::DropCopy(step, node) => state.steps.set_copy(&step, &node, None),
         Move::BeginLeaving(step) => state.steps.begin_leaving(&step),
         Move::Stay(step) => state.steps.stay(&step),
 
@@ -137,7 +138,9 @@ pub(crate) fn tell_watchers(state: &mut State, subject: &Subject, moved: bool) {
         Subject::Router(id) => {
             _ = routers.get(id).inspect(|it| outbox.plan_changed(&it.service.plan))
         }
-        Subject::Layout(step) | Subject::Watch(step) => outbox.plan_changed(&step.plan),
+        Subject::Layout(step) | Subject::Watch(step) | Subject::Upkeep(step) => {
+            outbox.plan_changed(&step.plan)
+        }
         Subject::Vacancies(step) | Subject::Rollout(step) => outbox.plan_changed(&step.plan),
         Subject::Action(action) => outbox.plan_changed(&action.run.plan),
         Subject::Run(plan) => outbox.plan_changed(plan),

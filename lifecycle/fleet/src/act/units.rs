@@ -5,6 +5,8 @@ use std::time::Duration;
 use usher_model::agent::{Ending, Exit, Order};
 use usher_model::backoff::Backoff;
 use usher_model::ids::{Edition, NodeName, StepId, UnitId};
+use usher_model::level::Level;
+use usher_model::spec::Replicas;
 use usher_model::time::Now;
 
 use super::nodes::instruct;
@@ -20,6 +22,7 @@ use crate::work::{assignment, environment, trace_of};
 
 const RETRY: Backoff = Backoff { first: Duration::from_millis(250), cap: Duration::from_secs(5) };
 const RECREATE_PAUSE: Duration = Duration::from_secs(10);
+const REWATCH_PAUSE: Duration = Duration::from_secs(30);
 
 pub(super) fn create(
     state: &mut State,
@@ -86,8 +89,7 @@ pub(crate) fn repeat_start(state: &mut State, id: &UnitId) {
 /// The go to stop. An instance that has been an endpoint comes here only from the barrier.
 pub(crate) fn stop(state: &mut State, id: &UnitId, go: Go) {
     let unit = &state.units[id];
-    let (node, harmless) =
-        (unit.node.clone(), unit.life == Life::Pending || unit.role == Role::Watch);
+    let (node, harmless) = (unit.node.clone(), unit.life == Life::Pending || unit.is_watch());
     if matches!(unit.life, Life::Stopping(_) | Life::Ended) {
         return;
     } else if harmless && !state.nodes.is_present(&node) {
@@ -143,7 +145,20 @@ pub(super) fn forget(state: &mut State, id: &UnitId) {
 pub(super) fn spawn(state: &mut State, Task { step, node, kind, spec, edition, attempt }: Task) {
     if matches!(kind, TaskKind::Create | TaskKind::Delete) {
         // On record before the command starts, as one that fails may have done half its work.
-        state.steps.set_copy(&step, &node, Some(ResourceCopy { edition, whole: false }));
+        let creates = kind == TaskKind::Create;
+        // An agent of the first release prunes as it applies.
+        let prunes_later = state.nodes.get(&node).is_some_and(|node| node.level >= Level(1));
+        let unpruned = creates && prunes_later && spec.manifests().is_some();
+        let earlier = state.steps.get(&step).and_then(|step| {
+            let moved = step.copies.values().next().filter(|_| spec.replicas == Replicas::Count(1));
+            step.copies.get(&node).or(moved)
+        });
+        let new = !creates || earlier.is_none_or(|copy| copy.new);
+        state.steps.set_copy(
+            &step,
+            &node,
+            Some(ResourceCopy { edition, whole: false, new, unpruned }),
+        );
     }
     let id = create(state, step, node, Role::Task(kind, spec), edition, None);
     start(state, &id);
@@ -165,23 +180,42 @@ pub(crate) fn end_attempt(state: &mut State, id: &UnitId, succeeded: bool, endin
     if let Role::Task(kind, _) = unit.role {
         let copy = state.steps.get(step).and_then(|step| step.copies.get(node)).copied();
         match (kind, succeeded) {
-            (TaskKind::Create, true) => {
-                state.steps.set_copy(step, node, copy.map(|it| ResourceCopy { whole: true, ..it }))
-            }
+            (TaskKind::Create, true) => state.steps.set_copy(
+                step,
+                node,
+                copy.map(|it| ResourceCopy { whole: true, new: false, ..it }),
+            ),
+            (TaskKind::Prune, true) => state.steps.set_copy(
+                step,
+                node,
+                copy.map(|it| ResourceCopy { unpruned: false, ..it }),
+            ),
             (TaskKind::Delete, true) => state.steps.set_copy(step, node, None),
-            (TaskKind::Create, false) if unit.owner.is_none() => {
+            (TaskKind::Create | TaskKind::Delete, false) if unit.owner.is_none() => {
                 state.deadlines.set(
                     &Deadline::Recreate(step.clone(), node.clone()),
                     Some(now + RECREATE_PAUSE),
                 );
             }
-            (TaskKind::Create | TaskKind::Delete, false)
+            (TaskKind::Create | TaskKind::Prune | TaskKind::Delete, false)
             | (TaskKind::Job | TaskKind::Diagnose, _) => {}
         }
         if !succeeded && unit.is_wanted() {
             let message = format!("{id}: {}", what_happened(kind, node, ending.as_ref()));
             record(state, Event::new(EventKind::AttemptFailed, message).of_unit(&unit));
         }
+    } else if let Some(Ending { exit, .. }) = &ending
+        && unit.role == Role::Drift
+        && unit.is_wanted()
+        && state.nodes.is_up(node)
+        && *exit != Exit::Unknown
+    {
+        state
+            .deadlines
+            .set(&Deadline::Rewatch(step.clone(), node.clone()), Some(now + REWATCH_PAUSE));
+        let message =
+            format!("{id}: its watch for drift {exit} on {node}, and will be started again");
+        record(state, Event::new(EventKind::AttemptFailed, message).of_unit(&unit));
     }
     if let Some(owner) = &unit.owner
         && let Some((target, tries)) =

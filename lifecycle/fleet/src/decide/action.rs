@@ -7,11 +7,12 @@ use usher_model::ids::{StepId, StepName, UnitId};
 use usher_model::spec::{Kind, Step, Stop, When};
 use usher_model::text::list;
 
+use super::ready::end_of;
 use super::replica::fatal;
 use super::{Decision, Move, router, tasks};
 use crate::record::{
-    Action, ActionId, ActionState, Installed, Phase, PlanState, Progress, Run, RunKind, TaskKind,
-    Unit,
+    Action, ActionId, ActionState, Installed, Phase, PlanState, Progress, Role, Run, RunKind,
+    TaskKind, Unit,
 };
 use crate::state::Tag;
 use crate::work::DIAGNOSE_TIMEOUT;
@@ -22,6 +23,8 @@ use crate::{State, Wait};
 const NODES_LOOKED_AT: usize = 100_000;
 /// The pause before the actions that a flush has put off.
 const PAUSE: Duration = Duration::from_millis(100);
+
+const REMOVED: &str = "removed, as its remove_when holds";
 
 /// Where an action's own work stands.
 pub(super) enum Work {
@@ -56,7 +59,7 @@ fn excuse(state: &State, id: &ActionId, spec: &Step) -> Option<String> {
         let missing = spec.needs.iter().find(|need| {
             let step = state.steps.get(&StepId { plan: plan.name.clone(), step: (*need).clone() });
             plan.steps.get(*need).is_some_and(|it| it.resource().is_some())
-                && !step.is_some_and(Installed::has_any_copy)
+                && !step.is_some_and(|step| step.has_any_copy() || step.is_removed())
         });
         let unstarted = state.runs.action(id)?.attempts.is_empty();
         return missing
@@ -124,7 +127,8 @@ pub(super) fn decide(state: &State, id: &ActionId) -> Option<Decision> {
         _ if let Some(excuse) = excuse => Work::Skipped(excuse),
         _ if id.phase == Phase::Diagnose => tasks::run(state, action, TaskKind::Diagnose, spec),
         (Kind::Job(_), _) => tasks::run(state, action, TaskKind::Job, spec),
-        (Kind::Resource(_), true) => tasks::run(state, action, TaskKind::Create, spec),
+        _ if id.phase == Phase::Prune => tasks::run(state, action, TaskKind::Prune, spec),
+        (Kind::Resource(_), true) => create(state, action, spec),
         (Kind::Resource(_), false) => delete(state, action, spec),
         (Kind::Service(_) | Kind::Router(_), true) => roll(state, id, spec, !uses.is_empty()),
         (Kind::Service(_) | Kind::Router(_), false) => take_down(state, id, run),
@@ -160,13 +164,25 @@ fn roll(state: &State, action: &ActionId, spec: &Step, held: bool) -> Work {
     } else if !state.waits.is_empty(&id) {
         Work::Waiting(state.waits.of(&id))
     } else if step.is_removed() {
-        Work::Done("removed, as its remove_when holds")
+        Work::Done(REMOVED)
     } else if step.current == Some(rolling.edition)
         && !state.units.own(&id, rolling.since).any(is_new)
     {
         Work::Done("unchanged")
     } else {
         Work::Done("")
+    }
+}
+
+/// Once it has begun it goes on, and a `remove_when` that holds by then is followed afterwards.
+fn create(state: &State, action: &Action, spec: &Arc<Step>) -> Work {
+    let id = action.id.step_id();
+    match state.steps.get(&id).filter(|_| action.attempts.is_empty()) {
+        Some(step) if step.awaits_verdict() || (step.is_removed() && !step.copies.is_empty()) => {
+            Work::Waiting(state.waits.of(&id))
+        }
+        Some(step) if step.is_removed() => Work::Done(REMOVED),
+        Some(_) | None => tasks::run(state, action, TaskKind::Create, spec),
     }
 }
 
@@ -218,14 +234,23 @@ fn delete(state: &State, action: &Action, spec: &Arc<Step>) -> Work {
             return Work::Waiting(away.into_iter().chain([Wait::Users(users)]).collect());
         }
     }
-    begin_leaving(state, &id).unwrap_or_else(|| tasks::run(state, action, TaskKind::Delete, spec))
+    // Its watches end first, or they would outlast its record.
+    let watching = || {
+        let mut units = state.units.own(&id, 0);
+        let watch = units.find(|unit| unit.is_watch() && state.nodes.is_present(&unit.node))?;
+        Some(Work::Waiting(vec![end_of(state, watch)]))
+    };
+    (begin_leaving(state, &id).or_else(watching))
+        .unwrap_or_else(|| tasks::run(state, action, TaskKind::Delete, spec))
 }
 
 /// The units that may be using a resource. One whose step is no longer known may use anything.
-fn users(state: &State, resource: &StepId) -> Vec<UnitId> {
+pub(super) fn users(state: &State, resource: &StepId) -> Vec<UnitId> {
     let uses = |spec: &Step| spec.dependencies().any(|name| *name == resource.step);
-    let units =
-        state.units.of_plan(&resource.plan).filter(|unit| unit.may_run() && !unit.is_guest());
+    let units = state
+        .units
+        .of_plan(&resource.plan)
+        .filter(|unit| unit.may_run() && !unit.is_guest() && unit.role != Role::Drift);
     units.filter(|unit| state.spec_of(unit).is_none_or(uses)).map(|unit| unit.id.clone()).collect()
 }
 

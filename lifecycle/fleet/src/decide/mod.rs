@@ -23,6 +23,7 @@ mod slots;
 mod strays;
 mod tasks;
 mod unit;
+pub(crate) mod upkeep;
 mod watch;
 
 use usher_model::ids::StepId;
@@ -65,6 +66,7 @@ pub(crate) fn decide(state: &State, subject: &Subject) -> Option<Decision> {
         Subject::Layout(id) => slots::layout(state, state.steps.get(id)?),
         Subject::Vacancies(id) => slots::fill(state, state.steps.get(id)?),
         Subject::Watch(id) => Some(watch::decide(state, state.steps.get(id)?)),
+        Subject::Upkeep(id) => upkeep::decide(state, state.steps.get(id)?),
         Subject::Rollout(id) => Some(rollout::decide(state, state.steps.get(id)?)),
         Subject::Node(name) => node::decide(state, name),
         Subject::Cordon(name) => node::cordon(state, name),

@@ -62,6 +62,8 @@ pub(crate) enum Move {
     DropEdition(StepId, Edition),
     /// Whether new instances are kept out of service until what the step `uses` is done.
     Hold(StepId, bool),
+    /// For a resource that has no `delete`.
+    DropCopy(StepId, NodeName),
     BeginLeaving(StepId),
     Stay(StepId),
 

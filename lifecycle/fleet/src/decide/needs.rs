@@ -59,7 +59,10 @@ fn is_down(state: &State, step: &Installed, node: &NodeName) -> bool {
     match spec.kind {
         Kind::Resource(_) => {
             let made = step.copies.get(node).is_some_and(|copy| copy.whole);
-            spec.replicas == Replicas::All && state.nodes.fits(node, spec) && !made
+            spec.replicas == Replicas::All
+                && state.nodes.fits(node, spec)
+                && !made
+                && !step.is_removed()
         }
         Kind::Service(_) | Kind::Router(_) | Kind::Job(_) => {
             !step.is_removed()
@@ -97,7 +100,7 @@ pub(super) fn users_on_node(state: &State, unit: &Unit) -> Option<Wait> {
         (_, Role::Router) => carries(unit, other),
         (_, Role::Instance) => after(unit, other),
         (_, Role::Task(..)) => other.id.step.plan == unit.id.step.plan,
-        (_, Role::Guest(_) | Role::Watch) => false,
+        (_, Role::Guest(_) | Role::Watch | Role::Drift) => false,
     };
     let users: Vec<UnitId> = others.iter().copied().filter(first).map(|it| it.id.clone()).collect();
     (!users.is_empty()).then_some(Wait::Users(users))

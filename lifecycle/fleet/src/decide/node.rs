@@ -4,9 +4,8 @@ use usher_model::ids::NodeName;
 use usher_model::text::list;
 
 use super::ready::{self, Strictness, end_of};
-use super::{Decision, Move, Task, needs, router, slots};
-use crate::record::{Cause, Installed, Life, Node, Progress, TaskKind, Unit};
-use crate::state::{Deadline, Rank};
+use super::{Decision, Move, router, slots, upkeep};
+use crate::record::{Cause, Life, Node, Unit};
 use crate::{State, Wait};
 
 pub(super) fn decide(state: &State, name: &NodeName) -> Option<Decision> {
@@ -19,36 +18,12 @@ pub(super) fn decide(state: &State, name: &NodeName) -> Option<Decision> {
     for step in state.steps.everywhere() {
         let Some(template) = step.template() else { continue };
         if template.spec.resource().is_some() {
-            node.inspect(|node| copy(state, step, node, &mut decision));
+            node.inspect(|node| upkeep::create(state, step, node, &mut decision));
         } else if !template.spec.is_pinned() {
             decision.moves.extend(slots::on_node(state, step, &template.spec, name));
         }
     }
     (node.is_some() || !decision.moves.is_empty()).then_some(decision)
-}
-
-/// Outside a run, a resource with `replicas: all` is created on the nodes that join.
-fn copy(state: &State, step: &Installed, node: &Node, decision: &mut Decision) {
-    let Some((edition, template)) = step.target().filter(|_| step.progress == Progress::Steady)
-    else {
-        return;
-    };
-    let (id, spec, name) = (&step.id, &template.spec, &node.name);
-    if !node.takes_work() || !spec.matches(&node.labels) || step.has_copy(name, spec) {
-        return;
-    }
-    let paused = || state.deadlines.is_running(&Deadline::Recreate(id.clone(), name.clone()));
-    let wait =
-        (state.units.beside(id, name).find(|unit| unit.is_task()).map(|it| end_of(state, it)))
-            .or_else(|| paused().then(|| Wait::Recreate(name.clone())))
-            .or_else(|| state.nodes.upgrade(name, spec))
-            .or_else(|| needs::unmet(state, id, template, name));
-    if wait.is_none() {
-        let (step, node, spec) = (id.clone(), name.clone(), spec.clone());
-        let task = Task { step, node, kind: TaskKind::Create, spec, edition, attempt: None };
-        decision.moves.push(Move::Spawn(task));
-    }
-    decision.wait(id, Rank::Starting, wait);
 }
 
 /// Each step moves its own instances, within its own budget. The drain only watches.

@@ -131,9 +131,11 @@ pub(super) fn unadded<'a>(
         .filter_map(move |id| addition(state, &state.units[&id], strictness).map(|wait| (id, wait)))
 }
 
-/// The wait for a node whose agent is too old for this replica.
+/// The wait for a node whose agent is too old for this replica, or for this work on manifests.
 pub(crate) fn upgrade_for(state: &State, unit: &Unit) -> Option<Wait> {
-    state.nodes.upgrade(&unit.node, state.spec_of(unit).filter(|_| unit.is_replica())?)
+    let spec = state.spec_of(unit)?;
+    let matters = unit.is_replica() || (spec.manifests().is_some() && unit.role != Role::Watch);
+    matters.then(|| state.nodes.upgrade(&unit.node, spec))?
 }
 
 /// `None` once a wanted replica needs nothing more than to be added by the routers.

@@ -29,7 +29,8 @@ pub(super) fn decide(state: &State, plan: &PlanName) -> Option<Decision> {
     };
     let next = match phase {
         Phase::Clear => Phase::Install,
-        Phase::Install => Phase::Remove,
+        Phase::Install => Phase::Prune,
+        Phase::Prune => Phase::Remove,
         Phase::Diagnose => Phase::Halt,
         Phase::Halt if halting() => return Some(Decision::default()),
         Phase::Halt => Phase::FailureJobs,
@@ -156,6 +157,10 @@ fn entries(state: &State, run: &Run, plan: &Plan) -> Vec<Entry> {
             }
             forwards(plan, &wanted)
         }
+        (Phase::Prune, _) => backwards(state, &plan.name, |step| {
+            let stays = plan.steps.get(&step.id.step).is_some_and(|it| it.manifests().is_some());
+            run.installs() && stays && !step.is_removed() && step.unpruned().next().is_some()
+        }),
         (Phase::Remove, kind) => backwards(state, &plan.name, |step| {
             *kind == RunKind::Remove
                 || plan.steps.get(&step.id.step).is_none_or(|it| it.job().is_some())

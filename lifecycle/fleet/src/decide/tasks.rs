@@ -9,8 +9,8 @@ use usher_model::spec::{Replicas, Step};
 use super::action::Work;
 use super::place::{choose_nodes, no_node};
 use super::ready::end_of;
-use super::{Move, Task};
-use crate::record::{Action, ActionId, Attempt, NodeState, TaskKind, Unit};
+use super::{Move, Task, upkeep};
+use crate::record::{Action, ActionId, Attempt, Installed, NodeState, TaskKind, Unit};
 use crate::state::Deadline;
 use crate::wait::distinct;
 use crate::work::task_work;
@@ -20,6 +20,7 @@ pub(crate) fn what_happened(kind: TaskKind, node: &NodeName, ending: Option<&End
     let subject = match kind {
         TaskKind::Job => "it",
         TaskKind::Create => "its create command",
+        TaskKind::Prune => "its pruning",
         TaskKind::Delete => "its delete command",
         TaskKind::Diagnose => "its diagnose command",
     };
@@ -110,6 +111,7 @@ fn targets(state: &State, action: &ActionId, kind: TaskKind, spec: &Step) -> Opt
     let copies = || state.steps.get(&id).into_iter().flat_map(|step| step.copies.keys()).cloned();
     let nodes: Vec<NodeName> = match (kind, spec.replicas) {
         (TaskKind::Delete, _) => return Some(copies().collect()),
+        (TaskKind::Prune, _) => return Some(state.steps.get(&id)?.unpruned().cloned().collect()),
         (TaskKind::Diagnose, _) => scene(state, action, spec).into_iter().collect(),
         (_, Replicas::All) => state.nodes.eligible(spec).map(|node| node.name.clone()).collect(),
         (_, Replicas::Count(1)) => home(state, &id, spec).into_iter().collect(),
@@ -126,7 +128,7 @@ fn targets(state: &State, action: &ActionId, kind: TaskKind, spec: &Step) -> Opt
 
 /// The one node of the jobs and resources that run once with this selector. It changes only when it
 /// cannot take work and holds none of them.
-fn home(state: &State, id: &StepId, spec: &Step) -> Option<NodeName> {
+pub(super) fn home(state: &State, id: &StepId, spec: &Step) -> Option<NodeName> {
     let home =
         state.plans.get(&id.plan)?.homes.iter().find(|(selector, _)| *selector == spec.nodes);
     let home =
@@ -154,7 +156,8 @@ fn scene(state: &State, diagnosis: &ActionId, spec: &Step) -> Option<NodeName> {
         .or(failed.targets.first().cloned())
         .or_else(|| state.units.own(&id, 0).next().map(|unit| unit.node.clone()))
         .or_else(|| choose_nodes(state, &id, spec, &[], 1).pop());
-    node.filter(|node| state.nodes.is_up(node))
+    let able = |node| spec.manifests().is_none() || state.nodes.upgrade(node, spec).is_none();
+    node.as_ref().filter(|node| state.nodes.is_up(node) && able(*node)).cloned()
 }
 
 /// The next attempt at a target, or what that must wait for. `None` if there is nothing to do there.
@@ -166,35 +169,54 @@ fn attempt(
     target: usize,
     first: bool,
 ) -> Option<Result<Task, Wait>> {
-    let (id, node, nodes) = (action.id.step_id(), &action.targets[target], &state.nodes);
+    let (id, node) = (action.id.step_id(), &action.targets[target]);
     let step = || state.steps.get(&id);
     let (spec, edition) = match kind {
-        TaskKind::Create if step()?.has_copy(node, spec) && !spec.is_opaque() => return None,
+        TaskKind::Create if is_in_place(state, step()?, node, spec) => return None,
         TaskKind::Create => (spec, step()?.rolling()?.edition),
-        TaskKind::Delete => {
+        TaskKind::Prune | TaskKind::Delete => {
             let edition = step()?.copies.get(node)?.edition;
             (&step()?.templates.get(&edition)?.spec, edition)
         }
         TaskKind::Job | TaskKind::Diagnose => (spec, Edition::default()),
     };
     task_work(kind, spec)?;
-    // What clears up after a step also runs on a node that is drained.
-    let closed = nodes
-        .closure(node)
-        .filter(|_| !nodes.is_up(node) || matches!(kind, TaskKind::Job | TaskKind::Create));
-    if closed.is_some() && first && spec.replicas == Replicas::All && kind != TaskKind::Delete {
+    let optional = first && spec.replicas == Replicas::All && kind != TaskKind::Delete;
+    if optional && closure(state, node, kind).is_some() {
         return None;
     }
     let earlier = |task: &&Unit| {
         task.is_task() && kind != TaskKind::Diagnose && task.owner.as_ref() != Some(&action.id)
     };
-    let wait = (closed.or_else(|| nodes.absence(node)))
-        .or_else(|| {
-            (!nodes.is_reachable(node)).then(|| Wait::Node(node.clone(), NodeState::NotConnected))
-        })
-        .or_else(|| nodes.upgrade(node, spec).filter(|_| kind == TaskKind::Create))
+    let wait = obstacle(state, node, kind, spec)
         .or_else(|| state.units.beside(&id, node).find(earlier).map(|task| end_of(state, task)));
     let (step, node, spec, attempt) =
         (id.clone(), node.clone(), spec.clone(), Some((action.id.clone(), target)));
     Some(wait.map_or(Ok(Task { step, node, kind, spec, edition, attempt }), Err))
+}
+
+fn is_in_place(state: &State, step: &Installed, node: &NodeName, spec: &Step) -> bool {
+    step.has_copy(node, spec) && !spec.is_opaque() && upkeep::drift(state, step, node).is_none()
+}
+
+/// What clears up after a step also runs on a node that is drained.
+fn closure(state: &State, node: &NodeName, kind: TaskKind) -> Option<Wait> {
+    let adds = matches!(kind, TaskKind::Job | TaskKind::Create);
+    state.nodes.closure(node).filter(|_| adds || !state.nodes.is_up(node))
+}
+
+/// Why the node cannot run such a task now.
+pub(super) fn obstacle(
+    state: &State,
+    node: &NodeName,
+    kind: TaskKind,
+    spec: &Step,
+) -> Option<Wait> {
+    let (nodes, needs_keys) =
+        (&state.nodes, kind == TaskKind::Create || spec.manifests().is_some());
+    (closure(state, node, kind).or_else(|| nodes.absence(node)))
+        .or_else(|| {
+            (!nodes.is_reachable(node)).then(|| Wait::Node(node.clone(), NodeState::NotConnected))
+        })
+        .or_else(|| nodes.upgrade(node, spec).filter(|_| needs_keys))
 }

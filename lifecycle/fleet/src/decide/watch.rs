@@ -1,4 +1,4 @@
-//! `remove_when`: one watch for the service, whose word removes it or brings it back.
+//! `remove_when`: one watch for the step, whose word removes it or brings it back.
 
 use usher_model::agent::{State as Reported, Verdict};
 use usher_model::ids::Edition;
@@ -11,9 +11,7 @@ use crate::{State, Wait};
 
 pub(super) fn decide(state: &State, step: &Installed) -> Decision {
     let (id, leaving) = (&step.id, step.progress == Progress::Leaving);
-    let target = step
-        .target()
-        .filter(|(_, it)| it.spec.service().is_some_and(|it| it.remove_when.is_some()));
+    let target = step.target().filter(|(_, it)| it.spec.remove_when().is_some());
     let watches = state.roster.with(id, Tag::Watch).map(|watch| &state.units[&watch]);
     let (current, outdated): (Vec<&Unit>, Vec<&Unit>) = watches.partition(|watch| {
         let current = target.is_some_and(|(edition, _)| edition == watch.edition);

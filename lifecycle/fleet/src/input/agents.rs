@@ -102,7 +102,7 @@ fn enrol(state: &mut State, hello: &Hello) {
 fn take_stock(state: &mut State, id: &UnitId, listed: bool) {
     let unit = &state.units[id];
     let (idle, life) = (unit.is_idle(), unit.life.clone());
-    let awaits_go = unit.is_replica() || unit.role == Role::Watch;
+    let awaits_go = unit.is_replica() || unit.is_watch();
     if life == Life::Ended {
         return;
     } else if !listed && !idle {

@@ -57,7 +57,7 @@ fn observe_end(state: &mut State, id: &UnitId, end: &End) {
     }
     let unit = &state.units[id];
     let ending = unit.status.as_ref().and_then(|status| status.last_exit.clone());
-    if let Some(ending) = ending.as_ref().filter(|_| !unit.is_task() && unit.role != Role::Watch) {
+    if let Some(ending) = ending.as_ref().filter(|_| !unit.is_task() && !unit.is_watch()) {
         let mut message = format!("{id} on {} stopped: it {}", unit.node, ending.exit);
         for problem in end.problems.iter().take(10) {
             message = format!("{message}; {}", head(problem, NOTE_LIMIT));
@@ -139,7 +139,7 @@ fn crash(unit: &Unit, status: &Status) -> Option<String> {
 
 /// What an instance's next status is worth telling.
 fn news(unit: &Unit, status: &Status) -> Option<Event> {
-    if unit.is_task() || unit.role == Role::Watch {
+    if unit.is_task() || unit.is_watch() {
         return None;
     }
     let was =

@@ -7,7 +7,7 @@ use usher_model::spec::Plan;
 use usher_model::text::list;
 
 use crate::act::{self, runs};
-use crate::decide::pins;
+use crate::decide::{pins, upkeep};
 use crate::record::{Failure, PlanState, Progress, RunKind, Unit};
 use crate::view::only_exec;
 use crate::{Answer, Caller, Intent, Rejection, RunOptions, State};
@@ -115,6 +115,7 @@ fn is_installed(state: &State, plan: &Plan, options: &RunOptions) -> bool {
         && state.plans.latest(name).is_some_and(|latest| *latest.plan == *plan)
         && state.runs.of_plan(name).next_back().is_some_and(|run| run.failure.is_none())
         && !state.steps.of_plan(name).any(|step| step.progress == Progress::Halted || moves(step))
+        && state.steps.of_plan(name).all(|step| upkeep::any_drift(state, step).is_none())
         && !plan.steps.values().any(|step| step.is_opaque())
 }
 

@@ -79,13 +79,15 @@ impl RunKind {
 }
 
 named! {
-    /// A run goes through `Clear`, `Install`, `Remove` and `Cleanup`. A failure in the first three leads
+    /// A run goes through `Clear`, `Install`, `Prune`, `Remove` and `Cleanup`. A failure in the first four leads
     /// through `Diagnose`, `Halt` and `FailureJobs` to `Cleanup`.
     pub enum Phase {
         /// Deletes resources with `cleanup: before_create`.
         Clear = "clear",
         /// Starts, rolls, runs and creates. In a removal, this is the `remove` jobs.
         Install = "install",
+        /// Deletes the Kubernetes objects that no step has any more. Only now is that known.
+        Prune = "prune",
         /// Drains and deletes the steps that are no longer wanted.
         Remove = "remove",
         Diagnose = "diagnose",

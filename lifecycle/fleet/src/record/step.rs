@@ -66,6 +66,12 @@ pub struct ResourceCopy {
     pub edition: Edition,
     /// False from when a `create` or `delete` starts until a `create` has succeeded.
     pub whole: bool,
+    /// No `create` has succeeded since it was last absent, so the next is an install.
+    #[serde(default)]
+    pub new: bool,
+    /// Its manifests were applied, and what they no longer have is yet to be deleted.
+    #[serde(default)]
+    pub unpruned: bool,
 }
 
 impl Installed {
@@ -118,8 +124,7 @@ impl Installed {
     /// Whether `remove_when` has yet to answer for the target, so that nothing may start.
     pub(crate) fn awaits_verdict(&self) -> bool {
         self.target().is_some_and(|(edition, template)| {
-            template.spec.service().is_some_and(|service| service.remove_when.is_some())
-                && self.verdict.map(|(of, _)| of) != Some(edition)
+            template.spec.remove_when().is_some() && self.verdict.map(|(of, _)| of) != Some(edition)
         })
     }
 
@@ -137,6 +142,12 @@ impl Installed {
                 self.former_pins.push(node);
             }
         }
+    }
+
+    /// The nodes that have the current edition, and perhaps objects of an earlier one.
+    pub fn unpruned(&self) -> impl Iterator<Item = &NodeName> {
+        let due = |it: &ResourceCopy| it.whole && it.unpruned && Some(it.edition) == self.current;
+        self.copies.iter().filter(move |(_, copy)| due(copy)).map(|(node, _)| node)
     }
 
     pub(crate) fn has_any_copy(&self) -> bool {

@@ -67,8 +67,10 @@ pub enum Role {
     /// The command of a `usher exec`, or an instance from after the backup that was restored. It is
     /// routed, but no plan starts, counts or stops it.
     Guest(Drain),
-    /// Runs a service's `remove_when`.
+    /// Runs a step's `remove_when`.
     Watch,
+    /// Watches the Kubernetes objects of a resource's copy. Its note says what has drifted.
+    Drift,
     Task(TaskKind, Arc<Step>),
 }
 
@@ -78,6 +80,7 @@ pub enum Role {
 pub enum TaskKind {
     Job,
     Create,
+    Prune,
     Delete,
     Diagnose,
 }
@@ -276,7 +279,7 @@ impl Unit {
 
     /// Whether `usher logs` shows its output.
     pub(crate) fn has_logs(&self) -> bool {
-        !matches!(self.role, Role::Watch | Role::Task(TaskKind::Diagnose, _))
+        !self.is_watch() && !matches!(self.role, Role::Task(TaskKind::Diagnose, _))
     }
 
     pub(crate) fn is_guest(&self) -> bool {
@@ -291,6 +294,11 @@ impl Unit {
     /// Whether it is the command of a `usher exec`.
     pub(crate) fn is_exec(&self) -> bool {
         self.id.serial >= UnitId::FIRST_GUEST
+    }
+
+    /// Whether it only looks, so that it can be stopped or given up at any time.
+    pub fn is_watch(&self) -> bool {
+        matches!(self.role, Role::Watch | Role::Drift)
     }
 
     pub fn is_task(&self) -> bool {

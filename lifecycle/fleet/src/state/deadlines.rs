@@ -18,12 +18,14 @@ pub(crate) enum Deadline {
     Probation(UnitId, u32),
     /// A halted run stops waiting for what it has stopped.
     Halt(PlanName),
-    /// A service that `remove_when` brings back counts as degraded if it is not ready.
+    /// A step that `remove_when` brings back counts as degraded if it is not ready.
     Restore(StepId),
     /// The pause before the next attempt at this target.
     Retry(ActionId, usize),
-    /// The pause after a failed `create` on a node that joined later.
+    /// The pause after a `create` or `delete` that failed outside a run.
     Recreate(StepId, NodeName),
+    /// The pause after a watch for drift has ended by itself.
+    Rewatch(StepId, NodeName),
 }
 
 /// Each is taken out once it has passed.

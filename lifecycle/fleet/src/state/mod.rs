@@ -146,7 +146,9 @@ impl State {
         match &unit.role {
             Role::Task(_, spec) => Some(spec),
             Role::Guest(_) => None,
-            Role::Instance | Role::Router | Role::Watch => Some(&self.template_of(unit)?.spec),
+            Role::Instance | Role::Router | Role::Watch | Role::Drift => {
+                Some(&self.template_of(unit)?.spec)
+            }
         }
     }
 }

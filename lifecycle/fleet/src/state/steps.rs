@@ -12,7 +12,7 @@ use crate::track::Map;
 
 record!(Installed in "step" by id: StepId,
     const SUBJECTS: &'static [fn(StepId) -> Subject] =
-        &[Subject::Layout, Subject::Watch, Subject::Vacancies, Subject::Rollout];
+        &[Subject::Layout, Subject::Watch, Subject::Upkeep, Subject::Vacancies, Subject::Rollout];
 
     fn decode(bytes: &[u8]) -> serde_json::Result<Self> {
         serde_json::from_value(format1::step(serde_json::from_slice(bytes)?))

@@ -7,6 +7,7 @@ mod evidence;
 mod leases;
 mod nodes;
 mod pins;
+mod resources;
 mod restores;
 mod routers;
 mod runs;

@@ -5,13 +5,13 @@ use usher_model::spec::{Check, Probe, When};
 use super::*;
 
 impl Stage {
-    fn connect_old(&mut self, node: &str) {
+    pub fn connect_old(&mut self, node: &str) {
         let (stream, hello) = (StreamId(self.next()), self.hello(node));
         self.agents.insert(stream, node.to_owned());
         self.send(Input::AgentHello(stream, Hello { level: Level(0), ..hello }));
     }
 
-    fn assignments(&self) -> usize {
+    pub fn assignments(&self) -> usize {
         self.orders.iter().filter(|order| matches!(order, Order::Assign(_))).count()
     }
 }

@@ -101,6 +101,7 @@ pub(super) fn of_plan(
         (Reason::RouterDown, list(&out)),
         of_steps(Reason::ServiceMissing),
         of_steps(Reason::Misplaced),
+        of_steps(Reason::Drifted),
     ];
     let (reasons, messages): (Vec<_>, Vec<_>) =
         causes.into_iter().filter(|(_, text)| !text.is_empty()).unzip();

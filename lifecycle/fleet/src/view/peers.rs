@@ -8,7 +8,7 @@ use usher_model::text::list;
 use super::{ConditionKind, LeaseView, NodeView, RouterState, RouterView, UnitState, UnitView};
 use crate::decide::node_waits;
 use crate::decide::ready::{gets_requests, held_down};
-use crate::record::{Life, Node, Role, Unit};
+use crate::record::{Life, Node, Unit};
 use crate::{Rejection, State, StreamId};
 
 impl State {
@@ -51,7 +51,7 @@ impl State {
             self.spec_of(unit).and_then(|spec| spec.service()).filter(|_| !unit.is_task());
         let state = match (&unit.life, unit.state()) {
             (Life::Ended, _) => return None,
-            _ if unit.role == Role::Watch => return None,
+            _ if unit.is_watch() => return None,
             _ if !self.nodes.is_present(&unit.node) => UnitState::Lost,
             (Life::Draining(_) | Life::Retiring(_), _) => UnitState::Draining,
             (Life::Stopping(_), _) | (_, Some(Reported::Stopping)) => UnitState::Stopping,

@@ -8,8 +8,8 @@ use usher_model::spec::{Plan, Replicas, Step};
 
 use super::conditions::{of_plan, of_step};
 use super::{PlanStatus, Reason, StepState, StepStatus};
-use crate::decide::pins;
 use crate::decide::ready::{end_of, gets_requests};
+use crate::decide::{pins, upkeep};
 use crate::record::{
     ActionId, ActionState, Installed, Phase, PlanState, Progress, Role, RunKind, RunOutcome,
     StepKind,
@@ -185,7 +185,9 @@ impl State {
         let restoring = !failing && self.deadlines.is_running(&Deadline::Restore(id.clone()));
         let trouble = self.trouble(step, spec);
         status.state = match step {
-            _ if leaving || (step.is_removed() && running) => StepState::Removing,
+            _ if leaving || (step.is_removed() && (running || !step.copies.is_empty())) => {
+                StepState::Removing
+            }
             _ if step.is_removed() => StepState::Removed,
             _ if step.rolling().is_some() || restoring => StepState::Progressing,
             _ if status.ready < status.desired || trouble.is_some() => StepState::Degraded,
@@ -213,9 +215,14 @@ impl State {
             }
             _ => String::new(),
         };
+        // A resource has conditions only for what goes wrong with it between runs.
+        let missing = spec.remove_when().is_some()
+            && step.progress == Progress::Steady
+            && status.state == StepState::Degraded;
+        let has_say = spec.resource().is_none() || trouble.is_some() || missing;
         if leaving || step.is_removed() {
             status.desired = 0;
-        } else if spec.resource().is_none() && step.current.is_some() && !restoring {
+        } else if has_say && step.current.is_some() && !restoring {
             status.conditions = of_step(status, trouble);
         }
     }
@@ -224,6 +231,11 @@ impl State {
     fn trouble(&self, step: &Installed, spec: &Step) -> Option<(Reason, String)> {
         if step.is_going() || step.rolling().is_some() {
             return None;
+        } else if let Some(drift) = upkeep::any_drift(self, step) {
+            return Some((
+                Reason::Drifted,
+                format!("{drift}; `usher apply` applies the step again"),
+            ));
         } else if let Some(service) = spec.router().map(|router| &router.service) {
             let missing =
                 self.steps.get(service).is_none() && !self.roster.any(service, Tag::Member);

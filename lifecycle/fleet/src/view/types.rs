@@ -35,6 +35,7 @@ named! {
         RouterDown = "RouterDown",
         ServiceMissing = "ServiceMissing",
         Misplaced = "Misplaced",
+        Drifted = "Drifted",
     }
 }
 
