@@ -63,7 +63,9 @@ impl Exchange {
         let owner = owner.and_then(usher_process::user_id);
         let mut outer = self.0.clone();
         if owner.is_some() {
-            let shared = tempfile::Builder::new().prefix("usher-task-").tempdir()?;
+            let shared = tempfile::Builder::new()
+                .prefix("usher-task-")
+                .tempdir_in(std::path::absolute(std::env::temp_dir())?)?;
             fs::set_permissions(shared.path(), Permissions::from_mode(0o711))?;
             self.0.parent().map_or(Ok(()), create_private)?;
             symlink(shared.path(), &self.0)?;

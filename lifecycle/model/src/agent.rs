@@ -226,7 +226,7 @@ pub enum State {
     Ended(End),
 }
 
-/// What `remove_when` last said.
+/// What `remove_when` last said. A watch for drift says `Keep`, with its finding in the note.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Verdict {

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use usher_model::agent::{Assignment, End, Ending, Instance, State, Status, Verdict, Work};
+use usher_model::agent::{
+    Assignment, End, Ending, Instance, Program, State, Status, Verb, Verdict, Work,
+};
 use usher_model::ids::{ClusterId, Epoch, Incarnation, Nonce, Token, UnitId};
 use usher_model::spec::Ports;
 use usher_model::time::Time;
@@ -216,6 +218,8 @@ impl Record {
             }
             Phase::Prepared if self.go.is_none() => State::Prepared,
             Phase::Running { readiness: Readiness::Ready, .. } => State::Ready,
+            // A leader that has no record of it, as after a restore, then knows that it may stop it.
+            Phase::Running { .. } if watches(&self.assignment) => State::Watching(Verdict::Keep),
             Phase::Prepared
             | Phase::Running { .. }
             | Phase::Verifying { .. }
@@ -242,4 +246,10 @@ impl Record {
 
 pub(crate) fn instance(assignment: &Assignment) -> Option<&Instance> {
     if let Work::Instance(instance) = &assignment.work { Some(instance) } else { None }
+}
+
+/// Whether it is a watch for drift: a task that never ends by itself.
+fn watches(assignment: &Assignment) -> bool {
+    let Work::Task { program, .. } = &assignment.work else { return false };
+    matches!(**program, Program::Kubernetes { verb: Verb::Watch, .. })
 }

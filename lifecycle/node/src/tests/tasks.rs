@@ -83,3 +83,16 @@ fn a_changed_watch_does_not_report_the_old_verdict() {
     rig.assign(Assignment { edition: Edition(2), ..watch("false") });
     assert_eq!((rig.state("web/1"), answer(&mut rig, 1)), (State::Running, secs(0)));
 }
+
+#[test]
+fn a_watch_for_drift_is_reported_as_a_watch_with_its_finding() {
+    let program = Box::new(Program::Kubernetes { verb: Verb::Watch, manifests: Box::default() });
+    let mut rig = Rig::led();
+    let process = rig.run(assignment("app/1", Work::Task { program, timeout: None, ready: None }));
+    rig.event(Event::Waiting { process, reason: "it is gone".into() });
+    let status = rig.status("app/1");
+    assert_eq!(
+        (status.state, status.note.as_str()),
+        (State::Watching(Verdict::Keep), "it is gone")
+    );
+}
