@@ -50,7 +50,9 @@ pub fn start(matches: &ArgMatches, format: LogFormat) -> Result<(Telemetry, Span
         ["up", ..] | ["lease", "run", ..] => Some(("usher", "warn")),
         _ => None,
     };
-    let (service, filter) = role.unwrap_or(("usher", "warn"));
+    // The Kubernetes client logs each retry, and quotes an answer that it cannot parse.
+    let filter = if words.first() == Some(&"kubernetes") { "warn,kube_client=off" } else { "warn" };
+    let (service, filter) = role.unwrap_or(("usher", filter));
     let telemetry =
         usher_telemetry::init(Options { service, format, filter, keeps_running: role.is_some() })
             .map_err(Error::input)?;

@@ -1,8 +1,10 @@
 //! `usher kubernetes`: what an agent runs for a `kubernetes` resource. SIGTERM simply ends it.
 
-use std::env;
+use std::path::{Path, PathBuf};
+use std::{env, fs, io};
 
-use usher_kubernetes::resource::{self, Progress, Resource};
+use usher_kubernetes::resource::{self, PATIENCE, Progress, Resource, Run};
+use usher_model::agent;
 use usher_model::ids::StepId;
 use usher_model::spec::Manifests;
 use usher_model::text::printable;
@@ -19,9 +21,9 @@ pub struct Args {
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Verb {
     Apply,
+    Prune,
     Delete,
     Diagnose,
-    Prune,
     Watch,
 }
 
@@ -29,25 +31,40 @@ pub async fn run(args: Args) -> Result<(), Error> {
     let (step, manifests) = order().ok_or_else(|| {
         Error::input("the environment describes no manifests; only an agent runs this command")
     })?;
+    let (verb, label) = match args.verb {
+        Verb::Apply => (agent::Verb::Apply, "waiting"),
+        Verb::Prune => (agent::Verb::Prune, "waiting"),
+        Verb::Delete => (agent::Verb::Delete, "waiting"),
+        Verb::Diagnose => (agent::Verb::Diagnose, "waiting"),
+        Verb::Watch => (agent::Verb::Watch, "drifted"),
+    };
+    let path = |name| env::var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from);
+    let (blob, progress_file) = (path("USHER_BLOB"), path("USHER_PROGRESS"));
     let report = |progress| match progress {
         Progress::Waiting(reason) => {
-            output::note(format_args!("waiting: {reason}"));
-            if let Ok(path) = env::var("USHER_PROGRESS") {
-                let next = format!("{path}.new");
-                let _ = std::fs::write(&next, reason).and_then(|()| std::fs::rename(&next, path));
+            if !reason.is_empty() {
+                output::note(format_args!("{label}: {reason}"));
+            }
+            if let Some(Err(error)) = progress_file.as_ref().map(|path| replace(path, &reason)) {
+                output::note(format_args!("cannot write to $USHER_PROGRESS: {error}"));
             }
         }
         Progress::Did(what) => output::note(what),
     };
-    let resource = Resource { step: &step, manifests: &manifests, report: &report };
-    match args.verb {
-        Verb::Apply => Ok(resource.apply().await?),
-        // `apply` prunes by itself.
-        Verb::Prune => Ok(()),
-        Verb::Watch => std::future::pending().await,
-        Verb::Delete => Ok(resource.delete().await?),
-        Verb::Diagnose => output::bytes(printable(&resource.diagnose().await?).as_bytes()),
-    }
+    let number = |name| env::var(name).ok()?.parse().ok();
+    let resource = Resource {
+        step: &step,
+        manifests: &manifests,
+        blob: blob.as_deref(),
+        run: Run {
+            is_upgrade: env::var("USHER_OCCASION").is_ok_and(|it| it != "install"),
+            revision: number("USHER_REVISION"),
+            restores: number("USHER_RESTORES"),
+        },
+        patience: PATIENCE,
+        report: &report,
+    };
+    output::bytes(printable(&resource.perform(verb).await?).as_bytes())
 }
 
 fn order() -> Option<(StepId, Manifests)> {
@@ -59,11 +76,18 @@ fn order() -> Option<(StepId, Manifests)> {
     Some((step, serde_json::from_str(&variable("USHER_MANIFESTS")?).ok()?))
 }
 
+/// By a rename, so that the agent never reads half a line.
+fn replace(path: &Path, line: &str) -> io::Result<()> {
+    let draft = path.with_added_extension("new");
+    fs::write(&draft, line)?;
+    fs::rename(draft, path)
+}
+
 impl From<resource::Error> for Error {
     fn from(error: resource::Error) -> Self {
         match error {
             resource::Error::Failed(_) => Self::failed(error),
-            resource::Error::Manifest(_) | resource::Error::Config(_) => Self::input(error),
+            resource::Error::Source(_) | resource::Error::Config(_) => Self::input(error),
         }
     }
 }

@@ -1,158 +1,181 @@
-//! Record, apply, wait until ready, prune.
+//! Applying: what is about to be made is recorded, and then made by the manifests' schedule.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
-use kube::ResourceExt;
-use kube::api::{DynamicObject, Patch, PatchParams};
+use kube::api::{DynamicObject, PostParams};
 use serde_json::json;
+use usher_manifests::{Bundle, Occasion, Role};
 
-use super::inventory::Inventory;
-use super::object::{Object, Phase, Reference};
-use super::readiness::{self, Readiness};
-use super::session::{Attempt, OWNER, Session, Setback, has_cause, setback, sweep};
-use super::{Error, delete};
-use crate::MANAGER;
-use crate::cluster::{RequestError, ask};
+use super::inventory::{Entry, Inventory, Record, Stage, Standing};
+use super::readiness::Readiness;
+use super::refusal::setback;
+use super::session::{OWNER, Session};
+use super::waves::Waves;
+use super::{Error, fields, object};
+use crate::cluster::ask;
 
-pub(super) async fn run(session: &Session<'_>, objects: &[Object]) -> Result<(), Error> {
+pub(super) async fn run(session: &Session<'_>, bundle: &Bundle) -> Result<(), Error> {
     let inventory = Inventory::of(session);
-    let recorded = session.insist(async || inventory.read().await).await?;
-    let current: Vec<Reference> = objects.iter().map(|object| object.reference.clone()).collect();
-    let keys: HashSet<_> = current.iter().map(Reference::key).collect();
-    let dropped: Vec<Reference> =
-        recorded.iter().flatten().filter(|old| !keys.contains(&old.key())).cloned().collect();
-
-    // The inventory may be going to live in a namespace that the manifests make.
-    let is_home = |it: &Reference| {
-        it.phase() == Phase::Namespaces && Some(&it.name) == inventory.reference.namespace.as_ref()
+    let earlier = inventory.read().await?;
+    let (resource, digest) = (session.resource, bundle.digest());
+    check_rollback(session, earlier.as_ref(), &digest)?;
+    let mut record = merged(session, earlier.as_ref(), Record::of(session, bundle));
+    let installed = match earlier.as_ref().map(|it| it.state.stage) {
+        Some(Stage::Installed) => true,
+        Some(Stage::Installing) => false,
+        Some(Stage::Removing { .. }) | None => is_there_already(session, &record).await?,
     };
-    if let Some(home) =
-        objects.iter().find(|object| recorded.is_none() && is_home(&object.reference))
-    {
-        session.insist(async || apply(session, home).await).await?;
+    let occasion = match (installed, resource.run.restores) {
+        (false, _) => Occasion::Install,
+        (true, None) => Occasion::Upgrade,
+        (true, Some(_)) => Occasion::Rollback,
+    };
+    record.state.stage = if installed { Stage::Installed } else { Stage::Installing };
+    if let (None, Some(revision)) = (resource.blob, resource.run.revision) {
+        record.state.remember(revision, digest.clone());
     }
-    let both = [dropped.as_slice(), &current].concat();
-    if recorded.as_ref() != Some(&both) {
-        session.insist(async || inventory.write(&both).await).await?;
-    }
+    record.state.digest = Some(digest);
 
-    let mut applied = HashSet::new();
-    for phase in objects.chunk_by(|a, b| a.reference.phase() == b.reference.phase()) {
-        for_all(session, phase, async |object| {
-            applied.extend(apply(session, object).await?.uid());
-            session.did("applied", &object.reference);
-            Ok(())
-        })
-        .await?;
-        if phase[0].reference.phase() == Phase::Definitions {
-            for_all(session, phase, async |object| ready(session, &object.reference).await).await?;
+    make_namespaces(session, bundle, earlier.is_none()).await?;
+    if earlier.as_ref() != Some(&record) {
+        inventory.write(&record).await?;
+    }
+    let schedule = bundle.schedule(occasion);
+    let waves = Waves::new(session, &record.entries, &schedule);
+    for object in bundle.objects() {
+        let entry = session.entry(&object.reference);
+        match object.role() {
+            Role::Skipped(why) => session.voice.did(format!("skipped {entry}: {why}")),
+            // It was left for the diagnosis.
+            Role::Hook(hook) if hook.delete_on_failure && entry.runs_once() => {
+                let found = session.insist(async || session.find(&entry).await).await?;
+                if let Some((_, live)) = found
+                    && matches!(session.judge(&entry, &live, true).await, Readiness::Failed(_))
+                {
+                    waves.delete_hook(&entry).await?;
+                }
+            }
+            Role::Hook(_) | Role::Lasting => {}
         }
     }
-    for_all(session, objects, async |object| ready(session, &object.reference).await).await?;
+    for part in [&schedule.before, &schedule.main, &schedule.after] {
+        waves.run(part).await?;
+    }
+    let unanswered = waves.finish().await?;
 
-    if !dropped.is_empty() {
-        delete::all(session, dropped, &applied).await?;
-        session.insist(async || inventory.write(&current).await).await?;
+    let mut done = record.clone();
+    done.state.stage = Stage::Installed;
+    for entry in &mut done.entries {
+        entry.unanswered = unanswered.contains(&entry.key(session));
+    }
+    if done == record { Ok(()) } else { inventory.write(&done).await }
+}
+
+/// A revision keeps no copy of manifests that are only on the node, but their digest is known.
+fn check_rollback(
+    session: &Session<'_>,
+    earlier: Option<&Record>,
+    digest: &str,
+) -> Result<(), Error> {
+    let resource = session.resource;
+    let (None, Some(revision)) = (resource.blob, resource.run.restores) else { return Ok(()) };
+    let recorded = earlier.and_then(|record| record.state.applied_by(revision));
+    match recorded.or(resource.manifests.digest.as_ref()) {
+        Some(applied) if applied == digest => Ok(()),
+        Some(_) => Err(Error::Failed(format!(
+            "the manifests on this node are no longer what revision {revision} applied, and that \
+             revision has no copy of them; restore the files, or apply the plan anew"
+        ))),
+        None => {
+            let note = format!(
+                "nothing records what revision {revision} applied; applying the node's files"
+            );
+            session.voice.did(note);
+            Ok(())
+        }
+    }
+}
+
+/// The new record, with what only the earlier one has in front.
+fn merged(session: &Session<'_>, earlier: Option<&Record>, mut new: Record) -> Record {
+    let Some(earlier) = earlier else { return new };
+    let old: HashMap<_, _> = earlier.entries.iter().map(|it| (it.key(session), it)).collect();
+    let keys: HashSet<_> = new.entries.iter().map(|entry| entry.key(session)).collect();
+    for entry in &mut new.entries {
+        entry.unanswered = old.get(&entry.key(session)).is_some_and(|it| it.unanswered);
+    }
+    let left = earlier.entries.iter().filter(|entry| !keys.contains(&entry.key(session)));
+    let left = left.map(|entry| match entry.standing {
+        Standing::Kept => entry.clone(),
+        _ => Entry { standing: Standing::Dropped, ..entry.clone() },
+    });
+    Record { entries: left.chain(new.entries).collect(), state: earlier.state.clone() }
+}
+
+/// Whether a release with no inventory is installed all the same, so that its install hooks must not
+/// run: it is being adopted, or its step was renamed, or the inventory was deleted.
+async fn is_there_already(session: &Session<'_>, record: &Record) -> Result<bool, Error> {
+    let (resource, entries) = (session.resource, &record.entries);
+    let telling = |entry: &&Entry| {
+        entry.standing == Standing::Wanted && !entry.is_shared() && !entry.reference.is_claim()
+    };
+    for entry in entries.iter().filter(telling) {
+        // What cannot be read now may be served by something that this step installs.
+        let Ok(Some((_, live))) = session.find(entry).await else { continue };
+        let owner = live.metadata.annotations.as_ref().and_then(|it| it.get(OWNER));
+        let is_workload = entry.reference.group_and_kind().0 == "apps";
+        let counts = match owner {
+            Some(step) => session.is_of_plan(step) && (is_workload || resource.run.is_upgrade),
+            None => resource.manifests.adopt && fields::taken_over(&live).is_some(),
+        };
+        if counts {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// The step's `namespace`, and the inventory's if the manifests have it.
+async fn make_namespaces(
+    session: &Session<'_>,
+    bundle: &Bundle,
+    is_first: bool,
+) -> Result<(), Error> {
+    let home = session.resource.manifests.namespace.as_deref();
+    for name in home.into_iter().chain(is_first.then(|| session.client.default_namespace())) {
+        let entry = Entry::core("Namespace", None, name);
+        let manifest = bundle.objects().iter().find(|object| {
+            object.reference.key() == entry.reference.key()
+                && !matches!(object.role(), Role::Skipped(_))
+        });
+        if manifest.is_none() && Some(name) != home {
+            continue;
+        }
+        let make = async || {
+            let Some(api) = session.api(&entry).await? else { return Ok(false) };
+            match ask(api.get_opt(name)).await {
+                Ok(Some(live)) if live.metadata.deletion_timestamp.is_some() => {
+                    return Err(object::lingering(&entry, &live));
+                }
+                Ok(Some(_)) => return Ok(false),
+                Ok(None) => {}
+                // Credentials for one namespace may not read it.
+                Err(error) if error.code() == Some(403) => return Ok(false),
+                Err(error) => return Err(setback("read", &entry.reference, error)),
+            }
+            if let Some(manifest) = manifest {
+                return object::apply(session, &entry, manifest, false).await.map(|_| true);
+            }
+            let metadata = json!({"name": name, "annotations": {OWNER: session.resource.step}});
+            let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata});
+            let namespace: DynamicObject =
+                serde_json::from_value(namespace).expect("it is an object");
+            let created = ask(api.create(&PostParams::default(), &namespace)).await;
+            created.map(|_| true).map_err(|error| setback("create", &entry.reference, error))
+        };
+        if session.insist(make).await? {
+            session.voice.did(format!("applied {entry}"));
+        }
     }
     Ok(())
-}
-
-/// One object that must wait does not hold up the others.
-async fn for_all<'a>(
-    session: &Session<'_>,
-    objects: &'a [Object],
-    mut attempt: impl AsyncFnMut(&'a Object) -> Attempt,
-) -> Result<(), Error> {
-    let mut pending: Vec<&Object> = objects.iter().collect();
-    session.insist(async || sweep(&mut pending, &mut attempt).await).await
-}
-
-async fn apply(
-    session: &Session<'_>,
-    Object { reference, place, body }: &Object,
-) -> Attempt<DynamicObject> {
-    let Some(api) = session.api(reference).await? else {
-        let unknown = format!(
-            "the cluster has no kind {} in {} ({place})",
-            reference.kind, reference.api_version
-        );
-        return Err(match reference.phase() {
-            Phase::Custom => Setback::Wait(format!("{unknown}; its CRD must be installed")),
-            _ => Setback::Fail(format!("{unknown}; check `apiVersion` and `kind`")),
-        });
-    };
-    let live = ask(api.get_opt(&reference.name))
-        .await
-        .map_err(|error| setback("read", reference, error))?;
-    let owner = live.as_ref().and_then(|live| live.annotations().get(OWNER));
-    let step = session.resource.step;
-    // Within a plan an object may move from one step to another. Plans may share what is kept.
-    let shared = reference.phase() <= Phase::Definitions;
-    if let Some(other) =
-        owner.filter(|owner| !shared && !owner.starts_with(&format!("{}/", step.plan)))
-    {
-        return Err(Setback::Fail(format!(
-            "{reference} ({place}) belongs to {other}; drop it from that plan first, or remove its annotation {OWNER}"
-        )));
-    }
-    let old_job = live.as_ref().filter(|_| reference.is_job() && owner.is_some());
-    let replace = async |job: &DynamicObject| {
-        delete::request(&api, reference, job).await?;
-        Err(Setback::Wait(format!("{reference} is being deleted, to run again")))
-    };
-    if let Some(live) = live.as_ref().filter(|live| live.metadata.deletion_timestamp.is_some()) {
-        return Err(delete::lingering(reference, live));
-    }
-    if let Some(job) = old_job.filter(|job| matches!(judge(reference, job), Readiness::Failed(_))) {
-        return replace(job).await;
-    }
-
-    let mut body = body.clone();
-    body["metadata"]["annotations"][OWNER] = json!(step);
-    // Edits to our own objects are drift. The fields of anyone else's are not ours to take.
-    let params =
-        PatchParams { force: owner.is_some(), ..PatchParams::apply(MANAGER).validation_strict() };
-    let error = match ask(api.patch(&reference.name, &params, &Patch::Apply(body))).await {
-        Ok(applied) => return Ok(applied),
-        Err(error) => error,
-    };
-    let advice = match (&error, old_job) {
-        (RequestError::Refused(status), Some(job))
-            if status.message.contains("field is immutable") =>
-        {
-            return replace(job).await;
-        }
-        (RequestError::Refused(status), _) if has_cause(status, "FieldManagerConflict") => {
-            format!(
-                "; to let usher take those fields over, annotate the object with {OWNER}={step}"
-            )
-        }
-        _ => String::new(),
-    };
-    Err(match setback("apply", reference, error) {
-        Setback::Fail(why) => Setback::Fail(format!("{place}: {why}{advice}")),
-        wait => wait,
-    })
-}
-
-async fn ready(session: &Session<'_>, reference: &Reference) -> Attempt {
-    let Some((_, live)) = session.find(reference).await? else {
-        let advice = if reference.is_job() {
-            "; keep its `ttlSecondsAfterFinished` above a few seconds"
-        } else {
-            ""
-        };
-        return Err(Setback::Fail(format!(
-            "{reference} was deleted before it was seen to be ready{advice}"
-        )));
-    };
-    match judge(reference, &live) {
-        Readiness::Ready => Ok(()),
-        Readiness::Waiting(why) => Err(Setback::Wait(format!("{reference}: {why}"))),
-        Readiness::Failed(why) => Err(Setback::Fail(format!("{reference}: {why}"))),
-    }
-}
-
-pub(super) fn judge(reference: &Reference, live: &DynamicObject) -> Readiness {
-    readiness::of(reference, live.metadata.generation, &live.data)
 }

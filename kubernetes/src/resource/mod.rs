@@ -7,25 +7,40 @@
 mod apply;
 mod delete;
 mod diagnose;
-mod files;
+mod drift;
+mod fields;
+mod follow;
 mod inventory;
+mod keep;
 mod object;
 mod readiness;
+mod refusal;
+mod secrets;
 mod session;
+mod voice;
+mod waves;
+mod webhooks;
 
 use std::path::Path;
+use std::time::Duration;
 
+use usher_manifests::Bundle;
+use usher_model::agent::Verb;
 use usher_model::ids::StepId;
 use usher_model::spec::Manifests;
 
-pub use self::files::ManifestError;
 use self::session::Session;
 use crate::cluster::ConfigError;
+use crate::source::{self, SourceError};
+
+/// The value of [`Resource::patience`] outside tests.
+pub const PATIENCE: Duration = Duration::from_secs(30);
 
 /// What an operation has to say on its way.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Progress {
-    /// Why it does not go on. Sent when the reason changes.
+    /// Why it does not go on, or for a watch, what has drifted. It is one line, empty if there is
+    /// nothing, and is sent when it changes.
     Waiting(String),
     Did(String),
 }
@@ -34,7 +49,7 @@ pub enum Progress {
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
-    Manifest(#[from] ManifestError),
+    Source(#[from] SourceError),
     #[error(transparent)]
     Config(#[from] ConfigError),
     /// Waiting would not help.
@@ -42,38 +57,65 @@ pub enum Error {
     Failed(String),
 }
 
+/// What the leader knows of the run that an operation is part of.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Run {
+    /// An earlier revision had this step.
+    pub is_upgrade: bool,
+    pub revision: Option<u64>,
+    /// In a rollback, the revision that it goes back to.
+    pub restores: Option<u64>,
+}
+
 /// A `kubernetes` resource of a plan.
 #[derive(Clone, Copy)]
 pub struct Resource<'a> {
     pub step: &'a StepId,
     pub manifests: &'a Manifests,
+    /// The file with the revision's bundle, unless the manifests exist only on this node.
+    pub blob: Option<&'a Path>,
+    pub run: Run,
+    /// How long to wait for a sign of life from a controller that may not exist. A webhook or an
+    /// API server counts as down after a third of it.
+    pub patience: Duration,
     pub report: &'a (dyn Fn(Progress) + Sync),
 }
 
 impl Resource<'_> {
-    /// Returns once every object is ready, and those dropped from the manifests are gone.
-    pub async fn apply(self) -> Result<(), Error> {
-        let objects = files::read(Path::new(""), &self.manifests.paths)?;
-        apply::run(&Session::open(self).await?, &objects).await
+    /// Only `Diagnose` returns any text, and `Watch` never returns.
+    pub async fn perform(self, verb: Verb) -> Result<String, Error> {
+        if verb == Verb::Watch {
+            match drift::run(self).await {}
+        }
+        // Only an apply cannot do without the node's files, which may be gone by now.
+        let bundle = match self.bundle() {
+            Err(Error::Source(_)) if verb != Verb::Apply => None,
+            other => Some(other?),
+        };
+        let session = Session::open(self, bundle.as_ref()).await?;
+        let outcome = match (verb, &bundle) {
+            (Verb::Diagnose, _) => return diagnose::run(&session, bundle.as_ref()).await,
+            (Verb::Apply, Some(bundle)) => apply::run(&session, bundle).await,
+            (Verb::Prune, _) => delete::prune(&session).await,
+            (Verb::Delete, _) => delete::run(&session, bundle.as_ref()).await,
+            (Verb::Apply | Verb::Watch, _) => unreachable!("both have returned above"),
+        };
+        // A failure may have cut short a write that a webhook was told to let pass.
+        let restored = webhooks::restore(&session).await.map_err(|it| session.failure(it));
+        outcome.and(restored).map(|()| String::new())
     }
 
-    /// Returns once all that was applied is gone, but for the CRDs and namespaces that are kept.
-    pub async fn delete(self) -> Result<(), Error> {
-        delete::run(&Session::open(self).await?).await
-    }
-
-    /// The status and events of what was applied, short enough to be stored whole.
-    pub async fn diagnose(self) -> Result<String, Error> {
-        diagnose::run(&Session::open(self).await?).await
-    }
-}
-
-/// A digest of the objects in the manifests, whose paths are taken from `dir`. Comments and layout
-/// do not count. `None` if a file cannot be read here: it may exist only on the node.
-pub fn digest(dir: &Path, manifests: &Manifests) -> Result<Option<String>, ManifestError> {
-    match files::read(dir, &manifests.paths) {
-        Ok(objects) => Ok(Some(object::hash(objects.iter().map(|object| object.body.to_string())))),
-        Err(ManifestError::Unreadable { .. } | ManifestError::Empty(_)) => Ok(None),
-        Err(error) => Err(error),
+    fn bundle(&self) -> Result<Bundle, Error> {
+        let Some(path) = self.blob else {
+            return Ok(source::bundle(Path::new(""), self.manifests)?);
+        };
+        let unreadable = |why: &dyn std::fmt::Display| {
+            Error::Failed(format!(
+                "cannot read the revision's manifests at {}: {why}",
+                path.display()
+            ))
+        };
+        let bytes = std::fs::read(path).map_err(|error| unreadable(&error))?;
+        Bundle::decode(&bytes).map_err(|error| unreadable(&error))
     }
 }

@@ -1,53 +1,88 @@
-//! One operation's connection: finding objects, and trying again what may yet come right.
+//! One operation's connection: finding and judging objects, and trying again what may yet come right.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use k8s_openapi::api::storage::v1::StorageClass;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
-use kube::core::Status;
-use kube::discovery::{self, Scope};
+use kube::discovery::{self, ApiCapabilities, Scope};
 use kube::{Api, Client, ResourceExt};
+use tokio::sync::Semaphore;
+use usher_manifests::{Bundle, Phase, Reference};
 use usher_model::backoff::Backoff;
-use usher_model::text::{head, printable};
 
-use super::object::Reference;
-use super::{Error, Progress, Resource};
-use crate::cluster::{self, RequestError, ask};
+use super::inventory::Entry;
+use super::readiness::{self, Circumstances, Readiness};
+use super::refusal::{Attempt, Setback, setback};
+use super::voice::{Cause, Voice};
+use super::webhooks::Exemptions;
+use super::{Error, Resource};
+use crate::cluster::{self, ask};
 
 /// The annotation that names the step which last applied an object.
 pub(super) const OWNER: &str = "usher/step";
 
-const PAUSES: Backoff = Backoff { first: Duration::from_millis(50), cap: Duration::from_secs(1) };
+pub(super) const PAUSES: Backoff =
+    Backoff { first: Duration::from_millis(50), cap: Duration::from_secs(1) };
 
-/// Why an attempt did not get through.
-pub(super) enum Setback {
-    Wait(String),
-    Fail(String),
-}
+/// Each of these takes a connection.
+const RETRIES_AT_ONCE: usize = 32;
+const WATCHES_AT_ONCE: usize = 256;
 
-pub(super) type Attempt<T = ()> = Result<T, Setback>;
+pub(super) type Objects = Api<DynamicObject>;
 
 pub(super) struct Session<'a> {
     pub resource: Resource<'a>,
     pub client: Client,
-    kinds: Mutex<HashMap<GroupVersionKind, (ApiResource, Scope)>>,
+    pub voice: Voice<'a>,
+    pub exemptions: Exemptions,
+    pub watches: Semaphore,
+    retries: Semaphore,
+    kinds: RefCell<HashMap<GroupVersionKind, (ApiResource, ApiCapabilities)>>,
 }
 
 impl<'a> Session<'a> {
-    pub async fn open(resource: Resource<'a>) -> Result<Self, Error> {
+    pub async fn open(resource: Resource<'a>, bundle: Option<&Bundle>) -> Result<Self, Error> {
         let manifests = resource.manifests;
         let client =
             cluster::connect(manifests.kubeconfig.as_deref(), manifests.context.as_deref()).await?;
-        Ok(Self { resource, client, kinds: Mutex::default() })
+        let voice = Voice::new(resource.report);
+        let objects = bundle.into_iter().flat_map(Bundle::objects);
+        objects.filter(|it| it.reference.is_secret()).for_each(|it| voice.learn(&it.body));
+        Ok(Self {
+            resource,
+            client,
+            voice,
+            exemptions: Exemptions::default(),
+            watches: Semaphore::new(WATCHES_AT_ONCE),
+            retries: Semaphore::new(RETRIES_AT_ONCE),
+            kinds: RefCell::default(),
+        })
     }
 
-    pub fn did(&self, what: &str, reference: &Reference) {
-        (self.resource.report)(Progress::Did(format!("{what} {reference}")));
+    /// An object of this revision's manifests.
+    pub fn entry(&self, reference: &Reference) -> Entry {
+        Entry::new(reference.clone(), self.resource.manifests.namespace.clone())
+    }
+
+    /// Where the object is, if its kind has namespaces.
+    pub fn namespace_of<'s>(&'s self, entry: &'s Entry) -> &'s str {
+        let named = entry.reference.namespace.as_ref().or(entry.home.as_ref());
+        named.map_or(self.client.default_namespace(), String::as_str)
     }
 
     pub fn owns(&self, object: &DynamicObject) -> bool {
         object.annotations().get(OWNER) == Some(&self.resource.step.to_string())
+    }
+
+    /// Whether the step that an annotation names is of this plan.
+    pub fn is_of_plan(&self, step: &str) -> bool {
+        step.starts_with(&format!("{}/", self.resource.step.plan))
+    }
+
+    pub fn failure(&self, setback: Setback) -> Error {
+        Error::Failed(self.voice.hide(setback.text()))
     }
 
     /// Repeats an attempt for as long as it says to wait.
@@ -55,84 +90,94 @@ impl<'a> Session<'a> {
         &self,
         mut attempt: impl AsyncFnMut() -> Attempt<T>,
     ) -> Result<T, Error> {
-        let (mut told, mut failures) = (String::new(), 0_u32);
+        let (mut wait, mut failures) = (self.voice.wait(), 0_u32);
+        let mut outcome = attempt().await;
         loop {
-            let reason = match attempt().await {
+            match outcome {
                 Ok(value) => return Ok(value),
-                Err(Setback::Fail(why)) => return Err(Error::Failed(why)),
-                Err(Setback::Wait(reason)) => printable(head(&reason, 600)).replace('\n', " "),
-            };
-            if reason != told {
-                (self.resource.report)(Progress::Waiting(reason.clone()));
-                told = reason;
+                Err(Setback::Wait(reason)) => wait.because(Cause::Refused, reason),
+                Err(setback) => return Err(self.failure(setback)),
             }
             failures = failures.saturating_add(1);
             tokio::time::sleep(PAUSES.after(failures)).await;
+            let _turn = self.retries.acquire().await;
+            outcome = attempt().await;
         }
     }
 
     /// `None` if the cluster does not serve that kind in that version.
-    pub async fn api(&self, reference: &Reference) -> Attempt<Option<Api<DynamicObject>>> {
-        let (group, version) = reference.group_and_version();
-        let kind = GroupVersionKind::gvk(group, version, &reference.kind);
-        if !self.kinds().contains_key(&kind) {
-            let found = served(discovery::pinned_kind(&self.client, &kind), reference).await?;
-            self.kinds().extend(found.map(|(resource, can)| (kind.clone(), (resource, can.scope))));
+    pub async fn api(&self, entry: &Entry) -> Attempt<Option<Objects>> {
+        let kind = kind_of(&entry.reference);
+        if !self.kinds.borrow().contains_key(&kind) {
+            let found = served(discovery::pinned_kind(&self.client, &kind), entry).await?;
+            self.kinds.borrow_mut().extend(found.map(|found| (kind.clone(), found)));
         }
-        Ok(self.kinds().get(&kind).map(|(resource, scope)| self.scoped(resource, scope, reference)))
+        Ok(self.kinds.borrow().get(&kind).map(|found| self.scoped(found, entry)))
     }
 
-    /// The live object, in another version if its own is no longer served.
-    pub async fn find(
-        &self,
-        reference: &Reference,
-    ) -> Attempt<Option<(Api<DynamicObject>, DynamicObject)>> {
-        let api = match self.api(reference).await? {
-            Some(api) => api,
-            None => {
-                let group = served(
-                    discovery::group(&self.client, reference.group_and_version().0),
-                    reference,
-                )
-                .await?;
-                let kinds = group.map(|group| group.resources_by_stability()).unwrap_or_default();
-                match kinds.iter().find(|(resource, _)| resource.kind == reference.kind) {
-                    Some((resource, can)) => self.scoped(resource, &can.scope, reference),
-                    None => return Ok(None),
-                }
-            }
-        };
-        let live = ask(api.get_opt(&reference.name))
-            .await
-            .map_err(|error| setback("read", reference, error))?;
+    /// In another version if its own is no longer served.
+    pub async fn any_api(&self, entry: &Entry) -> Attempt<Option<Objects>> {
+        if let Some(api) = self.api(entry).await? {
+            return Ok(Some(api));
+        }
+        let (group, kind) = entry.reference.group_and_kind();
+        let group = served(discovery::group(&self.client, group), entry).await?;
+        let kinds = group.map(|group| group.resources_by_stability()).unwrap_or_default();
+        let found = kinds.iter().find(|(resource, _)| resource.kind == kind);
+        Ok(found.map(|found| self.scoped(found, entry)))
+    }
+
+    pub async fn find(&self, entry: &Entry) -> Attempt<Option<(Objects, DynamicObject)>> {
+        let Some(api) = self.any_api(entry).await? else { return Ok(None) };
+        let live = ask(api.get_opt(&entry.reference.name)).await;
+        let live = live.map_err(|error| setback("read", &entry.reference, error))?;
         Ok(live.map(|live| (api, live)))
     }
 
-    fn scoped(
-        &self,
-        resource: &ApiResource,
-        scope: &Scope,
-        reference: &Reference,
-    ) -> Api<DynamicObject> {
-        match (scope, &reference.namespace) {
-            (Scope::Cluster, _) => Api::all_with(self.client.clone(), resource),
-            (Scope::Namespaced, Some(namespace)) => {
-                Api::namespaced_with(self.client.clone(), namespace, resource)
-            }
-            (Scope::Namespaced, None) => {
-                Api::default_namespaced_with(self.client.clone(), resource)
-            }
+    pub async fn judge(&self, entry: &Entry, live: &DynamicObject, is_hook: bool) -> Readiness {
+        let reference = &entry.reference;
+        let expects_status = reference.phase() == Phase::Custom
+            && self.kinds.borrow().get(&kind_of(reference)).is_some_and(|(_, can)| {
+                can.subresources.iter().any(|(subresource, _)| subresource.plural == "status")
+            });
+        let circumstances = Circumstances { expects_status, is_hook };
+        let verdict = readiness::of(reference, live.metadata.generation, &live.data, circumstances);
+        if live.metadata.deletion_timestamp.is_some() && !entry.runs_once() {
+            return Readiness::Waiting("it is being deleted".to_owned());
+        }
+        let class = live.data["spec"]["storageClassName"].as_str().filter(|it| !it.is_empty());
+        let (Readiness::Waiting(why), Some(class), true) = (&verdict, class, reference.is_claim())
+        else {
+            return verdict;
+        };
+        // Such a claim is bound only once a pod uses it, and that pod may come in a later step.
+        let mode = Some("WaitForFirstConsumer");
+        match ask(Api::<StorageClass>::all(self.client.clone()).get(class)).await {
+            Ok(class) if class.volume_binding_mode.as_deref() == mode => Readiness::Ready,
+            Ok(_) => verdict,
+            Err(error) if error.code() == Some(403) => Readiness::Unanswered(why.clone()),
+            Err(error) => Readiness::Waiting(format!("{why}: {error}")),
         }
     }
 
-    fn kinds(&self) -> MutexGuard<'_, HashMap<GroupVersionKind, (ApiResource, Scope)>> {
-        self.kinds.lock().unwrap_or_else(PoisonError::into_inner)
+    fn scoped(&self, (resource, can): &(ApiResource, ApiCapabilities), entry: &Entry) -> Objects {
+        match can.scope {
+            Scope::Cluster => Api::all_with(self.client.clone(), resource),
+            Scope::Namespaced => {
+                Api::namespaced_with(self.client.clone(), self.namespace_of(entry), resource)
+            }
+        }
     }
+}
+
+fn kind_of(reference: &Reference) -> GroupVersionKind {
+    let (group, version) = reference.group_and_version();
+    GroupVersionKind::gvk(group, version, &reference.kind)
 }
 
 async fn served<T>(
     lookup: impl Future<Output = kube::Result<T>>,
-    reference: &Reference,
+    entry: &Entry,
 ) -> Attempt<Option<T>> {
     let lookup = async {
         match lookup.await {
@@ -141,80 +186,5 @@ async fn served<T>(
             other => other.map(Some),
         }
     };
-    ask(lookup).await.map_err(|error| setback("look up the kind of", reference, error))
-}
-
-/// Says whether a failed request is worth repeating.
-pub(super) fn setback(verb: &str, reference: &Reference, error: RequestError) -> Setback {
-    let (passing, why) = match &error {
-        RequestError::Unreachable(_) => (true, error.to_string()),
-        RequestError::Unauthorized => (false, error.to_string()),
-        RequestError::Refused(status) if reference.is_secret() => {
-            (is_passing(status), discreet(status))
-        }
-        RequestError::Refused(status) => (is_passing(status), error.to_string()),
-    };
-    let text = format!("cannot {verb} {reference}: {why}");
-    if passing { Setback::Wait(text) } else { Setback::Fail(text) }
-}
-
-pub(super) fn has_cause(status: &Status, reason: &str) -> bool {
-    status.details.iter().flat_map(|details| &details.causes).any(|cause| cause.reason == reason)
-}
-
-fn is_passing(status: &Status) -> bool {
-    match status.code {
-        _ if status.message.contains("denied the request") => false,
-        // Another step may be about to create the namespace, or to finish deleting it.
-        404 | 408 | 429 => true,
-        403 => has_cause(status, "NamespaceTerminating"),
-        409 => !has_cause(status, "FieldManagerConflict"),
-        // An object that does not fit its schema gets a 500, like one whose webhook is down.
-        500.. => !status.message.contains("failed to create typed patch object"),
-        _ => false,
-    }
-}
-
-/// Messages about an object's content may quote it, so only those known not to are passed on.
-fn discreet(status: &Status) -> String {
-    let harmless = [
-        "failed calling webhook",
-        "cannot get resource",
-        "cannot patch resource",
-        "cannot create resource",
-        "cannot delete resource",
-    ];
-    if status.code == 404 || harmless.iter().any(|words| status.message.contains(words)) {
-        return status.message.clone();
-    }
-    let causes = status.details.iter().flat_map(|details| &details.causes);
-    let fields: String =
-        causes.filter(|it| !it.field.is_empty()).map(|it| format!(", at {}", it.field)).collect();
-    format!(
-        "refused with status {}{fields}; the message could quote the Secret, so see it with \
-         `kubectl apply --server-side --dry-run=server`",
-        status.code
-    )
-}
-
-/// Attempts every item and keeps those that must wait, with the reason of the first.
-pub(super) async fn sweep<T: Copy>(
-    pending: &mut Vec<T>,
-    mut attempt: impl AsyncFnMut(T) -> Attempt,
-) -> Attempt {
-    let mut reasons = Vec::new();
-    for item in std::mem::take(pending) {
-        match attempt(item).await {
-            Err(Setback::Wait(reason)) => {
-                reasons.push(reason);
-                pending.push(item);
-            }
-            other => other?,
-        }
-    }
-    match reasons.as_slice() {
-        [] => Ok(()),
-        [only] => Err(Setback::Wait(only.clone())),
-        [first, more @ ..] => Err(Setback::Wait(format!("{first} (and {} more)", more.len()))),
-    }
+    ask(lookup).await.map_err(|error| setback("look up the kind of", &entry.reference, error))
 }

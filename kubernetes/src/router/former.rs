@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Service;
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::config::Kubeconfig;
 use kube::{Client, Config, ResourceExt};
 use serde::{Deserialize, Serialize};
 
@@ -100,12 +100,13 @@ fn uid(services: &Objects<Service>) -> Option<String> {
 
 impl Published {
     async fn withdraw(&self, claim: &Claim, present: &Option<String>) -> Result<(), String> {
-        let options = KubeConfigOptions { context: self.context.clone(), ..Default::default() };
-        let config = match self.kubeconfig.clone() {
-            Some(file) => Config::from_custom_kubeconfig(file, &options).await.ok(),
-            None => Config::incluster().ok(),
+        let client = match self.kubeconfig.clone() {
+            Some(file) => {
+                cluster::by_kubeconfig(file, self.context.as_deref(), Vec::new()).await.ok()
+            }
+            None => Config::incluster().ok().and_then(|config| cluster::client(config).ok()),
         };
-        let client = config.and_then(|it| cluster::client(it).ok()).ok_or("that cannot be used")?;
+        let client = client.ok_or("that cannot be used")?;
         let delete = async {
             let listed = Listed::of(&client, &self.namespace, &self.name).await?;
             // The Service may have been made anew in the same place.

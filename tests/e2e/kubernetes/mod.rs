@@ -1,5 +1,6 @@
 //! usher with a real Kubernetes API server.
 
+mod access;
 mod bootstrap;
 mod failed_hook;
 mod router;

@@ -10,10 +10,16 @@ use serde_json::{Value, json};
 use crate::{Etcd, Process, TempDir, port, temp_dir, tool, wait};
 
 const CONTROLLERS: &str = "job-controller,garbage-collector-controller,namespace-controller,\
-                           endpointslice-mirroring-controller";
+                           endpointslice-mirroring-controller,deployment-controller,\
+                           replicaset-controller,ttl-after-finished-controller,\
+                           serviceaccount-controller,persistentvolumeclaim-protection-controller";
 
 /// Tests and controllers are `admin`. The audit log holds the requests of everyone else.
-const TOKENS: &str = "admin,admin,1,system:masters\nusher,usher,2,system:masters\n";
+const TOKENS: &str = "\
+admin,admin,1,system:masters
+usher,usher,2,system:masters
+e30.eyJleHAiOjk5OTk5OTk5OTl9.signed,usher,2,system:masters
+";
 const AUDIT_POLICY: &str = "\
 apiVersion: audit.k8s.io/v1
 kind: Policy
@@ -55,8 +61,11 @@ impl Call {
 }
 
 impl Cluster {
+    /// A token that the API server accepts, in the form of an OIDC token that expires in 2286.
+    pub const ID_TOKEN: &str = "e30.eyJleHAiOjk5OTk5OTk5OTl9.signed";
+
     /// One for all the tests that run at the time, as it is slow to start; the last of them ends
-    /// it. It runs the controllers for Jobs, garbage, namespaces and the mirroring of Endpoints.
+    /// it. It runs the controllers of [`CONTROLLERS`].
     pub fn shared() -> Arc<Self> {
         static SHARED: Mutex<Weak<Cluster>> = Mutex::new(Weak::new());
         let mut shared = SHARED.lock().unwrap_or_else(PoisonError::into_inner);
@@ -68,6 +77,7 @@ impl Cluster {
                 .arg("--kubeconfig")
                 .arg(cluster.kubeconfig_with("admin", "default"));
             command.args(["--secure-port=0", "--leader-elect=false", "--controllers", CONTROLLERS]);
+            command.args(["--kube-api-qps=500", "--kube-api-burst=500"]);
             cluster.controllers = Some(Process::spawn("kube-controller-manager", &mut command));
             let cluster = Arc::new(cluster);
             *shared = Arc::downgrade(&cluster);
@@ -224,6 +234,18 @@ impl Cluster {
         );
     }
 
+    /// Plays the kubelet: waits for a pending pod with this image and makes it ready.
+    pub fn start_pod(&self, namespace: &str, image: &str) {
+        let pods = format!("/api/v1/namespaces/{namespace}/pods");
+        let pod = wait::some("a pod has the image", || {
+            let pending = self.list(&format!("{pods}?fieldSelector=status.phase=Pending"));
+            pending.into_iter().find(|pod| pod["spec"]["containers"][0]["image"] == image)
+        });
+        let path = format!("{pods}/{}/status", pod["metadata"]["name"].as_str().unwrap());
+        let conditions = json!([{"type": "Ready", "status": "True"}]);
+        self.patch(&path, &json!({"status": {"phase": "Running", "conditions": conditions}}));
+    }
+
     /// What usher has asked for in a namespace so far, in order. Each is logged before it is served.
     pub fn calls(&self, namespace: &str) -> Vec<Call> {
         let log = fs::read_to_string(self.path("audit.log")).unwrap_or_default();
@@ -266,7 +288,7 @@ impl Cluster {
         answer
     }
 
-    fn url(&self, path: &str) -> String {
+    pub fn url(&self, path: &str) -> String {
         format!("https://127.0.0.1:{}{path}", self.port)
     }
 }
