@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 use usher_client::Client;
 use usher_model::agent::Work;
 use usher_model::ids::NodeName;
@@ -53,6 +54,7 @@ pub struct Agent {
     name: NodeName,
     driver: Driver,
     recovery: Effects,
+    errands: AbortOnDropHandle<()>,
 }
 
 impl Agent {
@@ -87,6 +89,7 @@ impl Agent {
         let found = |id: &_| found.remove(id).unwrap_or(Found::Nothing);
         let (node, recovery) =
             Node::recover(clock::now(), config, identity, records.clone(), found);
+        let errands = AbortOnDropHandle::new(tokio::spawn(commands.clone().run_errands()));
         let parts = Parts {
             client: &client,
             address_is_guessed: address.guessed,
@@ -94,12 +97,12 @@ impl Agent {
             commands,
             journal: Some((journal, &records)),
         };
-        Ok(Self { name, driver: Driver::new(node, parts), recovery })
+        Ok(Self { name, driver: Driver::new(node, parts), recovery, errands })
     }
 
     /// Outlasts any outage. It fails only if it is turned away before it has any work.
     pub async fn run(self, controls: Controls) -> Result<Outcome, Error> {
-        let Self { name, mut driver, recovery } = self;
+        let Self { name, mut driver, recovery, errands: _errands } = self;
         let (mut leaving, mut forced) = (false, false);
         let mut outcome = driver.carry_out(recovery).await;
         loop {

@@ -1,6 +1,7 @@
 //! A router as a process: opening its balancer, running, and stopping.
 
 use std::future::pending;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use tokio_util::sync::CancellationToken;
@@ -9,21 +10,29 @@ use usher_client::{Client, Error};
 use usher_kubernetes::router::Publisher;
 use usher_model::ids::UnitId;
 use usher_model::spec;
+use usher_process::deputy::Deputy;
 
 use crate::claim::Claim;
+use crate::errand;
 use crate::exec::Exec;
 use crate::haproxy::Haproxy;
 use crate::http::Tenure;
 use crate::nginx::Nginx;
 
 /// What tells a built-in proxy from any other with its id and address.
-#[derive(Clone, Debug)]
+#[derive(Clone, Default)]
 pub struct Seat {
     /// The plan's unit that it runs as.
     pub unit: Option<UnitId>,
     /// Where it keeps its last set, and other routers what they have added.
     pub folder: PathBuf,
     pub coordinators: Vec<String>,
+    /// The secret by which a plan's proxy knows its other processes, whatever their users.
+    pub key: Option<String>,
+    /// Where the proxy listens that may have its port.
+    pub port_from: Option<SocketAddr>,
+    /// For a former balancer that only the agent can reach.
+    pub deputy: Option<Deputy>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -39,7 +48,10 @@ pub enum End {
     /// Another process has its port, and its own requests have ended.
     Replaced,
     /// It is a plan's proxy that was replaced, but its successor has stopped first. Open it again.
-    Recalled,
+    Recalled {
+        /// Where that listens.
+        from: SocketAddr,
+    },
 }
 
 /// A router that is ready to run, and has changed no routes so far.
@@ -74,11 +86,13 @@ impl Opened {
             spec::Balancer::Haproxy(settings) => Box::new(Haproxy::new(settings)?),
             spec::Balancer::Nginx(settings) => Box::new(Nginx::new(settings)),
             spec::Balancer::Exec(settings) => {
-                Box::new(Exec::new(settings.clone(), file("added"), if_placed("balancers")))
+                let formers = if_placed("balancers").map(|file| (file, seat.deputy.clone()));
+                Box::new(Exec::new(settings.clone(), file("added"), formers))
             }
             spec::Balancer::Kubernetes(settings) => Box::new(
                 Publisher::new(settings.clone(), &router.service, &router.port)?
-                    .remembering(if_placed("published")),
+                    .remembering(if_placed("published"))
+                    .succeeding(seat.deputy.clone().map(errand::predecessor)),
             ),
         };
         Ok(Self { router, balancer: Driven::Outside(balancer, claim) })

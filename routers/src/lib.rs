@@ -1,6 +1,7 @@
 //! One module for each kind of load balancer, and the frame that runs any of them as a router.
 
 mod claim;
+mod errand;
 mod exec;
 #[cfg(test)]
 mod fixtures;
@@ -13,4 +14,5 @@ mod outcome;
 mod repairs;
 mod status;
 
+pub use self::errand::errand;
 pub use self::frame::{Controls, End, Opened, Seat};

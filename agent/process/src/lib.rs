@@ -13,6 +13,7 @@
 mod attached;
 mod bell;
 mod cgroup;
+pub mod deputy;
 pub mod dotenv;
 mod environment;
 mod error;

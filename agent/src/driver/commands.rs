@@ -5,7 +5,8 @@ use std::path::PathBuf;
 
 use serde_json::json;
 use usher_model::agent::{Program, Verb};
-use usher_model::spec::{Command, Context};
+use usher_model::ids::RouterId;
+use usher_model::spec::{Command, Context, Router, Succession};
 use usher_node::Scope;
 use usher_process::Launch;
 
@@ -39,18 +40,7 @@ impl Commands {
     pub fn program(&self, program: &Program, scope: &Scope) -> Launch {
         match program {
             Program::Command(command) => self.command(command, scope),
-            Program::Router { id, router } => {
-                let placed = json!({
-                    "unit": scope.variables.get("USHER_INSTANCE"),
-                    "folder": self.routers.to_string_lossy(),
-                    "other_user": scope.context.user.is_some(),
-                });
-                self.own_role(&["router", "run", "placed"], scope)
-                    .envs(
-                        self.connection.iter().map(|(name, value)| (name, value.to_string_lossy())),
-                    )
-                    .env("USHER_ROUTER", json!({"id": id, "router": router, "placed": placed}))
-            }
+            Program::Router { id, router } => self.router(id, router, scope.clone()),
             Program::Kubernetes { verb, manifests } => {
                 let verb = match verb {
                     Verb::Apply => "apply",
@@ -64,7 +54,34 @@ impl Commands {
         }
     }
 
-    fn own_role(&self, args: &[&str], scope: &Scope) -> Launch {
+    fn router(&self, id: &RouterId, router: &Router, mut scope: Scope) -> Launch {
+        let succession = scope.variables.remove(Succession::VARIABLE);
+        let Succession { former, port_from } =
+            succession.and_then(|json| serde_json::from_str(&json).ok()).unwrap_or_default();
+        let complain = |loss: &str, error: &std::io::Error| {
+            tracing::warn!("cannot write in {}: {error}; {id} {loss}", self.routers.display());
+        };
+        let key = router.balancer.listens().and_then(|_| {
+            self.key(id).inspect_err(|it| complain("cannot change its user", it)).ok()
+        });
+        let deputy = former.and_then(|former| {
+            let deputy = self.deputy(id, &former, &scope);
+            deputy.inspect_err(|it| complain("will not empty its former balancer", it)).ok()?
+        });
+        let placed = json!({
+            "unit": scope.variables.get("USHER_INSTANCE"),
+            "folder": self.routers.to_string_lossy(),
+            "other_user": scope.context.user.is_some(),
+            "key": key,
+            "port_from": port_from,
+            "deputy": deputy,
+        });
+        self.own_role(&["router", "run", "placed"], &scope)
+            .envs(self.connection.iter().map(|(name, value)| (name, value.to_string_lossy())))
+            .env("USHER_ROUTER", json!({"id": id, "router": router, "placed": placed}))
+    }
+
+    pub(super) fn own_role(&self, args: &[&str], scope: &Scope) -> Launch {
         let mut context = self.context(scope);
         for (name, value) in std::env::vars_os() {
             let name = name.to_string_lossy();

@@ -8,6 +8,7 @@ mod ports;
 mod processes;
 mod renewal;
 mod stream;
+mod succession;
 
 use std::collections::VecDeque;
 

@@ -1,12 +1,13 @@
-//! The Service that a plan's router published before its kubeconfig changed.
+//! The Service that a plan's router published before its settings changed.
 //!
-//! A new kubeconfig may lead to another cluster or namespace, or only hold a new credential. The
+//! A new kubeconfig or context may lead to another cluster or namespace, or only hold a new credential. The
 //! Service's UID tells which.
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use async_trait::async_trait;
 use k8s_openapi::api::core::v1::Service;
 use kube::config::Kubeconfig;
 use kube::{Client, Config, ResourceExt};
@@ -19,6 +20,9 @@ use crate::cluster;
 /// The former cluster may be gone, and drains wait while it is asked.
 const PATIENCE: Duration = Duration::from_secs(5);
 const TRIES: u32 = 3;
+
+/// A predecessor on another node may still run, and publish its Service again.
+const OVERLAP: Duration = Duration::from_secs(60);
 
 #[derive(Serialize, Deserialize)]
 struct Published {
@@ -94,7 +98,59 @@ impl Former {
     }
 }
 
-fn uid(services: &Objects<Service>) -> Option<String> {
+/// A router that ran as another user or on another node, and whose settings only the agent has.
+#[async_trait]
+pub trait Predecessor: Send + Sync {
+    /// [`Publisher::withdraw_unless`](super::Publisher::withdraw_unless), with its settings.
+    async fn withdraw_unless(&self, uid: &str) -> Result<bool, String>;
+
+    async fn forget(&self);
+}
+
+pub(super) struct Inherited {
+    predecessor: Box<dyn Predecessor>,
+    tries_left: u32,
+    first_deleted: Option<Instant>,
+}
+
+impl Inherited {
+    pub fn new(predecessor: Box<dyn Predecessor>) -> Self {
+        Self { predecessor, tries_left: TRIES, first_deleted: None }
+    }
+
+    /// Call it whenever the Service with this UID has been published, until it returns true.
+    pub async fn settle(&mut self, uid: &str) -> bool {
+        let done = match self.withdraw_unless(uid).await {
+            Some(true) => self.first_deleted.get_or_insert_with(Instant::now).elapsed() >= OVERLAP,
+            Some(false) => true,
+            None => {
+                self.tries_left -= 1;
+                self.tries_left == 0
+            }
+        };
+        if done {
+            self.predecessor.forget().await;
+        }
+        done
+    }
+
+    /// This router has deleted its own Service.
+    pub async fn end(self) {
+        self.withdraw_unless("").await;
+        self.predecessor.forget().await;
+    }
+
+    async fn withdraw_unless(&self, uid: &str) -> Option<bool> {
+        let outcome = tokio::time::timeout(PATIENCE, self.predecessor.withdraw_unless(uid)).await;
+        let outcome = outcome.unwrap_or_else(|_| Err("it does not answer".to_owned()));
+        let complain = |why: &String| {
+            tracing::warn!("cannot delete the Service of this router's former settings: {why}");
+        };
+        outcome.inspect_err(complain).ok()
+    }
+}
+
+pub(super) fn uid(services: &Objects<Service>) -> Option<String> {
     services.items.first()?.uid()
 }
 

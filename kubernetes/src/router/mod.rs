@@ -26,7 +26,8 @@ use usher_model::spec::balancers::KUBERNETES_NAME;
 pub use usher_model::spec::balancers::Kubernetes as Settings;
 use usher_model::text::list;
 
-use self::former::Former;
+pub use self::former::Predecessor;
+use self::former::{Former, Inherited};
 use self::objects::{Claim, Objects};
 use crate::cluster::{self, ConfigError, RequestError};
 
@@ -45,6 +46,7 @@ pub struct Publisher {
     /// Ends once something has changed since the last pass listed it.
     news: Option<BoxFuture<'static, ()>>,
     former: Option<Former>,
+    inherited: Option<Inherited>,
 }
 
 /// What to publish: whether each address is ready, as opposed to draining.
@@ -99,12 +101,29 @@ impl Publisher {
         let name = (KUBERNETES_NAME.check)(&name)
             .map_err(|help| Fault(format!("{name:?} is not a Kubernetes name: {help}")))?;
         let claim = Claim::new(name, service, port);
-        Ok(Self { settings, claim, client: None, news: None, former: None })
+        Ok(Self { settings, claim, client: None, news: None, former: None, inherited: None })
     }
 
     /// Keeps in this file what a successor with another kubeconfig needs to delete the Service.
     pub fn remembering(self, file: Option<PathBuf>) -> Self {
         Self { former: file.map(Former::new), ..self }
+    }
+
+    /// Deletes the Service of a router that could leave no such file, once this one has its own.
+    pub fn succeeding(self, predecessor: Option<Box<dyn Predecessor>>) -> Self {
+        Self { inherited: predecessor.map(Inherited::new), ..self }
+    }
+
+    /// Deletes the objects, unless the Service has this UID. Returns whether it has another or none.
+    pub async fn withdraw_unless(&mut self, uid: &str) -> Result<bool, Fault> {
+        let withdraw = async {
+            let listed = self.list().await?;
+            if former::uid(&listed.services).as_deref() == Some(uid) {
+                return Ok(false);
+            }
+            listed.delete(&self.claim).await.map(|()| true)
+        };
+        withdraw.await.map_err(|error: Error| Fault(error.to_string()))
     }
 
     async fn list(&mut self) -> Result<Listed, Error> {
@@ -128,6 +147,14 @@ impl Publisher {
         let sliced = slices::reconcile(&slices, &self.claim, &port, wanted).await;
         let listed = endpoints::reconcile(&endpoints, &self.claim, &port, wanted).await;
         sliced.and(listed)?;
+        if self.inherited.is_some() {
+            let uid = former::uid(&self.list().await?.services);
+            if let Some((inherited, uid)) = self.inherited.as_mut().zip(uid)
+                && inherited.settle(&uid).await
+            {
+                self.inherited = None;
+            }
+        }
         match self.former.as_mut().zip(self.client.as_ref()) {
             Some((former, client)) => former.settle(client, &self.settings, &self.claim).await,
             None => Ok(()),
@@ -137,6 +164,9 @@ impl Publisher {
     async fn withdraw(&mut self) -> Result<(), Error> {
         self.list().await?.delete(&self.claim).await?;
         self.former.iter().for_each(Former::forget);
+        if let Some(inherited) = self.inherited.take() {
+            inherited.end().await;
+        }
         Ok(())
     }
 

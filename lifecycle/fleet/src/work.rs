@@ -8,11 +8,13 @@ use usher_model::ids::StepId;
 use usher_model::level::Level;
 use usher_model::spec::{
     Check, Drain, Kind, Port, Ports, Probe, Provider, Restart, Service, Signal, Step, Stop,
+    Succession,
 };
 use usher_model::trace::Trace;
 use usher_model::variables;
 
 use crate::State;
+use crate::decide::handover;
 use crate::record::{Role, RunKind, TaskKind, Unit};
 
 pub(crate) const DIAGNOSE_TIMEOUT: Duration = Duration::from_secs(60);
@@ -117,6 +119,9 @@ pub(crate) fn environment(state: &State, unit: &Unit, spec: &Step) -> BTreeMap<S
         env.extend(suspect_ports(state, unit, service));
     } else if spec.manifests().is_some() && unit.role != Role::Watch {
         env.extend(occasion(state, unit).into_iter().map(|(name, it)| (name.to_owned(), it)));
+    }
+    if let Some(succession) = handover::succession(state, unit) {
+        env.insert(Succession::VARIABLE.to_owned(), serde_json::json!(succession).to_string());
     }
     env
 }

@@ -35,8 +35,8 @@ const NOT_YET: Exit = Exit::Code(1);
 const UNKNOWN: &str = "unknown";
 
 /// A command that is about one endpoint.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Step {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub(crate) enum Step {
     Add,
     Remove,
     Drained,

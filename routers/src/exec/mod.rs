@@ -20,9 +20,12 @@ use usher_client::route::{Balancer, Fault, InFlight, Profile, Targets, Traffic};
 use usher_model::route::Pending;
 use usher_model::spec::balancers::Exec as Commands;
 use usher_model::text::printable;
+use usher_process::deputy::Deputy;
 
-use self::commands::{Outcome, Runner, Step};
+pub(crate) use self::commands::Step;
+use self::commands::{Outcome, Runner};
 use self::former::Formers;
+pub(crate) use self::former::errand;
 use self::ledger::Ledger;
 use self::slot::{Known, Slot};
 use crate::repairs::Repairs;
@@ -48,8 +51,12 @@ pub struct Exec {
 impl Exec {
     /// Without `list`, it keeps what it has added in the file `ledger`. A plan's router keeps in
     /// `formers` what a successor with other settings needs to empty this balancer.
-    pub fn new(commands: Commands, ledger: PathBuf, formers: Option<PathBuf>) -> Self {
-        let formers = formers.map(|file| Formers::open(file, &commands));
+    pub fn new(
+        commands: Commands,
+        ledger: PathBuf,
+        formers: Option<(PathBuf, Option<Deputy>)>,
+    ) -> Self {
+        let formers = formers.map(|(file, deputy)| Formers::open(file, &commands, deputy));
         let ledger = commands.list.is_none().then(|| Ledger::open(ledger));
         let remembered = ledger.iter().flat_map(|ledger| &ledger.addresses);
         Self {
@@ -176,6 +183,9 @@ impl Balancer for Exec {
             self.refresh(targets).await?;
         }
         self.targets.clone_from(targets);
+        if let Some(formers) = &mut self.formers {
+            formers.adopt(targets);
+        }
         // `list` does not speak for a former balancer.
         for address in self.formers.iter().flat_map(Formers::held) {
             let slot = self.slots.entry(address).or_default();

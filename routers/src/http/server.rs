@@ -1,13 +1,13 @@
 //! The side that faces clients: listening, and letting connections in and out.
 
 use std::io;
-use std::net::{self, SocketAddr};
+use std::net::{self, IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::mpsc;
-use tokio::time::{MissedTickBehavior, interval, sleep};
+use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use usher_client::route::{Backends, Balancer};
 use usher_model::spec::Network;
@@ -24,6 +24,9 @@ pub(super) const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 const BACKLOG: u32 = 4096;
 
+/// How long a former address is kept, for the handshakes that had begun there.
+const HANDSHAKE_LIMIT: Duration = Duration::from_secs(2);
+
 /// So many idle connections wait to go to a successor. Further ones wait in their own tasks.
 const LEAVING_QUEUE: usize = 64;
 
@@ -38,6 +41,7 @@ pub(super) struct Proxy {
 pub(super) struct Entrance {
     shared: Arc<Shared>,
     close: CancellationToken,
+    address: Option<SocketAddr>,
 }
 
 impl Proxy {
@@ -61,7 +65,7 @@ impl Proxy {
 
     /// `close` is the one that [`Self::serve`] gets.
     pub fn entrance(&self, close: CancellationToken) -> Entrance {
-        Entrance { shared: Arc::clone(&self.shared), close }
+        Entrance { shared: Arc::clone(&self.shared), close, address: self.address().ok() }
     }
 
     /// Serves until `close`, then lets requests in flight finish. Dropping it cuts them off.
@@ -91,11 +95,31 @@ impl Proxy {
 }
 
 impl Entrance {
-    /// Serves a connection that another process has served so far, unless its client has left.
+    /// Serves a connection that another process has served so far, unless its client has left or
+    /// had come to an address on which this proxy does not listen.
     pub fn admit(&self, Idle { stream, unread }: Idle) {
+        let addresses = self.address.zip(stream.local_addr().ok());
+        if addresses.is_some_and(|(own, theirs)| !covers(own.ip(), theirs.ip())) {
+            return;
+        }
         if let (Ok(from), Ok(stream)) = (stream.peer_addr(), TcpStream::from_std(stream)) {
             self.start(stream, from, unread);
         }
+    }
+
+    /// Serves the last connections of a socket that gets no new ones, and closes it.
+    pub fn use_up(&self, listener: net::TcpListener) {
+        let (Ok(listener), entrance) = (TcpListener::from_std(listener), self.clone()) else {
+            return;
+        };
+        self.spawn(async move {
+            let accepting = async {
+                while let Ok((stream, from)) = listener.accept().await {
+                    entrance.start(stream, from, Vec::new());
+                }
+            };
+            let _ = timeout(HANDSHAKE_LIMIT, accepting).await;
+        });
     }
 
     /// Once the proxy is closed, its HTTP/1 connections come out here, each as it falls idle.
@@ -117,6 +141,23 @@ impl Entrance {
             self.close.child_token(),
         ));
     }
+}
+
+fn covers(listen: IpAddr, local: IpAddr) -> bool {
+    let local = local.to_canonical();
+    listen.to_canonical() == local
+        || (listen.is_unspecified() && (listen.is_ipv6() || local.is_ipv4()))
+}
+
+/// Beside a socket that has `SO_REUSEPORT`. No third can then join in.
+pub(super) fn listen_sharing(address: SocketAddr) -> io::Result<net::TcpListener> {
+    let socket = socket_for(address)?;
+    socket.set_reuseaddr(true)?;
+    socket.set_reuseport(true)?;
+    socket.bind(address)?;
+    let listener = socket.listen(BACKLOG)?.into_std()?;
+    socket2::SockRef::from(&listener).set_reuse_port(false)?;
+    Ok(listener)
 }
 
 pub(super) fn listen(address: SocketAddr) -> io::Result<net::TcpListener> {

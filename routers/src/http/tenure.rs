@@ -55,15 +55,16 @@ impl Tenure {
         // A request takes three descriptors.
         usher_process::raise_file_limit();
         let Router { id, service, port, .. } = router.clone();
-        let Seat { unit, folder, coordinators } = seat.clone();
+        let Seat { unit, folder, coordinators, key, port_from, .. } = seat.clone();
         // After a reboot the file may lack its last write, and this machine's ports have new owners.
         let owner =
             format!("{boot} {id} {} {service} {port}", unit.as_ref().map_or(0, |it| it.serial));
         let file = folder.join(format!("proxy-{address}.json"));
 
-        let identity = Identity { id, service, port, unit: unit.clone(), folder, coordinators };
-        let Port { listener, door, process, inherited, predecessor } =
-            Port::obtain(address, identity).await?;
+        let identity =
+            Identity { id, service, port, unit: unit.clone(), folder, coordinators, address, key };
+        let Port { listener, door, process, inherited, predecessor, former } =
+            Port::obtain(identity, port_from).await?;
         let _there = workers.handle.enter();
         let (proxy, own) = Proxy::new(listener, trusted_proxies)
             .map_err(|why| Fault(format!("cannot listen on {address}: {why}")))?;
@@ -75,6 +76,7 @@ impl Tenure {
         if let Some(predecessor) = &predecessor {
             balancer.include(predecessor.clone(), &entrance);
         }
+        former.into_iter().for_each(|listener| entrance.use_up(listener));
         let task = AbortOnDropHandle::new(tokio::spawn(proxy.serve(close.clone())));
         let serving = Serving { task, close, cutting: balancer.cutting.clone() };
         let continuity = Continuity { process, unit, file, owner, inherited };
@@ -121,12 +123,12 @@ impl Tenure {
         let Some(successor) = successor else { return Ok(End::Stopped) };
 
         // A plan's unit that ended now would be started again. So it waits for the leader's choice.
-        let stay = successor.is_other_unit;
+        let (stay, recalled) = (successor.is_other_unit, End::Recalled { from: successor.address });
         let channel = match successor.release(process, balancer.targets.clone()).await {
             Ok(channel) => channel,
             Err(error) => {
                 tracing::warn!("the new proxy failed as it took over: {error}");
-                return Ok(End::Recalled);
+                return Ok(recalled);
             }
         };
         tracing::info!("a new proxy has the port; finishing the requests in flight");
@@ -149,7 +151,7 @@ impl Tenure {
             },
             () = stuck => {}
         }
-        Ok(if stay { End::Recalled } else { End::Replaced })
+        Ok(if stay { recalled } else { End::Replaced })
     }
 }
 

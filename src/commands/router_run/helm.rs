@@ -126,7 +126,9 @@ impl Helm {
     /// Does what is due once the router has ended. Returns whether to open it again.
     pub async fn goes_on(&mut self, end: Option<End>) -> Result<bool, Error> {
         match std::mem::replace(&mut self.course, Course::Running) {
-            Course::Running => Ok(end == Some(End::Recalled) && stand_in::principal().is_none()),
+            Course::Running => {
+                Ok(matches!(end, Some(End::Recalled { .. })) && stand_in::principal().is_none())
+            }
             Course::Reloading => {
                 tracing::info!("executing {}", self.binary);
                 let error = self.binary.execute();

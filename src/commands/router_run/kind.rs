@@ -9,6 +9,8 @@ use crate::error::Error;
 
 /// The router that an agent describes in $USHER_ROUTER.
 const PLACED: &str = "placed";
+/// One errand with that router's settings, for its successor.
+const ERRAND: &str = "errand";
 
 pub struct Kind {
     name: String,
@@ -40,6 +42,10 @@ fn flag(key: &Key) -> Option<Arg> {
 }
 
 impl Kind {
+    pub fn is_errand(&self) -> bool {
+        self.name == ERRAND
+    }
+
     /// `None` for a placed router.
     pub fn balancer(&self) -> Result<Option<Balancer>, Error> {
         let Some((_, section)) = kinds().find(|(kind, _)| kind.name == self.name) else {
@@ -59,7 +65,9 @@ impl clap::Subcommand for Kind {
             let about = kind.doc.trim().trim_end_matches('.');
             Command::new(kind.name).about(about).args(section.keys().filter_map(flag))
         });
-        command.subcommands(subcommands).subcommand(Command::new(PLACED).hide(true))
+        command
+            .subcommands(subcommands)
+            .subcommands([PLACED, ERRAND].map(|it| Command::new(it).hide(true)))
     }
 
     fn augment_subcommands_for_update(command: Command) -> Command {
@@ -67,7 +75,7 @@ impl clap::Subcommand for Kind {
     }
 
     fn has_subcommand(name: &str) -> bool {
-        name == PLACED || kinds().any(|(kind, _)| kind.name == name)
+        [PLACED, ERRAND].contains(&name) || kinds().any(|(kind, _)| kind.name == name)
     }
 }
 

@@ -8,6 +8,7 @@ mod stand_in;
 use std::convert::Infallible;
 use std::env;
 use std::future::pending;
+use std::io::{self, Write};
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
@@ -16,7 +17,7 @@ use tokio_util::task::AbortOnDropHandle;
 use usher_client::route::Router;
 use usher_model::ids::{RouterId, StepId};
 use usher_model::spec;
-use usher_routers::{Controls, Opened};
+use usher_routers::{Controls, End, Opened};
 use usher_telemetry::notify;
 use usher_tls::{Credentials, Role};
 
@@ -97,11 +98,16 @@ impl Order {
 }
 
 pub async fn run(args: Args, globals: &Globals) -> Result<(), Error> {
+    if args.kind.is_errand() {
+        let errand = env::var("USHER_ERRAND").unwrap_or_default();
+        let answer = usher_routers::errand(&Order::placed()?.router, &errand).await;
+        return writeln!(io::stdout(), "{}", answer.map_err(Error::failed)?).map_err(Error::failed);
+    }
     let (client, flags) = (globals.client()?, args.metrics.clone());
     let Order { id, router: spec::Router { service, port, balancer, .. }, placed } =
         args.order(globals)?;
     let is_proxy = balancer.listens().is_some();
-    let seat = seat::of(placed, globals, &client);
+    let mut seat = seat::of(placed, globals, &client);
     // A plan's router has its agent to hold it still, and the proxy keeps the id with its last set.
     let remembers = id.placement().is_none() && !is_proxy;
     let file = || seat.folder.join(id.as_str().replace('/', "+"));
@@ -131,6 +137,9 @@ pub async fn run(args: Args, globals: &Globals) -> Result<(), Error> {
         };
         if !helm.goes_on(end).await? {
             return Ok(());
+        }
+        if let Some(End::Recalled { from }) = end {
+            seat.port_from = Some(from);
         }
         patient = true;
     }

@@ -1,6 +1,7 @@
 //! Where a router keeps its files.
 
 use std::fs::{self, DirBuilder};
+use std::net::SocketAddr;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
@@ -8,6 +9,7 @@ use std::path::{Path, PathBuf};
 use sha2::{Digest, Sha256};
 use usher_client::Client;
 use usher_model::ids::UnitId;
+use usher_process::deputy::Deputy;
 use usher_routers::Seat;
 
 use crate::globals::Globals;
@@ -19,21 +21,20 @@ pub struct Placed {
     folder: PathBuf,
     /// The step has a `user`, who may not enter `folder`.
     other_user: bool,
+    key: Option<String>,
+    port_from: Option<SocketAddr>,
+    deputy: Option<Deputy>,
 }
 
 pub fn of(placed: Option<Placed>, globals: &Globals, client: &Client) -> Seat {
     let coordinators = client.config().coordinators.iter().map(ToString::to_string).collect();
-    let (unit, folder) = match placed {
-        Some(Placed { unit, folder, other_user: true }) => {
-            (Some(unit), in_temporary_folder(&folder).unwrap_or(folder))
-        }
-        Some(Placed { unit, folder, .. }) => (Some(unit), folder),
-        None => {
-            let folder = globals.data_dir().join("routers");
-            (None, std::path::absolute(&folder).unwrap_or(folder))
-        }
+    let Some(Placed { unit, folder, other_user, key, port_from, deputy }) = placed else {
+        let folder = globals.data_dir().join("routers");
+        let folder = std::path::absolute(&folder).unwrap_or(folder);
+        return Seat { folder, coordinators, ..Seat::default() };
     };
-    Seat { unit, folder, coordinators }
+    let folder = other_user.then(|| in_temporary_folder(&folder)).flatten().unwrap_or(folder);
+    Seat { unit: Some(unit), folder, coordinators, key, port_from, deputy }
 }
 
 /// A last set need not outlive a reboot. `None` if someone else has made the folder first.

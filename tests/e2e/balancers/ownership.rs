@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::net::SocketAddr;
+use std::os::unix::fs::MetadataExt;
 
 use usher_testkit::{Haproxy, wait};
 
@@ -51,6 +52,42 @@ fn the_balancer_that_an_exec_router_was_pointed_away_from_is_drained_before_any_
     fleet.remove("busy-old");
     assert!(restart.wait().success());
     assert_eq!((pool(&fleet, "old"), pool(&fleet, "new")), (vec![], fleet.endpoints(SERVICE)));
+    assert_eq!(fleet.drain_outcomes("shop"), ["clean"; 2]);
+}
+
+#[test]
+fn the_old_balancer_is_drained_too_if_the_router_moves_as_it_is_pointed_away() {
+    let fleet = installed(&shop(2));
+    for name in ["old", "new"] {
+        fleet.agent_with(name, &["--label", &format!("role={name}")]);
+        let keys = format!("env: {{LB: {name}}}\n    nodes: {{role: {name}}}");
+        fleet.apply(&plan(&fleet, "$LB", &keys, ""));
+    }
+    assert_eq!(pool(&fleet, "old"), fleet.endpoints(SERVICE));
+    fleet.write("busy-old", "");
+    let restart = fleet.spawn(&["restart", SERVICE]);
+    wait::until("a drain waits for the old balancer", || fleet.path("asked").exists());
+    fleet.remove("busy-old");
+    assert!(restart.wait().success());
+    assert_eq!((pool(&fleet, "old"), pool(&fleet, "new")), (vec![], fleet.endpoints(SERVICE)));
+    assert_eq!(fleet.drain_outcomes("shop"), ["clean"; 2]);
+}
+
+#[test]
+fn the_old_balancer_is_drained_as_its_own_user_whose_secrets_the_new_one_never_sees() {
+    let fleet = crate::routing::upgrades::open_to_all();
+    let env = format!("TMPDIR: {:?}", fleet.path("tmp"));
+    let plan = |keys: &str| plan(&fleet, "$LB", keys, "").replace("removals", "removals-$LB");
+    fleet.apply(&plan(&format!("user: daemon\n    env: {{{env}, LB: old, TOKEN: hunter2}}")));
+    fleet.apply(&plan(&format!("user: nobody\n    env: {{{env}, LB: new}}")));
+    let router = crate::routing::placed::router_pid(&fleet);
+    let environment = fs::read_to_string(format!("/proc/{router}/environ")).unwrap();
+    assert!(environment.contains("LB=new") && !environment.contains("hunter2"));
+    // Only `daemon` and root can delete from the old pool.
+    fleet.ok(&["restart", SERVICE]);
+    assert_eq!((pool(&fleet, "old"), pool(&fleet, "new")), (vec![], fleet.endpoints(SERVICE)));
+    let owner = |name| fs::metadata(fleet.path(name)).unwrap().uid();
+    assert_eq!(owner("removals-old"), owner("old"));
     assert_eq!(fleet.drain_outcomes("shop"), ["clean"; 2]);
 }
 

@@ -136,3 +136,34 @@ fn a_kubeconfig_that_leads_elsewhere_has_the_old_service_deleted_and_a_new_crede
     wait::until("the old Service is deleted", || uid("before").is_null());
     assert!(cluster.list("/apis/discovery.k8s.io/v1/namespaces/before/endpointslices").is_empty());
 }
+
+#[test]
+fn a_service_stays_while_new_settings_lead_to_it_and_goes_when_they_do_not_even_from_another_node()
+{
+    let cluster = Cluster::shared();
+    let (here, there) = (cluster.router_namespace("here"), cluster.router_namespace("there"));
+    let fleet = Fleet::start();
+    for node in ["a", "b"] {
+        fleet.agent_with(node, &["--label", &format!("edge={node}")]);
+    }
+    let apply = |node: &str, kubeconfig: &std::path::Path, keys: &str| {
+        let keys = format!("{{service_port: 80, kubeconfig: {kubeconfig:?}, {keys}}}");
+        let step = format!("{{service: web, nodes: {{edge: {node}}}, kubernetes: {keys}}}");
+        fleet.apply(&plan(0, &format!("routers:\n  pods: {step}")));
+    };
+    let uid = |namespace: &str| {
+        cluster.get(&format!("/api/v1/namespaces/{namespace}/services/web"))["metadata"]["uid"]
+            .clone()
+    };
+    apply("a", &here, "");
+    let first = uid("here");
+    assert!(first.is_string());
+    for (node, keys) in [("a", "context: test"), ("b", "namespace: here, name: web")] {
+        apply(node, &here, keys);
+        assert_eq!(uid("here"), first, "{keys}");
+    }
+
+    apply("a", &there, "");
+    assert!(uid("there").is_string());
+    wait::until("the old Service is deleted", || uid("here").is_null());
+}

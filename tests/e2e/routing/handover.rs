@@ -53,6 +53,46 @@ fn a_plans_proxy_is_changed_and_restarted_with_no_request_lost() {
     assert_eq!(on_record(&fleet), [("shop/front@a".into(), "live".into())]);
 }
 
+/// A new connection for each request, which a port that closes for a moment would refuse.
+fn callers(front: SocketAddr) -> Load {
+    Load::of(|| move || http::get(front, "/").map(|it| it.body).map_err(|why| why.to_string()))
+}
+
+#[test]
+fn a_proxys_user_and_ip_address_change_with_no_request_lost() {
+    let (fleet, listen) = (super::upgrades::open_to_all(), usher_testkit::address());
+    let apply = |user: &str, ip: [u8; 4]| {
+        let plan = shop(1) + &front((ip, listen.port()).into());
+        let plan = with_env(&plan, &format!("TMPDIR: {:?}", fleet.path("tmp")));
+        fleet.apply(&plan.replace("{service: web,", &format!("{{service: web, user: {user},")));
+    };
+    let (narrow, wide) = ([127, 0, 0, 1], [0, 0, 0, 0]);
+    let other = SocketAddr::from(([127, 0, 0, 2], listen.port()));
+    apply("null", narrow);
+    let (clients, callers) = (Clients::of(listen), callers(listen));
+    apply("nobody", narrow);
+    apply("nobody", wide);
+    let mut outsider = Connection::open(other).unwrap();
+    assert_eq!(outsider.request("GET", "/", "").unwrap().status, 200);
+    apply("daemon", wide);
+    apply("null", narrow);
+    assert!(TcpStream::connect(other).is_err() && outsider.request("GET", "/", "").is_err());
+    callers.stop().assert_no_loss();
+    clients.assert_no_loss();
+    assert_eq!(on_record(&fleet), [("shop/front@a".into(), "live".into())]);
+}
+
+#[test]
+fn a_proxy_moves_to_an_address_that_overlaps_even_if_its_socket_is_another_users() {
+    let (fleet, listen) = (super::upgrades::open_to_all(), usher_testkit::address());
+    for (user, ip) in [("nobody", [127, 0, 0, 1]), ("daemon", [0, 0, 0, 0])] {
+        let plan = shop(1) + &front((ip, listen.port()).into());
+        let plan = with_env(&plan, &format!("TMPDIR: {:?}", fleet.path("tmp")));
+        fleet.apply(&plan.replace("{service: web,", &format!("{{service: web, user: {user},")));
+    }
+    assert_eq!(http::get(([127, 0, 0, 2], listen.port()).into(), "/").unwrap().status, 200);
+}
+
 #[test]
 fn grpc_clients_move_to_the_new_proxy_and_no_call_that_was_sent_is_lost() {
     // At a GOAWAY from any server, tonic fails the calls that wait in hyper's queue or in h2's. h2
@@ -169,10 +209,14 @@ fn a_successor_that_is_stopped_before_it_was_live_gives_the_port_back() {
         "--out",
         "tls",
     ]);
-    fleet.try_apply(&with_env(&plan, "USHER_TLS_DIR: tls"), &["--detach"]).expect_code(0);
-    wait_for_state(&fleet, "shop/front@a", "silent");
-    fleet.run(&["cancel", "shop"]);
-    wait_for_state(&fleet, "shop/front@a", "live");
+    let wider = shop(1) + &front(([0, 0, 0, 0], listen.port()).into());
+    for plan in [plan, wider] {
+        fleet.try_apply(&with_env(&plan, "USHER_TLS_DIR: tls"), &["--detach"]).expect_code(0);
+        wait_for_state(&fleet, "shop/front@a", "silent");
+        fleet.run(&["cancel", "shop"]);
+        wait_for_state(&fleet, "shop/front@a", "live");
+        fleet.run(&["wait", "shop"]);
+    }
     fleet.ok(&["restart", "shop/web"]);
     clients.assert_no_loss();
     assert!(pids::is_running(first));

@@ -6,10 +6,10 @@ pub mod handover;
 mod last_set;
 mod order;
 mod outages;
-mod placed;
+pub mod placed;
 mod restarts;
 mod standalone;
-mod upgrades;
+pub mod upgrades;
 
 use std::net::SocketAddr;
 use std::sync::Arc;

@@ -5,7 +5,7 @@ use usher_testkit::{Load, Signal, pids};
 use super::*;
 
 /// The process of the plan's router, which is a child of its shim.
-pub(super) fn router_pid(fleet: &Fleet) -> u32 {
+pub fn router_pid(fleet: &Fleet) -> u32 {
     let is_router = |pid: &u32| {
         let words = std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
         words.split(|&byte| byte == 0).skip(1).take(3).eq([&b"router"[..], b"run", b"placed"])

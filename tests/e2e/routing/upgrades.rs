@@ -76,9 +76,9 @@ fn a_proxy_serves_on_if_the_new_binary_is_broken() {
     clients.assert_no_loss();
 }
 
-#[test]
-fn another_user_cannot_take_the_port_and_a_proxy_with_a_user_keeps_its_last_set() {
-    let (fleet, listen) = (Fleet::start(), usher_testkit::address());
+/// A fleet with the agent `a`, whose binary, folder and `tmp` any user can use.
+pub fn open_to_all() -> Fleet {
+    let fleet = Fleet::start();
     let open = |path: &Path| fs::set_permissions(path, fs::Permissions::from_mode(0o777)).unwrap();
     fs::create_dir(fleet.path("tmp")).unwrap();
     [fleet.dir(), &fleet.path("tmp")].into_iter().for_each(open);
@@ -87,6 +87,12 @@ fn another_user_cannot_take_the_port_and_a_proxy_with_a_user_keeps_its_last_set(
         "agent",
         fleet.program(&binary).args(["agent", "--node", "a", "--address", "127.0.0.1"]),
     );
+    fleet
+}
+
+#[test]
+fn another_user_cannot_take_the_port_and_a_proxy_with_a_user_keeps_its_last_set() {
+    let (fleet, listen) = (open_to_all(), usher_testkit::address());
     let keys =
         format!("{{user: nobody, env: {{TMPDIR: '{}'}}, service", fleet.path("tmp").display());
     fleet.apply(&(shop(1) + &front(listen).replace("{service", &keys)));

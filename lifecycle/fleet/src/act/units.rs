@@ -13,7 +13,7 @@ use super::nodes::instruct;
 use super::{drains, leases, record, routers};
 use crate::State;
 use crate::decide::ready::upgrade_for;
-use crate::decide::{Task, what_happened};
+use crate::decide::{Task, handover, what_happened};
 use crate::record::{
     ActionId, Attempt, Event, EventKind, Go, Life, ResourceCopy, Role, TaskKind, Unit,
 };
@@ -33,9 +33,9 @@ pub(super) fn create(
     slot: Option<u32>,
 ) -> UnitId {
     let id = UnitId { step, serial: state.log.new_serial() };
-    state
-        .units
-        .add(Unit { slot, ..Unit::new(id.clone(), node, role, edition, state.clock.wall()) });
+    let unit = Unit { slot, ..Unit::new(id.clone(), node, role, edition, state.clock.wall()) };
+    let former = handover::former(state, &unit);
+    state.units.add(Unit { former, ..unit });
     assign(state, &id);
     id
 }

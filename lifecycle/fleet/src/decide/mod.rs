@@ -7,7 +7,7 @@ mod action;
 mod barrier;
 mod budget;
 mod eviction;
-mod handover;
+pub(crate) mod handover;
 mod liveness;
 mod moves;
 mod needs;

@@ -1,6 +1,7 @@
 //! How a plan's router stops, and when a router leaves the record.
 
 use usher_model::ids::RouterId;
+use usher_model::level::Level;
 use usher_model::spec::Router as RouterSpec;
 use usher_model::time::Time;
 
@@ -50,7 +51,10 @@ pub(super) fn decide(state: &State, id: &RouterId) -> Option<Decision> {
 pub(super) fn dismiss(state: &State, step: &Installed, unit: &Unit, cause: Cause) -> Move {
     let specs = spec(state, unit).zip(step.template().and_then(|it| it.spec.router()));
     let must_retire = specs.is_some_and(|(old, new)| {
-        let same = old.balancer.is_same(&new.balancer)
+        // A router of the first release leaves its successor no word of its balancer.
+        let leaves_word = state.nodes.get(&unit.node).is_some_and(|node| node.level >= Level(1));
+        let same = (old.balancer.is_same(&new.balancer)
+            || (leaves_word && old.balancer.may_be_same(&new.balancer)))
             && (&old.service, &old.port) == (&new.service, &new.port);
         let succeeded = match old.balancer.is_shared() {
             true => state.roster.any(&step.id, Tag::Keeper),

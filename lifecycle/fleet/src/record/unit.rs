@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize, Serializer};
 use usher_model::agent::{Exit, State, Status};
 use usher_model::ids::{Edition, NodeName, Revision, RouterId, StepId, UnitId};
 use usher_model::route::Endpoint;
-use usher_model::spec::{Drain, Step};
+use usher_model::spec::{Drain, Former, Step};
 use usher_model::time::WallTime;
 use usher_model::trace::Trace;
 
@@ -45,6 +45,9 @@ pub struct Unit {
     pub listed: bool,
     /// The revision of the last change to `endpoint` or `listed`.
     pub revision: Revision,
+    /// Of a router: the settings whose balancer it is to empty, if that is not its own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub former: Option<Arc<Former>>,
 }
 
 /// Output is large, and the agent repeats it to each leader. What is evidence is stored with its run.
@@ -184,6 +187,7 @@ impl Unit {
             endpoint: None,
             listed: false,
             revision: Revision::default(),
+            former: None,
         }
     }
 

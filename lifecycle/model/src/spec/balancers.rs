@@ -169,7 +169,7 @@ keys! {
 
 impl BalancerKind for Exec {
     fn place(&self) -> Place<'_> {
-        Place::Remote(Vec::new())
+        Place::Remote { via: None, names: Vec::new() }
     }
 
     fn too_new_for(&self, _: Level) -> Option<&'static str> {
@@ -199,7 +199,8 @@ keys! {
 
 impl BalancerKind for Kubernetes {
     fn place(&self) -> Place<'_> {
-        Place::Remote([&self.context, &self.namespace, &self.name].map(Option::as_deref).into())
+        let names = vec![self.namespace.as_deref(), self.name.as_deref()];
+        Place::Remote { via: self.context.as_deref(), names }
     }
 
     fn too_new_for(&self, _: Level) -> Option<&'static str> {

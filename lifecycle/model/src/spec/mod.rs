@@ -18,7 +18,7 @@ pub use self::balancers::Balancer;
 pub use self::http::{Network, Statuses, check_header};
 pub use self::process::{Check, Command, Context, Hook, Port, Ports, Probe, Signal, Stop};
 pub use self::resource::{Cleanup, Helm, Manifests, Provider, Render, Resource};
-pub use self::router::{BalancerKind, Place, Router};
+pub use self::router::{BalancerKind, Former, Place, Router, Succession};
 pub use self::service::{Amount, Drain, OnNodeLoss, RemoveWhen, Restart, Rollout, Service};
 use crate::blob::Digest;
 use crate::ids::{PlanName, StepName};

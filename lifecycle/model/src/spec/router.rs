@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::Balancer;
+use super::{Balancer, Context};
 use crate::ids::StepId;
 use crate::level::Level;
 
@@ -19,6 +19,27 @@ pub struct Router {
     /// `on_node_loss: forget`: its balancer dies with its node. Only the leader reads it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub forget_with_node: bool,
+}
+
+/// What a plan's router takes over from the one before it. It comes with the go, as a variable that
+/// the agent reads and does not pass on.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Succession {
+    pub former: Option<Former>,
+    /// Where the proxy listens whose port it is to take.
+    pub port_from: Option<SocketAddr>,
+}
+
+impl Succession {
+    pub const VARIABLE: &str = "USHER_SUCCESSION";
+}
+
+/// The settings of a router that ran as another user or on another node, and so could leave its
+/// successor no word of the balancer that it filled.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Former {
+    pub router: Router,
+    pub context: Context,
 }
 
 /// What the rest of usher must know of a kind of balancer, apart from its keys.
@@ -43,8 +64,9 @@ pub enum Place<'a> {
     /// A program on the router's node, known by a file and perhaps a part of it. It takes the
     /// routers of only one service.
     File { what: &'static str, path: &'a str, part: Option<&'a str> },
-    /// Reached through settings that can spell one balancer in many ways. These keys name it.
-    Remote(Vec<Option<&'a str>>),
+    /// Reached through settings that can spell one balancer in many ways, such as `via`. Only two
+    /// that both set one of the `names` are known to differ, so a successor must find out.
+    Remote { via: Option<&'a str>, names: Vec<Option<&'a str>> },
 }
 
 /// As in a router's default id, so it must not change.
@@ -54,8 +76,9 @@ impl fmt::Display for Place<'_> {
             Self::Port(address) => write!(f, "{address}"),
             Self::File { path, part: None, .. } => f.write_str(path),
             Self::File { path, part: Some(part), .. } => write!(f, "{path}:{part}"),
-            Self::Remote(names) => {
-                f.write_str(&names.iter().flatten().copied().collect::<Vec<_>>().join("/"))
+            Self::Remote { via, names } => {
+                let parts: Vec<&str> = [via].into_iter().chain(names).flatten().copied().collect();
+                f.write_str(&parts.join("/"))
             }
         }
     }
@@ -78,6 +101,17 @@ impl Balancer {
     /// Whether a router for `other` takes over what a router for `self` leaves behind.
     pub fn is_same(&self, other: &Self) -> bool {
         self.kind() == other.kind() && self.place() == other.place()
+    }
+
+    /// Whether both are remote, and only a router can tell if they are one.
+    pub fn may_be_same(&self, other: &Self) -> bool {
+        let (Place::Remote { names, .. }, Place::Remote { names: others, .. }) =
+            (self.place(), other.place())
+        else {
+            return false;
+        };
+        self.kind() == other.kind()
+            && names.into_iter().zip(others).all(|(a, b)| a.zip(b).is_none_or(|(a, b)| a == b))
     }
 }
 

@@ -7,15 +7,18 @@ use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::net::SocketAddr;
 use std::os::fd::{BorrowedFd, OwnedFd};
+use std::time::Duration;
 
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
 };
 use serde::{Deserialize, Serialize};
-use tokio::io::Interest;
+use sha2::{Digest, Sha256};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
 use tokio::net::UnixStream;
 use tokio::sync::Mutex;
+use tokio::time::timeout;
 use usher_client::route::Targets;
 use usher_model::ids::Nonce;
 use usher_model::route::Endpoint;
@@ -25,6 +28,7 @@ use super::Identity;
 /// Room for a set of over 100,000 endpoints.
 const MESSAGE_LIMIT: usize = 64 << 20;
 const SOCKETS_SPACE: usize = rustix::cmsg_space!(ScmRights(2));
+const PROOF_LIMIT: Duration = Duration::from_secs(10);
 
 /// In the order in which they first come.
 #[derive(Debug, Serialize, Deserialize)]
@@ -91,9 +95,25 @@ impl Channel {
         Self { stream, writing: Mutex::new(()) }
     }
 
-    /// Anyone on the machine can connect to a door, or put one up.
-    pub(super) fn is_with_own_user(&self) -> bool {
-        self.stream.peer_cred().is_ok_and(|peer| peer.uid() == rustix::process::geteuid().as_raw())
+    /// Anyone on the machine can connect to a door, or put one up. So the peer must be this user, or
+    /// prove that it has `key`. A proof names its sender's user, which makes it useless to any other.
+    pub(super) async fn trusted(mut self, key: Option<&str>) -> Option<Self> {
+        let (own, peer) =
+            (rustix::process::geteuid().as_raw(), self.stream.peer_cred().ok()?.uid());
+        if own == peer {
+            return Some(self);
+        }
+        let key = key?;
+        let proof = |user: u32| Sha256::digest(format!("{key} {user}")).to_vec();
+        let mut theirs = [0; 32];
+        self.stream.write_all(&proof(own)).await.ok()?;
+        timeout(PROOF_LIMIT, self.stream.read_exact(&mut theirs)).await.ok()?.ok()?;
+        // Comparing digests tells an observer of the time nothing about the proof.
+        (Sha256::digest(theirs) == Sha256::digest(proof(peer))).then_some(self)
+    }
+
+    pub(super) fn peer_user(&self) -> Option<u32> {
+        self.stream.peer_cred().ok().map(|peer| peer.uid())
     }
 
     pub(super) async fn send(

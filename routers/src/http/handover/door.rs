@@ -4,10 +4,13 @@ use std::io;
 use std::net::{SocketAddr, TcpListener};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::linux::net::SocketAddrExt;
+use std::os::unix::fs::fchown;
 use std::os::unix::net as unix;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use serde::{Deserialize, Serialize};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::time::{sleep, timeout};
@@ -18,6 +21,7 @@ use usher_model::text::printable;
 
 use super::channel::{Channel, Message};
 use super::link::Predecessor;
+use super::shift;
 use crate::http::server::{ACCEPT_PAUSE, listen};
 
 /// How long each side waits for the other, until the successor has taken the sockets.
@@ -25,6 +29,10 @@ const PATIENCE: Duration = Duration::from_secs(10);
 
 /// A proxy that hangs up is stopping, or has just given the port to a third. So the next try differs.
 const TRIES: usize = 3;
+
+/// So many callers may be proving who they are at once.
+const MOST_CALLERS: usize = 64;
+const DOOR_BACKLOG: i32 = 1024;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(in crate::http) struct Identity {
@@ -34,6 +42,10 @@ pub(in crate::http) struct Identity {
     pub unit: Option<UnitId>,
     pub folder: PathBuf,
     pub coordinators: Vec<String>,
+    pub address: SocketAddr,
+    /// It is proven, and never sent.
+    #[serde(skip)]
+    pub key: Option<String>,
 }
 
 impl Identity {
@@ -69,10 +81,24 @@ pub(in crate::http) struct Port {
     pub process: Nonce,
     pub inherited: Option<Targets>,
     pub predecessor: Option<Predecessor>,
+    /// The predecessor's socket, if that was for another IP address.
+    pub former: Option<TcpListener>,
 }
 
 impl Port {
-    pub async fn obtain(address: SocketAddr, identity: Identity) -> Result<Self, Fault> {
+    /// `from` is where a predecessor may listen, if not on the same address.
+    pub async fn obtain(identity: Identity, from: Option<SocketAddr>) -> Result<Self, Fault> {
+        let (address, key) = (identity.address, identity.key.as_deref());
+        if let Some(from) = from.filter(|from| *from != address)
+            && let Ok(channel) = knock(from).await
+            && let Some(channel) = channel.trusted(key).await
+        {
+            match Self::take_over(channel, &identity).await {
+                Ok(Ok(port)) => return Ok(port),
+                Ok(Err(_)) => {}
+                Err(error) => tracing::warn!("the proxy on {from} did not hand over: {error}"),
+            }
+        }
         let fault = |why: String| Fault(format!("cannot listen on {address}: {why}"));
         let in_use = |by: &str| {
             fault(format!("the port is in use{by}; stop what uses it, or choose another"))
@@ -83,9 +109,9 @@ impl Port {
                 port => return port.map_err(|it| fault(format!("{it}; choose another address"))),
             }
             let Ok(channel) = knock(address).await else { break };
-            if !channel.is_with_own_user() {
+            let Some(channel) = channel.trusted(key).await else {
                 return Err(in_use(" by another user"));
-            }
+            };
             match Self::take_over(channel, &identity).await {
                 Ok(Ok(port)) => return Ok(port),
                 Ok(Err(holder)) => return Err(in_use(&format!(" by {}", printable(&holder)))),
@@ -100,16 +126,9 @@ impl Port {
     }
 
     fn fresh(listener: TcpListener, identity: &Identity) -> io::Result<Self> {
-        let name = door_name(listener.local_addr()?);
-        let door = unix::UnixListener::bind_addr(&unix::SocketAddr::from_abstract_name(&name)?);
-        let door = door.inspect_err(|error| {
-            tracing::warn!(
-                "cannot listen on @{name}: {error}; no other proxy can take this port over"
-            );
-        });
-        let door = Door::new(door.ok(), &listener, identity)?;
+        let door = Door::new(put_up(listener.local_addr()?), &listener, identity)?;
         let process = Nonce(fastrand::u64(..));
-        Ok(Self { listener, door, process, inherited: None, predecessor: None })
+        Ok(Self { listener, door, process, inherited: None, predecessor: None, former: None })
     }
 
     /// The inner error says who keeps the port.
@@ -120,22 +139,56 @@ impl Port {
             (Message::Refused(holder), _) => return Ok(Err(holder)),
             _ => return Err(out_of_turn()),
         };
-        let listener = TcpListener::from(listener);
-        let door = Door::new(Some(door.into()), &listener, identity)?;
+        let (old, address) = (TcpListener::from(listener), identity.address);
+        let moves = old.local_addr()? != address;
+        let beside = if moves { shift::open_beside(&old, address)? } else { None };
+        let door = if moves { put_up(address) } else { Some(door.into()) };
+        let mut door = Door::new(door, beside.as_ref().unwrap_or(&old), identity)?;
         channel.send(&Message::Taken, &[]).await?;
         let (Message::Released { process, set, returns }, _) =
             timeout(PATIENCE, channel.receive()).await??
         else {
             return Err(out_of_turn());
         };
+        // Callers are told the user who last listened on a door, and judge by that whom they trust.
+        if let Some(door) = &door.door {
+            rustix::net::listen(door, DOOR_BACKLOG)?;
+        }
+        let (listener, former) = match beside {
+            Some(listener) => {
+                shift::divert(&old);
+                (listener, Some(old))
+            }
+            None if moves => {
+                door.listener = shift::replace(&old, address)?;
+                (door.listener.try_clone()?, None)
+            }
+            None => (old, None),
+        };
         let predecessor = Some(Predecessor::new(channel, returns));
-        Ok(Ok(Self { listener, door, process, inherited: set.map(Into::into), predecessor }))
+        Ok(Ok(Self {
+            listener,
+            door,
+            process,
+            inherited: set.map(Into::into),
+            predecessor,
+            former,
+        }))
     }
 }
 
 /// An abstract name, which like a port belongs to the network namespace and goes with its last holder.
 fn door_name(address: SocketAddr) -> String {
     format!("usher/proxy/{address}")
+}
+
+fn put_up(address: SocketAddr) -> Option<unix::UnixListener> {
+    let name = door_name(address);
+    let door = unix::SocketAddr::from_abstract_name(&name);
+    let complain = |error: &io::Error| {
+        tracing::warn!("cannot listen on @{name}: {error}; no other proxy can take this port over");
+    };
+    door.and_then(|it| unix::UnixListener::bind_addr(&it)).inspect_err(complain).ok()
 }
 
 async fn knock(address: SocketAddr) -> io::Result<Channel> {
@@ -159,6 +212,7 @@ pub(in crate::http) struct Successor {
     routes_the_same: bool,
     /// It is another unit of the plan, which the leader may stop while it keeps this one.
     pub is_other_unit: bool,
+    pub address: SocketAddr,
 }
 
 impl Door {
@@ -176,15 +230,20 @@ impl Door {
     /// Waits for a successor. Those that fail or are refused before then change nothing.
     pub async fn successor(&self, stop: &CancellationToken) -> Successor {
         let Some(door) = &self.door else { return std::future::pending().await };
+        let (key, mut callers) = (self.identity.key.as_deref(), FuturesUnordered::new());
         loop {
-            let Ok((stream, _)) = door.accept().await else {
-                sleep(ACCEPT_PAUSE).await;
-                continue;
+            let channel = tokio::select! {
+                biased;
+                Some(channel) = callers.next() => channel,
+                accepted = door.accept(), if callers.len() < MOST_CALLERS => {
+                    match accepted {
+                        Ok((stream, _)) => callers.push(Channel::new(stream).trusted(key)),
+                        Err(_) => sleep(ACCEPT_PAUSE).await,
+                    }
+                    continue;
+                }
             };
-            let channel = Channel::new(stream);
-            if !channel.is_with_own_user() {
-                continue;
-            }
+            let Some(channel) = channel else { continue };
             let offered = timeout(PATIENCE, self.offer(door, channel, stop)).await;
             match offered.map_err(io::Error::from).flatten() {
                 Ok(Some(successor)) => return successor,
@@ -206,11 +265,14 @@ impl Door {
         }
         channel.send(&Message::Offer, &[self.listener.as_fd(), door.as_fd()]).await?;
         let (Message::Taken, _) = channel.receive().await? else { return Err(out_of_turn()) };
+        // Only root can. It lets the successor's user open another address beside this one later.
+        let _ = fchown(&self.listener, channel.peer_user(), None);
         let routes_the_same = self.identity.routes_as(&other);
         Ok(Some(Successor {
             channel,
             routes_the_same,
             is_other_unit: other.unit != self.identity.unit,
+            address: other.address,
         }))
     }
 }
@@ -237,6 +299,8 @@ mod tests {
             unit: unit.map(|serial| format!("shop/front/{serial}").parse().unwrap()),
             folder: "/data".into(),
             coordinators: vec!["c1".into(), "c2".into()],
+            address: ([127, 0, 0, 1], 80).into(),
+            key: None,
         }
     }
 

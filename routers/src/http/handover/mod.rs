@@ -12,6 +12,7 @@ mod channel;
 mod door;
 mod joint;
 mod link;
+mod shift;
 
 pub(super) use self::door::{Door, Identity, Port, Successor};
 pub(super) use self::joint::Joint;
