@@ -147,14 +147,14 @@ macro_rules! keys {
                 $(#[serde($($serde:tt)*)])?
                 pub $field:ident: $type:ty = $key:expr,
             )+
-            $(.. $(pub $other:ident: $other_type:ty,)+)?
+            $(.. $($(#[doc = $note:literal])* pub $other:ident: $other_type:ty,)+)?
         }
     ) => {
         #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
         $(#[$attribute])*
         pub struct $name {
             $($(#[doc = $doc])+ $(#[serde($($serde)*)])? pub $field: $type,)+
-            $($(pub $other: $other_type,)+)?
+            $($($(#[doc = $note])* pub $other: $other_type,)+)?
         }
 
         impl $name {

@@ -8,7 +8,7 @@ use usher_model::keys::Shape::{
     Command, Count, CountOr, Duration, Flag, List, Named, Path, Text, Texts, Word,
 };
 use usher_model::keys::{Key, Section, Shape};
-use usher_model::spec::{Balancer, Job, RemoveWhen, Service};
+use usher_model::spec::{Balancer, Job, Manifests, RemoveWhen, Service};
 
 const fn key(name: &'static str, shape: Shape, doc: &'static str) -> Key {
     Key { name, doc, ..shape.optional() }
@@ -99,23 +99,12 @@ pub(crate) static RESOURCE: Section = Section { what: "a resource", example: "{c
     key("remove_when", Shape::Section(&RemoveWhen::SECTION), "Deletes the resource while a command exits 0."),
 ], STEP] };
 
-const KUBECONFIG: Key =
-    key("kubeconfig", Path, "Default: $KUBECONFIG, ~/.kube/config, or the pod's account.");
-const CONTEXT: Key = key("context", Text, "Default: the kubeconfig's current context.");
-
 #[rustfmt::skip]
 pub(crate) static MANIFESTS: Section = Section { what: "a `kubernetes` resource", example: "{manifests: [deploy/]}", keys: &[&[
     key("manifests", Texts, "Files and folders, beside the plan or else on the node."),
     key("helm", Shape::Section(&HELM), "Instead of manifests: a chart, rendered by helm."),
     key("kustomize", Path, "Instead of manifests: a folder, rendered by kubectl."),
-    key("namespace", Text, "For objects that name none. Created if it is missing."),
-    key("adopt", Flag, "Take over objects that Helm or kubectl manage."),
-    KUBECONFIG,
-    CONTEXT,
-    key("delete_crds", Flag, "Let pruning and deletion take CRDs, and so all their objects."),
-    key("delete_namespaces", Flag, "Let pruning and deletion take namespaces, and so all that is in them."),
-    key("delete_claims", Flag, "Let pruning and deletion take volume claims, and so their data."),
-]] };
+], Manifests::KEYS] };
 
 #[rustfmt::skip]
 pub(crate) static HELM: Section = Section { what: "`helm`", example: "{chart: ./chart, values: [values.yaml]}", keys: &[&[

@@ -4,8 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::balancers::KUBERNETES_NAME;
 use super::{Command, Probe, RemoveWhen, format1};
 use crate::blob::Digest;
+use crate::keys::keys;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Resource {
@@ -32,28 +34,35 @@ pub enum Provider {
     Kubernetes(Box<Manifests>),
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Manifests {
-    /// Files and folders, relative to the step's `dir`. Empty if there is a `render`.
-    pub paths: Vec<String>,
-    pub render: Option<Render>,
-    /// For objects that name none.
-    pub namespace: Option<String>,
-    pub kubeconfig: Option<String>,
-    pub context: Option<String>,
-    /// Whether to take over objects that Helm or kubectl manage.
-    #[serde(default)]
-    pub adopt: bool,
-    /// Whether pruning and deletion may take CRDs, namespaces, and volume claims.
-    pub delete_crds: bool,
-    pub delete_namespaces: bool,
-    #[serde(default = "format1::delete_claims")]
-    pub delete_claims: bool,
-    /// Of the objects, where whoever applied the plan could read them: an edited manifest is then a
-    /// changed plan. Without it every run applies them again.
-    pub digest: Option<String>,
-    /// The objects themselves, as the coordinator keeps them. Without it the node reads its own files.
-    pub blob: Option<Digest>,
+keys! {
+    #[derive(Default)]
+    pub struct Manifests {
+        /// For objects that name none. Created if it is missing.
+        pub namespace: Option<String> = Checked(KUBERNETES_NAME).optional(),
+        /// Default: $KUBECONFIG, ~/.kube/config, or the pod's account.
+        pub kubeconfig: Option<String> = Path.optional(),
+        /// Default: the kubeconfig's current context.
+        pub context: Option<String> = Line.optional(),
+        /// Take over objects that Helm or kubectl manage.
+        #[serde(default)]
+        pub adopt: bool = Flag.or("false"),
+        /// Let pruning and deletion take CRDs, and so all their objects.
+        pub delete_crds: bool = Flag.or("false"),
+        /// Let pruning and deletion take namespaces, and so all that is in them.
+        pub delete_namespaces: bool = Flag.or("false"),
+        /// Let pruning and deletion take volume claims, and so their data.
+        #[serde(default = "format1::delete_claims")]
+        pub delete_claims: bool = Flag.or("false"),
+        ..
+        /// Files and folders, relative to the step's `dir`. Empty if there is a `render`.
+        pub paths: Vec<String>,
+        pub render: Option<Render>,
+        /// Of the objects, where whoever applied the plan could read them: an edited manifest is then
+        /// a changed plan. Without it every run applies them again.
+        pub digest: Option<String>,
+        /// The objects themselves, as the coordinator keeps them. Without it the node reads its own.
+        pub blob: Option<Digest>,
+    }
 }
 
 /// The user's own tool that makes the objects.

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use serde_json::json;
 use usher_model::keys::Shape;
-use usher_model::spec::balancers::KUBERNETES_NAME;
 use usher_model::spec::{Cleanup, Helm, Manifests, Provider, RemoveWhen, Render, Resource};
 
 use super::fields::Fields;
@@ -50,17 +50,7 @@ fn provider(fields: Fields<'_>) -> Option<Provider> {
 }
 
 fn manifests(fields: Fields<'_>, step: &str) -> Option<Manifests> {
-    let flag = |key| fields.read(key, Value::flag).unwrap_or(false);
-    let mut manifests = Manifests {
-        namespace: fields.read("namespace", namespace),
-        kubeconfig: fields.read("kubeconfig", Value::path),
-        context: fields.read("context", Value::line),
-        adopt: flag("adopt"),
-        delete_crds: flag("delete_crds"),
-        delete_namespaces: flag("delete_namespaces"),
-        delete_claims: flag("delete_claims"),
-        ..Manifests::default()
-    };
+    let mut manifests: Manifests = fields.build(Manifests::KEYS, [("paths", json!([]))])?;
     let Some(source) = fields.one_of(&["manifests", "helm", "kustomize"]) else {
         let help = "say where its objects are, as in `manifests: [deploy/]`";
         return fields.lacks("`manifests`, `helm` or `kustomize`", help);
@@ -75,10 +65,6 @@ fn manifests(fields: Fields<'_>, step: &str) -> Option<Manifests> {
         _ => manifests.paths = source.each(Value::path)?,
     }
     Some(manifests)
-}
-
-fn namespace(value: Value<'_>) -> Option<String> {
-    value.typed(value.shaped(Shape::Checked(KUBERNETES_NAME))?)
 }
 
 fn helm(value: Value<'_>, step: &str) -> Option<Helm> {
