@@ -65,7 +65,7 @@ pub fn diff<'a>(
     new: &BTreeMap<StepName, Side<'a>>,
 ) -> Vec<ObjectChange> {
     let kinds = Kinds::new(old.values().chain(new.values()).flat_map(|side| side.bundle.objects()));
-    let (before, after) = (entries(old, &kinds), entries(new, &kinds));
+    let (before, after) = (entries(old, new, &kinds), entries(new, new, &kinds));
     let mut earlier = HashMap::<Key, Vec<&Entry>>::new();
     before.iter().for_each(|entry| earlier.entry(entry.key).or_default().push(entry));
 
@@ -103,10 +103,9 @@ pub fn diff<'a>(
         .collect();
     for entry in before.iter().filter(|entry| wanted.insert(entry.key)) {
         let manifests = new.get(entry.step).or(old.get(entry.step)).map(|side| side.manifests);
-        let why = match entry.key.2 {
-            Some(_) => Some("it is a hook, which no longer runs".to_owned()),
-            None if named.contains(&entry.key.1) => Some("the manifests still name it".to_owned()),
-            None => manifests.and_then(|it| kept(entry.object, it)),
+        let why = match named.contains(&entry.key.1) {
+            true => Some("the manifests still name it".to_owned()),
+            false => manifests.and_then(|it| kept(entry.object, it)),
         };
         changes.push(entry.change(why.map_or(Fate::Prune, Fate::Keep)));
     }
@@ -132,9 +131,15 @@ struct Entry<'a> {
     object: &'a Object,
 }
 
-fn entries<'a>(sides: &'a BTreeMap<StepName, Side<'a>>, kinds: &Kinds<'_>) -> Vec<Entry<'a>> {
+/// A step's old objects are looked for where its `new` ones go, as its inventory is.
+fn entries<'a>(
+    sides: &'a BTreeMap<StepName, Side<'a>>,
+    new: &BTreeMap<StepName, Side<'a>>,
+    kinds: &Kinds<'_>,
+) -> Vec<Entry<'a>> {
     let mut entries = Vec::new();
     for (step, Side { bundle, manifests }) in sides {
+        let manifests = new.get(step).map_or(*manifests, |side| side.manifests);
         for object in &bundle.objects {
             let events = match object.role() {
                 Role::Lasting => None,

@@ -48,6 +48,37 @@ impl<'a> Kinds<'a> {
     }
 }
 
+/// Common kinds of the groups that no CRD can add to, each with its `apiVersion`.
+const COMMON: [(&str, &str); 15] = [
+    ("v1", "ConfigMap"),
+    ("v1", "Endpoints"),
+    ("v1", "Namespace"),
+    ("v1", "PersistentVolume"),
+    ("v1", "PersistentVolumeClaim"),
+    ("v1", "Pod"),
+    ("v1", "Secret"),
+    ("v1", "Service"),
+    ("v1", "ServiceAccount"),
+    ("apps/v1", "DaemonSet"),
+    ("apps/v1", "Deployment"),
+    ("apps/v1", "ReplicaSet"),
+    ("apps/v1", "StatefulSet"),
+    ("batch/v1", "CronJob"),
+    ("batch/v1", "Job"),
+];
+
+/// The `apiVersion` and kind that were meant, if a common kind is misspelt or in the wrong group.
+/// A kind that is like none of them passes: a later Kubernetes may have it.
+pub(crate) fn mistaken_for(reference: &Reference) -> Option<(&'static str, &'static str)> {
+    let (group, kind) = reference.group_and_kind();
+    let kind = Some(kind).filter(|_| matches!(group, "" | "apps" | "batch"))?;
+    let lower = kind.to_ascii_lowercase();
+    let is_like = |known: &str| strsim::osa_distance(&lower, &known.to_ascii_lowercase()) <= 1;
+    let (version, known) = COMMON.into_iter().find(|(_, known)| is_like(known))?;
+    let is_right = known == kind && version.split_once('/').map_or("", |(own, _)| own) == group;
+    (!is_right).then_some((version, known))
+}
+
 fn is_global(group: &str, kind: &str) -> bool {
     match group.strip_suffix(".k8s.io") {
         None => group.is_empty() && matches!(kind, "Namespace" | "Node" | "PersistentVolume"),

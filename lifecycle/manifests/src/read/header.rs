@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 
+use crate::kinds;
 use crate::object::{Object, Reference, hash};
 
 /// What `kubectl get -o yaml` adds. It would tie the object to one moment in one cluster.
@@ -42,6 +43,9 @@ pub(super) fn settle(body: &mut Value, earlier: &[Object]) -> Result<Reference, 
     }
     let name = text(&meta["name"], "metadata.name")?.to_owned();
     let reference = Reference { api_version, kind, namespace, name };
+    if let Some((version, kind)) = kinds::mistaken_for(&reference) {
+        return Err(format!("Kubernetes has no such kind; did you mean `{kind}` in `{version}`?"));
+    }
     check_name(&reference).map_err(|rule| format!("`metadata.name` is not valid: {rule}"))?;
     check_texts(meta, "labels", |value| value.len() <= 63 && is_label_value(value))?;
     if check_texts(meta, "annotations", |_| true)? > ANNOTATION_BYTES {

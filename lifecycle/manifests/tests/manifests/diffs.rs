@@ -30,7 +30,9 @@ fn each_object_is_added_moved_pruned_or_kept() {
     let map = |meta| doc("ConfigMap", meta, "");
     let claim = |name| doc("PersistentVolumeClaim", name, "");
     let marked = map("marked, annotations: {helm.sh/resource-policy: keep}");
-    let old = [("a", bundle(&[map("same"), map("gone"), marked, claim("data"), claim("moves")]))];
+    let hook = map("hook, annotations: {helm.sh/hook: pre-install}");
+    let old =
+        [("a", bundle(&[map("same"), map("gone"), marked, hook, claim("data"), claim("moves")]))];
     let new = [("a", bundle(&[map("same"), map("new")])), ("b", bundle(&[claim("moves")]))];
     let fates: Vec<_> =
         changes(&old, &new).into_iter().map(|it| (it.reference.name, it.fate)).collect();
@@ -38,6 +40,7 @@ fn each_object_is_added_moved_pruned_or_kept() {
         ("new", Fate::Add),
         ("gone", Fate::Prune),
         ("marked", Fate::Keep("it is marked `helm.sh/resource-policy: keep`".to_owned())),
+        ("hook", Fate::Prune),
         ("data", Fate::Keep("`delete_claims` is not set".to_owned())),
         ("moves", Fate::Move("a".parse().unwrap())),
     ];

@@ -172,3 +172,16 @@ fn a_missing_kind_is_one_deadlock_however_many_need_it() {
         [(true, &Reason::Kind)]
     );
 }
+
+#[test]
+fn a_hook_cannot_wait_for_what_comes_after_it_but_an_upgrade_finds_it_there() {
+    let cycles = |event: &str| {
+        let meta = format!("migrate, annotations: {{helm.sh/hook: {event}}}");
+        let text = workload("Job", &meta, &mounts("login")) + &doc("Secret", "login", "");
+        inferred(&[("app", 0, text)]).cycles
+    };
+    let [cycle] = &cycles("pre-install")[..] else { panic!() };
+    let reasons: Vec<_> = cycle.waits.iter().map(|it| it.reason.clone()).collect();
+    assert_eq!((cycle.certain, reasons), (true, vec![Reason::Input, Reason::Wave]));
+    assert_eq!([cycles("pre-upgrade"), cycles("post-install")], [[], []]);
+}

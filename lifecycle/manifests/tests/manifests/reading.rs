@@ -18,6 +18,8 @@ fn a_bad_manifest_is_named_by_its_line_and_never_quoted() {
             "no `metadata.name`",
         ),
         ("---\nhunter2\n".to_owned(), 5, "not a mapping"),
+        (doc("secrets", "s", ""), 5, "did you mean `Secret` in `v1`"),
+        (doc("StatefulSet", "s", ""), 5, "did you mean `StatefulSet` in `apps/v1`"),
         (doc("Role", "../hunter2", ""), 5, "`metadata.name` is not valid"),
         (doc("Secret", "Hunter2", ""), 5, "lower-case"),
         (doc("Secret", "s, labels: {on: yes}", ""), 5, "put it in quotes"),
@@ -82,6 +84,8 @@ fn the_digest_ignores_comments_and_layout() {
     let block =
         bundle(&["# Why.\nkind: Secret\napiVersion: v1\nmetadata:\n  name: s\n".to_owned()]);
     assert_eq!(flow.digest(), block.digest());
+    // Stored plans hold this.
+    assert_eq!(flow.digest(), "1e09a82ca24b5a91f170079debda3432c16f1c4b20a9133f5c5b439522db1f42");
     assert_ne!(flow.digest(), bundle(&[doc("Secret", "t", "")]).digest());
 }
 
