@@ -3,4 +3,5 @@
 mod access;
 mod bootstrap;
 mod failed_hook;
+mod inferred;
 mod router;

@@ -122,7 +122,7 @@ fn what_waiting_cannot_mend_fails_at_once_with_its_place() {
     fs::remove_file(step.dir.path().join("z.yaml")).unwrap();
     for (object, cause) in [
         (config_map("c").replace(" data:", " daat:"), "daat"),
-        (config_map("c").replace("ConfigMap", "ConfgMap"), "no kind ConfgMap"),
+        (config_map("c").replace("ConfigMap", "Gadget"), "no kind Gadget"),
         (config_map("c").replace("key:", "not a key:"), "not a key"),
         (SECRET.replace("password: hunter2", "not a key: x987654"), "Secret s"),
     ] {
