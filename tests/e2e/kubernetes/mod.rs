@@ -4,4 +4,5 @@ mod access;
 mod bootstrap;
 mod failed_hook;
 mod inferred;
+mod revisions;
 mod router;

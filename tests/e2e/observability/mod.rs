@@ -1,6 +1,6 @@
 //! Traces, metrics and logs, as a collector, Prometheus and a person get them.
 
-mod collector;
+pub mod collector;
 mod logs;
 mod metrics;
 mod traces;
