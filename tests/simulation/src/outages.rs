@@ -6,9 +6,6 @@ use usher_model::ids::UnitId;
 
 use crate::world::{Needs, World, secs};
 
-/// Longer than any lease, as the manual asks of a restore.
-const RESTORE_TIME: Duration = secs(25);
-
 impl World {
     pub fn fill_store(&mut self, time: Duration) {
         self.say(format_args!("FAULT the store is full for {time:?}"));
@@ -23,8 +20,10 @@ impl World {
                 return;
             }
             world.say(format_args!("FAULT the store is lost, and restored from a backup"));
+            // Leases outlast a quick one.
+            let takes = if delay.as_millis() % 2 == 0 { secs(1) } else { secs(25) };
             for index in 0..world.coordinators.len() {
-                world.coordinators[index].down_until = world.time + RESTORE_TIME;
+                world.coordinators[index].down_until = world.time + takes;
                 world.step_down(index, true);
             }
             world.restores += 1;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use usher_model::ids::{LeaseName, Token, UnitId};
+use usher_model::ids::{LeaseName, Nonce, Token, UnitId};
 use usher_model::text::head;
 
 use super::record;
@@ -20,6 +20,19 @@ pub(super) fn resume(state: &mut State, mut lease: Lease) {
     state.leases.grant(lease, node, state.clock.now());
 }
 
+/// A lease that looks free may have been granted after the backup that was restored. So it is kept for
+/// that holder until a TTL has passed. Returns whether it now is.
+pub(crate) fn keep_for_unknown(state: &mut State, name: &LeaseName, ttl: Duration) -> bool {
+    let now = state.clock.now();
+    let Some(until) = state.term.restored.map(|it| it + ttl).filter(|it| now < *it) else {
+        return false;
+    };
+    let holder = Holder::Client { name: "whoever had it at the restore".into(), claim: Nonce(0) };
+    let (name, granted) = (name.clone(), state.clock.wall());
+    resume(state, Lease { name, holder, token: Token(0), ttl: until - now, granted });
+    true
+}
+
 pub(crate) fn grant_to_client(state: &mut State, name: LeaseName, waiter: &Waiter) -> Answer {
     let holder = Holder::Client { name: head(&waiter.holder, 255).to_owned(), claim: waiter.claim };
     Answer::Lease {
@@ -28,9 +41,11 @@ pub(crate) fn grant_to_client(state: &mut State, name: LeaseName, waiter: &Waite
     }
 }
 
-pub(super) fn grant_to_singleton(state: &mut State, id: &UnitId) {
+/// Returns whether it got the lease.
+pub(super) fn grant_to_singleton(state: &mut State, id: &UnitId) -> bool {
     let (name, ttl) = (LeaseName::of_singleton(&id.step), state.term.settings.singleton_ttl);
-    grant(state, name, Holder::Singleton(id.clone()), ttl, None);
+    let free = !keep_for_unknown(state, &name, ttl);
+    free.then(|| grant(state, name, Holder::Singleton(id.clone()), ttl, None)).is_some()
 }
 
 fn grant(
@@ -40,6 +55,10 @@ fn grant(
     ttl: Duration,
     actor: Option<&str>,
 ) -> Token {
+    let usual = state.term.settings.singleton_ttl;
+    if state.term.restored.is_some_and(|since| since + usual <= state.clock.now()) {
+        state.log.outlast_unknown_leases();
+    }
     let token = state.log.new_token();
     let lease = Lease { name, holder, token, ttl, granted: state.clock.wall() };
     let event = lease_event(&lease, EventKind::LeaseGranted, "was granted to");

@@ -155,6 +155,7 @@ pub(crate) fn take_over(state: &mut State) {
     let (now, ttl) = (state.clock.now(), state.term.settings.node_ttl);
     // Cloning the state costs nothing, and lets its records be walked while it changes.
     let stored = state.clone();
+    state.term.restored = state.log.has_unknown_leases().then_some(now);
     state.nodes.recall(now);
     for node in stored.nodes.all() {
         if node.is_present() {

@@ -61,8 +61,8 @@ fn needs_lease(state: &State, unit: &Unit) -> bool {
 }
 
 pub(super) fn start(state: &mut State, id: &UnitId) {
-    if needs_lease(state, &state.units[id]) {
-        leases::grant_to_singleton(state, id);
+    if needs_lease(state, &state.units[id]) && !leases::grant_to_singleton(state, id) {
+        return;
     }
     state.units.start(id);
     repeat_start(state, id);

@@ -178,11 +178,20 @@ pub(super) fn report(state: &mut State, stream: StreamId, report: Report) {
 }
 
 fn renew_singletons(state: &mut State, node: &NodeName) -> Vec<Renewal> {
+    // Others may have held it since the backup, so its token must not start a process again.
+    let outdated = |unit: &UnitId, token| {
+        state.log.predates_restore(token)
+            && state.units[unit].state() == Some(&Reported::Restarting)
+    };
     let held = state.leases.on(node).filter_map(|lease| match &lease.holder {
-        Holder::Singleton(unit) if state.units.is_on(unit, node) => Some((
-            lease.name.clone(),
-            Renewal { unit: unit.clone(), token: lease.token, ttl: lease.ttl },
-        )),
+        Holder::Singleton(unit)
+            if state.units.is_on(unit, node) && !outdated(unit, lease.token) =>
+        {
+            Some((
+                lease.name.clone(),
+                Renewal { unit: unit.clone(), token: lease.token, ttl: lease.ttl },
+            ))
+        }
         Holder::Singleton(_) | Holder::Client { .. } => None,
     });
     let (names, renewals): (Vec<_>, Vec<_>) = held.unzip();

@@ -29,10 +29,13 @@ pub(super) fn acquire(
             waiter.ttl
         )));
     }
-    let Some(lease) = state.leases.get(&name) else {
+    if state.leases.get(&name).is_none() {
         if state.leases.len() >= MOST_LEASES {
             return Err(Rejection::Exhausted(format!("{MOST_LEASES} leases are held already")));
         }
+        leases::keep_for_unknown(state, &name, waiter.ttl);
+    }
+    let Some(lease) = state.leases.get(&name) else {
         return Ok(Some(leases::grant_to_client(state, name, &waiter)));
     };
     let held = Rejection::LeaseHeld(name.clone(), lease.holder.to_string());

@@ -28,6 +28,12 @@ struct Counters {
     /// The serials that may have been given out between the last backup and its restore.
     #[serde(default)]
     gap: (u64, u64),
+    /// Tokens below this are from before the last restore.
+    #[serde(default)]
+    first_token: Token,
+    /// Leases that were granted after the restored backup may not have run out yet.
+    #[serde(default)]
+    unknown_leases: bool,
 }
 
 #[derive(Clone, Default)]
@@ -69,6 +75,18 @@ impl Log {
     /// Whether the fleet may have given this serial out after the backup that was restored.
     pub fn is_in_gap(&self, serial: u64) -> bool {
         (self.counters.gap.0..self.counters.gap.1).contains(&serial)
+    }
+
+    pub fn predates_restore(&self, token: Token) -> bool {
+        token < self.counters.first_token
+    }
+
+    pub fn has_unknown_leases(&self) -> bool {
+        self.counters.unknown_leases
+    }
+
+    pub fn outlast_unknown_leases(&mut self) {
+        self.counters.unknown_leases = false;
     }
 
     pub fn advance_revision(&mut self) {
@@ -128,6 +146,8 @@ impl Log {
             token: Token(past(old.token.0)),
             event: past(old.event),
             restored: true,
+            first_token: Token(past(old.token.0)),
+            unknown_leases: true,
         };
     }
 

@@ -18,7 +18,7 @@ use std::collections::BTreeMap;
 
 use usher_model::ids::{ClusterId, Epoch};
 use usher_model::spec::Step;
-use usher_model::time::WallTime;
+use usher_model::time::{Time, WallTime};
 
 pub(crate) use self::deadlines::{Deadline, Deadlines, RELAPSES};
 pub(crate) use self::leases::{Leases, Waiter};
@@ -54,6 +54,8 @@ pub(crate) struct Term {
     pub cluster: ClusterId,
     /// Why the store takes no writes, if it does not.
     pub full: Option<String>,
+    /// When it took over, if leases that a restored store does not know may have been held then.
+    pub restored: Option<Time>,
 }
 
 #[derive(Clone)]
@@ -89,7 +91,7 @@ impl State {
     /// The state of a store with no records.
     pub fn empty(settings: Settings, cluster: ClusterId) -> Self {
         Self {
-            term: Term { settings, epoch: Epoch::default(), cluster, full: None },
+            term: Term { settings, epoch: Epoch::default(), cluster, full: None, restored: None },
             clock: Clock::default(),
             plans: Plans::default(),
             runs: Runs::default(),

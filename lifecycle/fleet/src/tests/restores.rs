@@ -113,3 +113,34 @@ fn a_node_that_the_backup_has_as_drained_is_drained_again() {
     stage.drain_node("a", false).unwrap();
     assert_eq!((strays(&stage), stage.node_state("a")), (0, "drained"));
 }
+
+#[test]
+fn no_lease_is_granted_until_one_from_after_the_backup_would_have_run_out() {
+    let mut stage = Stage::new(&["a"]);
+    let backup = stage.records.clone();
+    restore(&mut stage, backup);
+    let (name, holder) = ("cron".parse().unwrap(), String::new());
+    stage.begin(Request::Acquire { name, holder, claim: Nonce(1), ttl: TTL, wait: true });
+    stage.run(Intent::Apply(shop(1, |service| service.singleton = true)));
+    stage.pass(TTL - secs(1));
+    assert_eq!((stage.replies.len(), stage.serving().len()), (0, 0));
+    stage.pass(secs(1));
+    assert_eq!((stage.replies.len(), stage.serving().len()), (1, 1));
+}
+
+#[test]
+fn a_singleton_that_has_died_is_not_started_again_with_its_token_from_the_backup() {
+    let mut stage = Stage::new(&["a"]);
+    stage.run(Intent::Apply(shop(1, |service| service.singleton = true)));
+    let backup = stage.records.clone();
+    let holder = stage.units.get_mut("a").unwrap().values_mut().next().unwrap();
+    holder.state = State::Restarting;
+    restore(&mut stage, backup);
+    stage.pass(TTL * 2);
+    let tokens = stage.orders.iter().flat_map(|order| match order {
+        Order::Renewed { leases, .. } => leases.iter().map(|it| it.token.0).collect(),
+        _ => Vec::new(),
+    });
+    assert!(tokens.min().unwrap() > 1);
+    assert_eq!(stage.serving().len(), 1);
+}
