@@ -9,10 +9,13 @@ use crate::object::{Object, covers, items};
 
 pub(super) const RBAC: &str = "rbac.authorization.k8s.io";
 
+/// With its namespace.
+type Binding<'a> = (&'a Object, Option<&'a str>);
+
 /// Objects come with their namespace, and names with the number of their cluster.
 #[derive(Default)]
 pub(super) struct Rights<'a> {
-    bindings: HashMap<(usize, &'a str, &'a str), Vec<(&'a Object, Option<&'a str>)>>,
+    bindings: HashMap<(usize, &'a str, &'a str), Vec<Binding<'a>>>,
     roles: HashMap<(usize, Identity<'a>), &'a Object>,
 }
 
