@@ -4,11 +4,13 @@ use std::future::pending;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use usher_client::route::{Balancer, Fault, Router};
 use usher_client::{Client, Error};
 use usher_kubernetes::router::Publisher;
 use usher_model::ids::UnitId;
+use usher_model::route::RETIRED_LIMIT;
 use usher_model::spec;
 use usher_process::deputy::Deputy;
 
@@ -103,7 +105,7 @@ impl Opened {
         matches!(&self.balancer, Driven::BuiltIn(tenure) if tenure.took_over())
     }
 
-    /// Runs until it is stopped or replaced, even once it has been retired.
+    /// Runs until it is stopped or replaced, or has been retired for [`RETIRED_LIMIT`].
     ///
     /// A balancer outside this process is left as it is, and its router stays on record. The
     /// built-in one finishes its requests, and unless it was replaced its router then unregisters.
@@ -115,7 +117,7 @@ impl Opened {
         let routing = self.router.run(client, balancer.as_mut(), pending());
         controls.stop.run_until_cancelled(routing).await.transpose()?;
         drop(claim);
-        controls.stop.cancelled().await;
+        let _ = timeout(RETIRED_LIMIT, controls.stop.cancelled()).await;
         Ok(End::Stopped)
     }
 }

@@ -21,6 +21,10 @@ pub const HEARTBEAT: Duration = Duration::from_secs(1);
 /// A router that has sent nothing for this long is silent.
 pub const SILENCE: Duration = Duration::from_secs(3);
 
+/// A router that has retired waits so long to be stopped. Then it ends, and its agent starts it again:
+/// a restored store does not know of its retirement, and would wait for it for ever.
+pub const RETIRED_LIMIT: Duration = Duration::from_secs(30);
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Endpoint {
     pub unit: UnitId,

@@ -8,6 +8,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use usher_client::route::{Continuity, Fault, Router};
 use usher_client::{Client, Error};
+use usher_model::route::RETIRED_LIMIT;
 use usher_model::spec::balancers::Http;
 
 use super::handover::{Door, Identity, Joint, Port, Predecessor, Successor, attend};
@@ -100,7 +101,10 @@ impl Tenure {
         let served = CancellationToken::new();
         let routing = async {
             router.resume(client, &mut balancer, Some(continuity), served.cancelled()).await?;
-            served.cancelled().await;
+            // Once it is being stopped, it has its own time for its requests.
+            if timeout(RETIRED_LIMIT, stop.cancelled()).await.is_ok() {
+                served.cancelled().await;
+            }
             Ok(End::Stopped)
         };
         let holding = async {

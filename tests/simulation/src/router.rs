@@ -10,7 +10,7 @@ use usher_confirm::{
 use usher_fleet::StreamId;
 use usher_model::agent::Exit;
 use usher_model::ids::{Nonce, RouterId, StepId, UnitId};
-use usher_model::route::{Hello, Pending, Update};
+use usher_model::route::{Hello, Pending, RETIRED_LIMIT, Update};
 use usher_model::spec::{self, Balancer};
 use usher_model::time::Time;
 use usher_node::ProcessId;
@@ -233,10 +233,13 @@ impl World {
         self.kill_router(index);
         let router = &self.routers[index];
         let refused = matches!(outcome, Outcome::Refused(_));
-        if let Some((host, process)) = router.process.clone().filter(|_| refused || router.leaving)
-        {
-            self.end_process(host, &process, Exit::Code(i32::from(refused)));
+        let Some((host, process)) = router.process.clone() else { return };
+        if refused || router.leaving {
+            return self.end_process(host, &process, Exit::Code(i32::from(refused)));
         }
+        self.after(RETIRED_LIMIT, Needs::Nothing, move |world| {
+            world.end_process(host, &process, Exit::Code(0))
+        });
     }
 
     fn call(&mut self, index: usize, call: Call) -> Input {

@@ -34,6 +34,7 @@ pub(super) fn has_handed_over(state: &State, unit: &Unit) -> bool {
 /// Whether `new` may start while `old` runs. A silent proxy may be too stuck to hand over.
 pub(super) fn can_take_over(state: &State, new: &Unit, old: &Unit) -> bool {
     succeeds(state, new, old)
+        && state.nodes.get(&new.node).is_some_and(|node| node.level >= Level(1))
         && holder_of(state, old) == Some(&old.id)
         && state.routers.contact(&old.router_id()).is_some_and(|contact| !contact.silent)
 }
@@ -64,7 +65,6 @@ fn succeeds(state: &State, new: &Unit, old: &Unit) -> bool {
     old.life == Life::Started
         && old.id.serial < new.id.serial
         && seat(old).is_some_and(|old| Some(old) == seat(new))
-        && state.nodes.get(&new.node).is_some_and(|node| node.level >= Level(1))
 }
 
 /// How many of a step's oldest units are looked at for a predecessor on another node.
