@@ -4,6 +4,7 @@ mod commands;
 mod error;
 mod follow;
 mod globals;
+mod no_proxy;
 mod observe;
 mod operator;
 mod output;
@@ -70,6 +71,9 @@ fn arguments() -> Result<ArgMatches, Error> {
 // Inlined, its 45 KiB of locals would be on the stack of every shim.
 #[inline(never)]
 fn run(matches: &ArgMatches) -> Result<(), Error> {
+    if matches!(matches.subcommand_name(), Some("kubernetes" | "router")) {
+        no_proxy::tidy()?;
+    }
     let Cli { command, globals } = Cli::from_arg_matches(matches).map_err(Error::input)?;
     if command.reloads() {
         steering::block().map_err(Error::failed)?;

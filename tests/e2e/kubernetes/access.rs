@@ -47,7 +47,7 @@ fn the_proxy_is_that_of_the_kubeconfig_or_else_that_of_the_environment() {
     // This is loopback too, but is not spelled as the addresses that are never proxied are.
     write("excepted", "127.1", None);
     write("local", "127.0.0.1", None);
-    let env = json!({"HTTPS_PROXY": proxy, "NO_PROXY": "stated.test,127.1"});
+    let env = json!({"HTTPS_PROXY": proxy, "NO_PROXY": "stated.test, ,127.1,"});
     let names = ["stated", "environment", "excepted", "local"];
     let steps: Value =
         names.iter().map(|name| (*name, step(&fleet, name, name, env.clone()))).collect();
