@@ -200,6 +200,11 @@ pub(crate) fn end_attempt(state: &mut State, id: &UnitId, succeeded: bool, endin
             (TaskKind::Create | TaskKind::Prune | TaskKind::Delete, false)
             | (TaskKind::Job | TaskKind::Diagnose, _) => {}
         }
+        if succeeded && matches!(kind, TaskKind::Create | TaskKind::Delete) {
+            state.steps.set_lapse(step, node, None);
+        } else if kind == TaskKind::Delete && unit.owner.is_none() && unit.is_wanted() {
+            state.steps.set_lapse(step, node, Some(what_happened(kind, node, ending.as_ref())));
+        }
         if !succeeded && unit.is_wanted() {
             let message = format!("{id}: {}", what_happened(kind, node, ending.as_ref()));
             record(state, Event::new(EventKind::AttemptFailed, message).of_unit(&unit));
@@ -213,8 +218,12 @@ pub(crate) fn end_attempt(state: &mut State, id: &UnitId, succeeded: bool, endin
         state
             .deadlines
             .set(&Deadline::Rewatch(step.clone(), node.clone()), Some(now + REWATCH_PAUSE));
-        let message =
-            format!("{id}: its watch for drift {exit} on {node}, and will be started again");
+        state
+            .deadlines
+            .set(&Deadline::Unwatched(step.clone(), node.clone()), Some(now + 2 * REWATCH_PAUSE));
+        let lapse = format!("its watch for drift {exit} on {node}");
+        let message = format!("{id}: {lapse}, and will be started again");
+        state.steps.set_lapse(step, node, Some(lapse));
         record(state, Event::new(EventKind::AttemptFailed, message).of_unit(&unit));
     }
     if let Some(owner) = &unit.owner

@@ -60,7 +60,10 @@ pub(super) fn of_deadline(state: &State, deadline: &Deadline) -> Option<Decision
         }),
         Deadline::Singleton(unit) => Some(Move::Discard(unit.clone(), Cause::Unready)),
         Deadline::Probation(..) | Deadline::Halt(_) | Deadline::Restore(_) => None,
-        Deadline::Retry(..) | Deadline::Recreate(..) | Deadline::Rewatch(..) => None,
+        Deadline::Retry(..)
+        | Deadline::Recreate(..)
+        | Deadline::Rewatch(..)
+        | Deadline::Unwatched(..) => None,
     };
     Some([Move::SetDeadline(deadline.clone(), None)].into_iter().chain(consequence).into())
 }

@@ -38,6 +38,22 @@ pub(crate) fn any_drift<'a>(state: &'a State, step: &Installed) -> Option<&'a st
     step.copies.keys().find_map(|node| drift(state, step, node))
 }
 
+/// How the delete that `remove_when` asks for has failed, until one succeeds.
+pub(crate) fn failed_delete(step: &Installed) -> Option<&str> {
+    let is_due = step.is_removed() && step.progress != Progress::Leaving;
+    let lapse = step.copies.keys().find_map(|node| step.lapses.get(node));
+    lapse.filter(|_| is_due).map(String::as_str)
+}
+
+/// How a watch has ended, until the next has lasted.
+pub(crate) fn failed_watch<'a>(state: &State, step: &'a Installed) -> Option<&'a str> {
+    let is_recent = |node: &NodeName| {
+        state.deadlines.is_running(&Deadline::Unwatched(step.id.clone(), node.clone()))
+            && state.nodes.get(node).is_some_and(Node::takes_work)
+    };
+    step.lapses.iter().find(|(node, _)| is_recent(node)).map(|(_, lapse)| lapse.as_str())
+}
+
 /// One watch for each whole copy. None starts during a run, while objects pass between steps.
 fn watch(state: &State, step: &Installed, decision: &mut Decision) {
     let id = &step.id;

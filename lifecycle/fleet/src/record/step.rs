@@ -24,6 +24,9 @@ pub struct Installed {
     pub verdict: Option<(Edition, bool)>,
     /// Where a resource exists, or may.
     pub copies: BTreeMap<NodeName, ResourceCopy>,
+    /// By node, how the last delete for `remove_when` failed, or else how the last watch for drift ended.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub lapses: BTreeMap<NodeName, String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -85,6 +88,7 @@ impl Installed {
             former_pins: Vec::new(),
             verdict: None,
             copies: BTreeMap::new(),
+            lapses: BTreeMap::new(),
         }
     }
 

@@ -26,6 +26,8 @@ pub(crate) enum Deadline {
     Recreate(StepId, NodeName),
     /// The pause after a watch for drift has ended by itself.
     Rewatch(StepId, NodeName),
+    /// That pause, and the time for which the next watch must last before it is believed.
+    Unwatched(StepId, NodeName),
 }
 
 /// Each is taken out once it has passed.

@@ -159,7 +159,20 @@ impl Steps {
     }
 
     pub fn set_verdict(&mut self, id: &StepId, verdict: Option<(Edition, bool)>) {
-        self.edit(id, |step| step.verdict = verdict);
+        self.edit(id, |step| {
+            let was_removed = step.is_removed();
+            step.verdict = verdict;
+            if step.is_removed() != was_removed {
+                step.lapses.clear();
+            }
+        });
+    }
+
+    pub fn set_lapse(&mut self, id: &StepId, node: &NodeName, lapse: Option<String>) {
+        self.edit(id, |step| match lapse {
+            Some(lapse) => _ = step.lapses.insert(node.clone(), lapse),
+            None => _ = step.lapses.remove(node),
+        });
     }
 
     pub fn drop_edition(&mut self, id: &StepId, edition: Edition) {
@@ -180,6 +193,7 @@ impl Steps {
                 step.pins.retain(|_, node| node != name);
                 step.former_pins.retain(|node| node != name);
                 step.copies.remove(name);
+                step.lapses.remove(name);
                 if let Progress::Rolling(rolling) = &mut step.progress {
                     rolling.earlier_pins.retain(|_, node| node != name);
                 }

@@ -61,6 +61,11 @@ impl Stage {
         self.tell(step, |it| it.role == Role::Watch, |it| it.state = State::Watching(verdict));
     }
 
+    fn degraded(&self) -> String {
+        let condition = self.fleet.state().status(&web().plan).unwrap().conditions.remove(2);
+        format!("{}: {}", condition.reason.name(), condition.message)
+    }
+
     fn watches(&self) -> usize {
         self.fleet.state().units.all().filter(|it| it.role == Role::Drift && it.is_wanted()).count()
     }
@@ -157,13 +162,19 @@ fn drift_degrades_the_plan_with_no_run_and_the_same_plan_repairs_only_that_step(
 }
 
 #[test]
-fn a_watch_that_ends_is_started_again_after_a_pause_and_holds_up_no_drain() {
+fn a_watch_that_ends_degrades_the_plan_until_the_next_lasts_and_holds_up_no_drain() {
     let mut stage = Stage::new(&["a"]);
     stage.succeed(Intent::Apply(plan([("app", objects("1"))])), &[("app", Create), ("app", Prune)]);
-    stage.exit("app", 2);
-    assert_eq!((stage.watches(), stage.conditions()), (0, WELL.into()));
-    stage.pass(secs(31));
-    assert_eq!(stage.watches(), 1);
+    for _ in 0..3 {
+        stage.exit("app", 2);
+        assert_eq!((stage.watches(), stage.conditions()), (0, vec![true, false, true]));
+        stage.pass(secs(31));
+        assert_eq!(stage.watches(), 1);
+        let cause = stage.degraded();
+        assert!(cause.starts_with("Unwatched: shop/app: its watch for drift exited"), "{cause}");
+    }
+    stage.pass(secs(30));
+    assert_eq!(stage.conditions(), WELL);
     stage.drain_node("a", false).unwrap();
     assert_eq!((stage.node_state("a"), stage.conditions()), ("drained", WELL.into()));
 }
@@ -205,7 +216,7 @@ fn the_diagnosis_is_stored_before_the_clean_up_begins() {
 }
 
 #[test]
-fn remove_when_deletes_a_resource_and_brings_it_back_with_the_plan_well_throughout() {
+fn remove_when_deletes_a_resource_and_brings_it_back_with_the_plan_well_unless_the_delete_fails() {
     for replicas in [Replicas::Count(1), Replicas::All] {
         let mut stage = Stage::new(&["a"]);
         let db = Step { replicas, ..removable(resource("create", &[])) };
@@ -216,8 +227,17 @@ fn remove_when_deletes_a_resource_and_brings_it_back_with_the_plan_well_througho
 
         stage.answer("db", Verdict::Remove);
         assert_eq!(stage.conditions(), [true, true, false]);
-        stage.end("db", Delete, 1);
-        stage.pass(secs(11));
+        for _ in 0..3 {
+            stage.end("db", Delete, 1);
+            assert_eq!(stage.conditions(), [true, true, true]);
+            stage.pass(secs(11));
+            let cause = stage.degraded();
+            assert!(
+                cause.starts_with("DeleteFailed: shop/db")
+                    && cause.contains("delete command exited"),
+                "{cause}"
+            );
+        }
         stage.end("db", Delete, 0);
         let db = stage.fleet.state().status(&web().plan).unwrap().steps.remove(0);
         assert_eq!((db.state.name(), db.conditions.len(), db.desired), ("removed", 0, 0));

@@ -33,7 +33,7 @@ pub(super) fn of_step(step: &StepStatus<'_>, trouble: Option<(Reason, String)>) 
     vec![available, degraded]
 }
 
-/// A step that is removed on purpose has no conditions, and so no say in its plan's.
+/// A step that is removed on purpose has no say in its plan's conditions, unless its delete fails.
 pub(super) fn of_plan(
     state: Option<PlanState>,
     run: Option<&Run>,
@@ -102,6 +102,8 @@ pub(super) fn of_plan(
         of_steps(Reason::ServiceMissing),
         of_steps(Reason::Misplaced),
         of_steps(Reason::Drifted),
+        of_steps(Reason::Unwatched),
+        of_steps(Reason::DeleteFailed),
     ];
     let (reasons, messages): (Vec<_>, Vec<_>) =
         causes.into_iter().filter(|(_, text)| !text.is_empty()).unzip();

@@ -206,7 +206,9 @@ impl State {
             (_, _, Some(watch)) => {
                 format!("remove_when gives no clear answer: {}", watch.complaint())
             }
-            (StepState::Removing | StepState::Removed, ..) if step.is_removed() => {
+            (StepState::Removing | StepState::Removed, ..)
+                if step.is_removed() && trouble.is_none() =>
+            {
                 "its remove_when holds".to_owned()
             }
             _ if let Some((_, message)) = &trouble => message.clone(),
@@ -222,6 +224,9 @@ impl State {
         let has_say = spec.resource().is_none() || trouble.is_some() || missing;
         if leaving || step.is_removed() {
             status.desired = 0;
+            if trouble.is_some() {
+                status.conditions = of_step(status, trouble);
+            }
         } else if has_say && step.current.is_some() && !restoring {
             status.conditions = of_step(status, trouble);
         }
@@ -229,13 +234,18 @@ impl State {
 
     /// What is wrong with a step though it has its instances.
     fn trouble(&self, step: &Installed, spec: &Step) -> Option<(Reason, String)> {
-        if step.is_going() || step.rolling().is_some() {
+        if let Some(lapse) = upkeep::failed_delete(step) {
+            let message = format!("its remove_when holds, but {lapse}; it is tried again");
+            return Some((Reason::DeleteFailed, message));
+        } else if step.is_going() || step.rolling().is_some() {
             return None;
         } else if let Some(drift) = upkeep::any_drift(self, step) {
             return Some((
                 Reason::Drifted,
                 format!("{drift}; `usher apply` applies the step again"),
             ));
+        } else if let Some(lapse) = upkeep::failed_watch(self, step) {
+            return Some((Reason::Unwatched, format!("{lapse}, so drift may go unseen")));
         } else if let Some(service) = spec.router().map(|router| &router.service) {
             let missing =
                 self.steps.get(service).is_none() && !self.roster.any(service, Tag::Member);

@@ -36,6 +36,8 @@ named! {
         ServiceMissing = "ServiceMissing",
         Misplaced = "Misplaced",
         Drifted = "Drifted",
+        Unwatched = "Unwatched",
+        DeleteFailed = "DeleteFailed",
     }
 }
 
