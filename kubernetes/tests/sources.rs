@@ -140,7 +140,8 @@ fn a_chart_is_rendered_with_its_values_and_keeps_its_templates_names() {
     let dir = temp_dir();
     let template = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: {{ .Release.Name }}, namespace: {{ .Release.Namespace }}}\n\
                     values: {{ toJson .Values }}\n";
-    let random = map("random") + "data: {password: {{ randAlpha 20 | quote }}}\n";
+    let random =
+        map("random-{{ randAlpha 9 | lower }} ") + "data: {password: {{ randAlpha 20 | quote }}}\n";
     let definition = "apiVersion: apiextensions.k8s.io/v1\nkind: CustomResourceDefinition\nmetadata: {name: crd}\n";
     let files: [(&str, &[u8]); 6] = [
         ("chart/Chart.yaml", b"{apiVersion: v2, name: shop, version: 1.0.0}"),

@@ -60,7 +60,12 @@ async fn watch(session: &Session<'_>, bundle: Option<&Bundle>, works: impl Fn())
     };
     let manifests: HashMap<_, _> = (record.applied(session, bundle).into_iter())
         .flat_map(Bundle::lasting)
-        .map(|object| (session.entry(&object.reference).key(session), object::body_of(object)))
+        .map(|object| {
+            (
+                session.entry(&object.reference).key(session),
+                object::body_of(&object.without_generated()),
+            )
+        })
         .collect();
     // A Job has done its work, and the cluster may delete it.
     let entries: Vec<&Entry> = (record.entries.iter())

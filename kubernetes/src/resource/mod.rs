@@ -10,6 +10,7 @@ mod diagnose;
 mod drift;
 mod fields;
 mod follow;
+mod generated;
 mod inventory;
 mod keep;
 mod object;
@@ -93,6 +94,17 @@ impl Resource<'_> {
             other => Some(other?),
         };
         let session = Session::open(self, bundle.as_ref()).await?;
+        let settled = match &bundle {
+            Some(bundle) if verb == Verb::Apply => {
+                session.insist(async || generated::settle(&session, bundle).await).await?
+            }
+            // The others need the values only for delete hooks and to hide them.
+            Some(bundle) => generated::settle(&session, bundle).await.ok().flatten(),
+            None => None,
+        };
+        let warnings = settled.iter().flat_map(|it| &it.warnings).filter(|_| verb == Verb::Apply);
+        warnings.for_each(|warning| session.voice.did(format!("warning: {warning}")));
+        let bundle = settled.map(|it| it.bundle).or(bundle);
         let outcome = match (verb, &bundle) {
             (Verb::Diagnose, _) => return diagnose::run(&session, bundle.as_ref()).await,
             (Verb::Apply, Some(bundle)) => apply::run(&session, bundle).await,

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Command;
 use std::sync::Arc;
 
-use usher_manifests::{Invalid, Object, Place, Remark, Role, Topic};
+use usher_manifests::{Invalid, Object, Place};
 use usher_model::spec::Helm;
 
 use super::{SourceError, decode, rendered, tool};
@@ -74,20 +74,4 @@ impl Templates {
             None => place.clone(),
         }
     }
-}
-
-/// Names the lasting objects that two renderings of one chart disagree on.
-pub(super) fn unsteady(first: &[Object], second: &[Object]) -> Vec<Remark> {
-    let differing =
-        first.iter().zip(second).filter(|(a, b)| a.body != b.body && a.role() == Role::Lasting);
-    let remark = |(object, _): (&Object, _)| {
-        let message = format!(
-            "the chart makes {} differently each time, so every apply changes it",
-            object.reference
-        );
-        let help = "give the chart the value that it generates, such as a password, in `values` or `set`\n\
-                    a chart that usher renders cannot look up the one that is installed";
-        Remark::new(Topic::Unsteady, message, help).at(object, "")
-    };
-    differing.map(remark).collect()
 }

@@ -57,7 +57,8 @@ pub fn read(dir: &Path, manifests: &Manifests) -> Result<Source, SourceError> {
         }
         Some(Render::Helm(chart)) => {
             objects = helm::render(dir, chart, namespace.as_deref())?;
-            remarks = helm::unsteady(&objects, &helm::render(dir, chart, namespace.as_deref())?);
+            let again = helm::render(dir, chart, namespace.as_deref())?;
+            remarks = usher_manifests::mark_generated(&mut objects, &again);
             chart.chart.clone()
         }
     };

@@ -26,6 +26,9 @@ pub struct Bundle {
     /// Objects that a later one of the same name replaced and differs from, with the place of each.
     #[serde(skip)]
     pub(crate) replaced: Vec<(usize, Place)>,
+    /// The digest from before installed values took the place of generated ones.
+    #[serde(skip)]
+    pub(crate) settled_from: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -63,19 +66,28 @@ impl Bundle {
                 None => unique.push(object),
             }
         }
-        Self { namespace, after: vec![Vec::new(); unique.len()], objects: unique, replaced }
+        Self {
+            namespace,
+            after: vec![Vec::new(); unique.len()],
+            objects: unique,
+            replaced,
+            settled_from: None,
+        }
     }
 
     pub fn objects(&self) -> &[Object] {
         &self.objects
     }
 
-    /// Of the objects alone: comments, layout and the names of files do not count. Stored plans
-    /// hold it, so another formula would make an upgrade of usher apply every step again.
+    /// Of the objects alone: comments, layout, the names of files and generated values do not count.
+    /// Stored plans hold it, so another formula would make an upgrade of usher apply every step again.
     pub fn digest(&self) -> String {
+        if let Some(digest) = &self.settled_from {
+            return digest.clone();
+        }
         let mut objects: Vec<&Object> = self.objects.iter().collect();
         objects.sort_by_key(|object| object.reference.phase());
-        hash(objects.iter().map(|object| object.body.to_string()))
+        hash(objects.iter().map(|object| object.steady().to_string()))
     }
 
     /// The same bundle always gives the same bytes.
@@ -102,6 +114,7 @@ impl Bundle {
 
     fn is_sound(&self) -> bool {
         self.after.len() == self.objects.len()
+            && self.objects.iter().all(|it| it.generated.iter().all(|field| field.fits(&it.body)))
             && self.after.iter().flatten().all(|after| after.object < self.objects.len())
     }
 }

@@ -81,8 +81,8 @@ pub fn diff<'a>(
         let is_secret = entry.object.reference.is_secret();
         compare(
             &mut String::new(),
-            Some(&was.object.body),
-            Some(&entry.object.body),
+            Some(&was.object.steady()),
+            Some(&entry.object.steady()),
             is_secret,
             &mut change,
         );

@@ -10,6 +10,7 @@
 
 mod bundle;
 mod diff;
+mod generated;
 mod hook;
 mod kinds;
 mod object;
@@ -21,6 +22,7 @@ mod schedule;
 
 pub use self::bundle::{Bundle, BundleError};
 pub use self::diff::{Fate, FieldChange, ObjectChange, Side, diff};
+pub use self::generated::{Lost, Settled, mark_generated};
 pub use self::hook::{Cleanup, Hook, Occasion, Role};
 pub use self::object::{Object, Phase, Place, Reference, hash, keep_mark};
 pub use self::order::{Cycle, Inferred, Party, Reason, StepLink, Wait, infer};

@@ -26,7 +26,7 @@ pub enum Topic {
     StrandedHook,
     /// An order between steps is needed, and cannot be kept.
     Unordered,
-    /// A chart renders an object differently each time.
+    /// Two renderings of a chart differ in a way that usher cannot make up for.
     Unsteady,
 }
 

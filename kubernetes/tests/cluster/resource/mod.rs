@@ -4,6 +4,7 @@ mod adopting;
 mod deleting;
 mod diagnosing;
 mod drifting;
+mod generated;
 mod harness;
 mod hooks;
 mod installing;

@@ -63,7 +63,12 @@ fn add(file: &Arc<str>, document: Document, objects: &mut Vec<Object>) -> Result
         return Err((line, problem));
     }
     let reference = header::settle(&mut body, objects).map_err(|problem| (line, problem))?;
-    objects.push(Object { reference, place: Place { file: Arc::clone(file), line }, body });
+    objects.push(Object {
+        reference,
+        place: Place { file: Arc::clone(file), line },
+        body,
+        generated: Vec::new(),
+    });
     Ok(())
 }
 

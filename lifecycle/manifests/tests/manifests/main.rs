@@ -1,4 +1,5 @@
 mod diffs;
+mod generated;
 mod hooks;
 mod model;
 mod order;

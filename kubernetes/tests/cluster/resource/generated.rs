@@ -1,0 +1,145 @@
+//! Passwords and certificates that a chart makes up.
+
+use std::fs;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde_json::json;
+use usher_kubernetes::source;
+use usher_manifests::{Side, diff};
+use usher_model::agent::Verb::{Apply, Delete, Watch};
+use usher_model::spec::{Helm, Render};
+use usher_testkit::{Process, tool};
+
+use super::*;
+
+const TEMPLATE: &str = r#"
+{{- $old := (lookup "v1" "Secret" .Release.Namespace "db").data | default dict }}
+{{- $password := .Values.password | default ($old.password | default "" | b64dec) | default (randAlphaNum 20) }}
+{{- $ca := genCA "ca" 1 }}
+apiVersion: v1
+kind: Secret
+metadata: {name: db}
+data: {password: {{ b64enc $password | quote }}, ca.crt: {{ b64enc $ca.Cert }} }
+stringData: {url: "pg://app:{{ $password }}@{{ .Values.host }}/shop", key: {{ randAscii 30 | quote }} }
+---
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: {{ .Values.map }} }
+data: {file: "level={{ .Values.level }}\npassword={{ $password }}\n"}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: web}
+spec:
+  replicas: 0
+  selector: {matchLabels: {app: web}}
+  template:
+    metadata: {labels: {app: web}, annotations: {checksum/db: {{ print $password .Values.host | sha256sum | quote }} }}
+    spec: { {{ if .Values.bad }}serviceAccountName: "!{{ $password }}", {{ end }}containers: [{name: web, image: web, envFrom: [{secretRef: {name: db}}]}]}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata: {name: generated}
+webhooks:
+- name: none.example.org
+  admissionReviewVersions: [v1]
+  sideEffects: None
+  clientConfig: {url: "https://127.0.0.1:1", caBundle: {{ b64enc $ca.Cert }} }
+"#;
+
+fn set(step: &mut Step, key: &str, value: &str) {
+    let Some(Render::Helm(helm)) = &mut step.manifests.render else { panic!("no chart") };
+    helm.set.insert(key.to_owned(), value.to_owned());
+}
+
+#[test]
+fn what_a_chart_generates_stays_from_adoption_on_until_it_is_set() {
+    let mut step = Step::new("generated");
+    step.cluster.create_namespace(step.namespace);
+    let chart = step.dir.path().join("chart");
+    fs::create_dir_all(chart.join("templates")).unwrap();
+    fs::write(chart.join("Chart.yaml"), "{apiVersion: v2, name: web, version: 1.0.0}").unwrap();
+    fs::write(chart.join("values.yaml"), "{host: one, level: info, map: first}").unwrap();
+    fs::write(chart.join("templates/all.yaml"), TEMPLATE).unwrap();
+    let mut helm = tool("helm");
+    helm.env_clear().env("HOME", step.dir.path().join(".home")).current_dir(&chart);
+    helm.env("KUBECONFIG", step.cluster.kubeconfig_with("admin", step.namespace));
+    let helm = Process::spawn("helm", helm.args(["install", "web", "."]));
+    assert!(helm.wait().success(), "{}", helm.log());
+
+    let secret = |step: &Step, key: &str| {
+        let data = &step.get("v1", "secrets/db")["data"];
+        String::from_utf8(STANDARD.decode(data[key].as_str().unwrap()).unwrap()).unwrap()
+    };
+    let authority = |step: &Step| {
+        let path =
+            "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations/generated";
+        step.cluster.get(path)["webhooks"][0]["clientConfig"]["caBundle"].clone()
+    };
+    let pods = |step: &Step| step.get("apps/v1", "deployments/web")["spec"]["template"].clone();
+    let all =
+        |step: &Step| [step.get("v1", "secrets/db")["data"].clone(), authority(step), pods(step)];
+    let (installed, password) = (all(&step), secret(&step, "password"));
+
+    let helm =
+        Helm { chart: chart.display().to_string(), release: "web".into(), ..Helm::default() };
+    (step.manifests.paths, step.manifests.render) = (Vec::new(), Some(Render::Helm(helm)));
+    (step.manifests.namespace, step.manifests.adopt) = (Some("generated".into()), true);
+    let [first, second] = [(); 2].map(|()| source::read(&chart, &step.manifests).unwrap());
+    assert_eq!((first.bundle.digest(), first.remarks.len()), (second.bundle.digest(), 0));
+    let [old, new] = [&first.bundle, &second.bundle]
+        .map(|bundle| [(step.id.step.clone(), Side { bundle, manifests: &step.manifests })].into());
+    assert_eq!(diff(&old, &new), []);
+    step.run.revision = Some(1);
+    step.ok(Apply);
+    assert_eq!(all(&step), installed);
+
+    // A new object gets the installed password, and pods that do not use it are left alone.
+    set(&mut step, "map", "second");
+    step.run.revision = Some(2);
+    step.ok(Apply);
+    let file = |step: &Step| step.get("v1", "configmaps/second")["data"]["file"].clone();
+    assert_eq!(file(&step), format!("level=info\npassword={password}\n"));
+    assert_eq!(all(&step), installed);
+
+    // The text around a password changes, and so does the checksum of the pods that use it.
+    set(&mut step, "host", "two");
+    set(&mut step, "level", "debug");
+    step.run.revision = Some(3);
+    step.ok(Apply);
+    assert_eq!(secret(&step, "url"), format!("pg://app:{password}@two/shop"));
+    assert_eq!(file(&step), format!("level=debug\npassword={password}\n"));
+    assert_ne!(pods(&step), installed[2]);
+
+    set(&mut step, "host", "one");
+    set(&mut step, "level", "info");
+    (step.run.revision, step.run.restores) = (Some(4), Some(2));
+    step.ok(Apply);
+    assert_eq!(all(&step)[..2], installed[..2]);
+    step.run.restores = None;
+
+    // Neither a diff nor a refusal that quotes the field shows the value.
+    set(&mut step, "bad", "true");
+    let bad = source::bundle(&chart, &step.manifests).unwrap();
+    let [old, new] = [&first.bundle, &bad]
+        .map(|bundle| [(step.id.step.clone(), Side { bundle, manifests: &step.manifests })].into());
+    assert!(format!("{:?}", diff(&old, &new)).contains("!(generated)"));
+    assert!(!step.start(Apply).fails("![secret]").contains(&password));
+    set(&mut step, "bad", "false");
+
+    step.patch("v1", "secrets/db", json!({"stringData": {"key": "rotated by hand"}}));
+    step.start(Watch).says("");
+    step.patch(
+        "v1",
+        "secrets/db",
+        json!({"stringData": {"url": "unlike"}, "data": {"ca.crt": null}}),
+    );
+    set(&mut step, "password", "chosen");
+    step.ok(Apply);
+    assert_eq!([secret(&step, "password"), secret(&step, "key")], ["chosen", "rotated by hand"]);
+    // The authority was lost from its Secret, and the webhook follows the new one.
+    assert_ne!(authority(&step), installed[1]);
+    assert_eq!(authority(&step), all(&step)[0]["ca.crt"]);
+    step.ok(Delete);
+}

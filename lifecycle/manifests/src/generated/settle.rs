@@ -1,0 +1,171 @@
+//! Puts the values that are installed in the place of those that a chart has generated anew.
+
+use std::collections::{HashMap, HashSet};
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde_json::Value;
+
+use super::{Generated, decode, follow, text};
+use crate::bundle::Bundle;
+use crate::object::{Object, Reference, hash};
+
+/// On a workload with a generated checksum: a hash of the data that its pods were made for.
+const MADE_FOR: &str = "usher/configuration";
+
+pub struct Settled {
+    /// It has the digest of the bundle that it was made from.
+    pub bundle: Bundle,
+    /// Each generated value in it, to be kept out of messages.
+    pub values: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "{reference}: the chart generates a part of {pointer}, and the installed text is too different \
+     to find that part in it; give the chart that value in `values` or `set`"
+)]
+pub struct Lost {
+    reference: Reference,
+    pointer: String,
+}
+
+/// A generated text, and for each of its spans what the object has there now.
+struct Slot<'a> {
+    index: usize,
+    object: &'a Object,
+    field: &'a Generated,
+    text: String,
+    exists: bool,
+    installed: Vec<Option<String>>,
+}
+
+impl<'a> Slot<'a> {
+    fn new(index: usize, object: &'a Object, field: &'a Generated, live: &Value) -> Option<Self> {
+        let text = field.text(&object.body)?;
+        // The API server keeps `stringData` as `data`.
+        let key =
+            field.pointer.strip_prefix("/stringData/").filter(|_| object.reference.is_secret());
+        let stored = match key {
+            Some(key) => live.pointer(&format!("/data/{key}")),
+            None => follow(&field.pointer, &object.body, live),
+        };
+        let stored = stored.and_then(Value::as_str);
+        let stored = stored.filter(|it| !(it.is_empty() && field.is_ca_bundle()));
+        let is_encoded = field.encoded || key.is_some();
+        let live = stored.and_then(|it| if is_encoded { decode(it) } else { Some(it.to_owned()) });
+        let part =
+            |at| Some(text::counterpart(&text, &field.spans, at, live.as_ref()?)?.to_owned());
+        let installed = (0..field.spans.len()).map(part).collect();
+        Some(Self { index, object, field, text, exists: stored.is_some(), installed })
+    }
+
+    /// Each new value, with the installed one.
+    fn parts(&self) -> impl Iterator<Item = (&str, Option<&str>)> {
+        let new = self.field.spans.iter().map(|span| &self.text[span.clone()]);
+        new.zip(self.installed.iter().map(Option::as_deref))
+    }
+}
+
+impl Bundle {
+    /// `live` has, for each object, what the cluster has of it, or null.
+    pub fn settle(&self, live: &[Value]) -> Result<Settled, Lost> {
+        let mut bundle = Self { settled_from: Some(self.digest()), ..self.clone() };
+        let mut slots = Vec::new();
+        for (index, (object, live)) in self.objects.iter().zip(live).enumerate() {
+            bundle.objects[index].generated.clear();
+            for field in &object.generated {
+                if let Some(slot) = Slot::new(index, object, field, live) {
+                    slots.push(slot);
+                } else if let Some(number) = follow(&field.pointer, &object.body, live) {
+                    field.set(&mut bundle.objects[index].body, number.clone());
+                }
+            }
+        }
+        // One value may be in several objects, of which some are new. A Secret's word counts first.
+        slots.sort_by_key(|slot| !slot.object.reference.is_secret());
+        let mut known = HashMap::new();
+        for (new, installed) in slots.iter().flat_map(Slot::parts) {
+            if let Some(installed) = installed {
+                known.entry(new).or_insert(installed);
+            }
+        }
+        let secrets = slots.iter().filter(|slot| slot.object.reference.is_secret());
+        let pems: Vec<_> = secrets.flat_map(Slot::parts).filter(|it| text::is_pem(it.0)).collect();
+        let all_new = pems.iter().all(|(_, installed)| installed.is_none());
+
+        let (mut values, mut warnings) = (Vec::new(), Vec::new());
+        for slot in &slots {
+            let Slot { object, field, .. } = slot;
+            let mut chosen = Vec::new();
+            for (new, installed) in slot.parts() {
+                let value = match pems.iter().find(|(pem, _)| *pem == new) {
+                    // An authority must be the one that signed the certificates in the Secrets.
+                    Some((_, held)) if field.is_ca_bundle() => held.unwrap_or(new),
+                    None if field.is_ca_bundle() && all_new && !pems.is_empty() => new,
+                    _ if let Some(installed) = installed => installed,
+                    None if field.is_ca_bundle() && !all_new && !known.contains_key(new) => {
+                        warnings.push(format!(
+                            "{} gets a new caBundle, which did not sign the certificates that are \
+                             installed; delete their Secrets and apply again",
+                            object.reference
+                        ));
+                        new
+                    }
+                    // A new certificate and key belong with their own authority.
+                    Some(_) if !slot.exists => new,
+                    _ if let Some(elsewhere) = known.get(new) => *elsewhere,
+                    _ if slot.exists => {
+                        let (reference, pointer) =
+                            (object.reference.clone(), field.pointer.clone());
+                        return Err(Lost { reference, pointer });
+                    }
+                    _ => new,
+                };
+                chosen.push(value);
+            }
+            let text = text::replace(&slot.text, &field.spans, chosen.iter().copied());
+            let text = if field.encoded { STANDARD.encode(text) } else { text };
+            field.set(&mut bundle.objects[slot.index].body, text.into());
+            values.extend(chosen.into_iter().map(str::to_owned));
+        }
+        for slot in slots.iter().filter(|slot| is_checksum(slot)) {
+            let now = configuration(&bundle.objects, slot.object);
+            let before = &live[slot.index]["metadata"]["annotations"][MADE_FOR];
+            let body = &mut bundle.objects[slot.index].body;
+            if before.as_str().is_some_and(|before| before != now) {
+                slot.field.set(body, now.as_str().into());
+            }
+            body["metadata"]["annotations"][MADE_FOR] = now.into();
+        }
+        Ok(Settled { bundle, values, warnings })
+    }
+}
+
+/// A chart hashes its configuration into the pod template, so that pods restart when that changes.
+fn is_checksum(slot: &Slot<'_>) -> bool {
+    slot.field.pointer.contains("/template/metadata/annotations/")
+        && slot
+            .parts()
+            .all(|(new, _)| new.len() >= 32 && new.bytes().all(|it| it.is_ascii_hexdigit()))
+}
+
+/// A hash of the data of the Secrets and ConfigMaps that a workload names.
+fn configuration(objects: &[Object], workload: &Object) -> String {
+    let (mut names, mut unread) = (HashSet::new(), vec![&workload.body["spec"]]);
+    while let Some(value) = unread.pop() {
+        names.extend(value.as_str());
+        unread.extend(value.as_array().into_iter().flatten());
+        unread.extend(value.as_object().into_iter().flat_map(|fields| fields.values()));
+    }
+    let used = objects.iter().filter(|it| {
+        matches!(it.reference.group_and_kind(), ("", "Secret" | "ConfigMap"))
+            && names.contains(it.reference.name.as_str())
+    });
+    hash(
+        used.flat_map(|it| {
+            ["data", "stringData", "binaryData"].map(|key| it.body[key].to_string())
+        }),
+    )
+}
