@@ -3,13 +3,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use usher_fleet::record::{
-    Action, ActionId, ActionState, Cause, DrainOutcome, DrainReport, EventKind, Installed, Life,
-    Phase, Presence, Role, RunKind, TaskKind, Unit,
-};
-use usher_model::agent::{Exit, Order};
+use usher_fleet::record::{ActionState, DrainOutcome, EventKind, Life, Role, TaskKind, Unit};
+use usher_model::agent::Order;
 use usher_model::ids::{StepId, StepName, UnitId};
-use usher_model::spec::{Amount, OnNodeLoss, Replicas, Step};
+use usher_model::spec::Step;
 
 use crate::plans::{self, PLANS};
 use crate::router::LoadBalancer;
@@ -48,7 +45,7 @@ impl World {
         self.store.unit(id).is_some_and(|unit| matches!(unit.role, Role::Task(TaskKind::Delete, _)))
     }
 
-    fn holds(&self, balancer: &LoadBalancer, id: &UnitId, in_flight: bool) -> bool {
+    pub fn holds(&self, balancer: &LoadBalancer, id: &UnitId, in_flight: bool) -> bool {
         let busy = |(unit, until): &(UnitId, _)| unit == id && self.time < *until;
         balancer.routed.values().flatten().any(|unit| unit == id)
             || in_flight && balancer.busy.values().any(busy)
@@ -169,7 +166,7 @@ impl World {
     }
 
     /// The units with a live process that need or use this step.
-    fn users(&self, step: &StepId) -> impl Iterator<Item = UnitId> + use<> {
+    pub fn users(&self, step: &StepId) -> impl Iterator<Item = UnitId> + use<> {
         let processes = self.hosts.iter().flat_map(|host| &host.processes);
         let mains =
             processes.filter(|(_, it)| matches!(it.role, usher_node::Role::Main(_)) && !it.watches);
@@ -258,178 +255,4 @@ impl World {
             }
         }
     }
-
-    /// 3: at a go, enough others serve, and every router of a clean drain has them.
-    fn check_budget(&mut self, drain: &DrainReport, before: &Changes) {
-        let budgeted = matches!(drain.cause, Cause::Rollout | Cause::NodeDrain | Cause::ScaleDown);
-        let Some(unit) = self
-            .store
-            .unit(&drain.unit)
-            .filter(|unit| unit.is_replica() && unit.is_ready() && unit.discarded.is_none())
-        else {
-            return;
-        };
-        let up = self
-            .store
-            .nodes
-            .get(unit.node.as_str())
-            .is_some_and(|node| node.presence == Presence::Up);
-        let step = self.store.step(&unit.id.step).filter(|step| !step.is_going());
-        let Some(step) = step else { return };
-        // The batch may also have halted the run under whose template the go was given.
-        let versions = before.steps.iter().filter(|old| old.id == step.id).chain([step]);
-        let floors = versions.clone().flat_map(|step| {
-            step.templates.values().map(|it| floor(&it.spec, self.wanted(step, &it.spec, before)))
-        });
-        let floor = floors.min().unwrap_or(0);
-        // Those from before a run count though a balancer holds them down, as it may be their cure.
-        let old = versions.filter_map(|step| step.rolling()).map(|rolling| rolling.since).max();
-        if !budgeted
-            || !up
-            || matches!(drain.outcome, DrainOutcome::Forced | DrainOutcome::Cancelled)
-        {
-            return;
-        }
-        let added = |id: &UnitId| {
-            let live = self
-                .routers
-                .iter()
-                .filter(|r| r.machine.is_some() && !r.retiring && r.service == id.step);
-            let mut counted = live
-                .filter(|r| drain.routers.iter().any(|t| t.router == r.id && t.drained.is_some()));
-            counted.all(|router| {
-                let balancer = &self.balancers[&router.balancer];
-                let warming = balancer.warming.values().any(|(unit, _)| unit == id);
-                let emptied = balancer.routed.is_empty() && balancer.warming.is_empty();
-                emptied
-                    || (warming && Some(id.serial) <= old)
-                    || balancer.disowned
-                    || self.holds(balancer, id, false)
-            })
-        };
-        let others = self.store.units.values().chain(&before.units).filter(|other| {
-            other.id.step == unit.id.step
-                && other.id != unit.id
-                && other.is_serving()
-                && other.is_replica()
-        });
-        let others: BTreeSet<&UnitId> =
-            others.map(|other| &other.id).filter(|id| added(id)).collect();
-        if others.len() < floor {
-            let left = others.len();
-            self.violate(3, format_args!("{} got its go with {left} left of {floor}", drain.unit));
-        }
-    }
-
-    /// How many replicas a step should have, both before and after a batch.
-    fn wanted(&self, step: &Installed, spec: &Step, before: &Changes) -> usize {
-        let Replicas::Count(count) = spec.replicas else {
-            let fits =
-                |node: &usher_fleet::record::Node| node.takes_work() && spec.matches(&node.labels);
-            let nodes = self.store.nodes.values().filter(|node| fits(node));
-            let steady =
-                nodes.filter(|node| before.nodes.iter().all(|it| it.name != node.name || fits(it)));
-            return match spec.is_pinned() {
-                true => step.pins.values().collect::<BTreeSet<_>>().len(),
-                false if step.target().is_none() => 0,
-                false => steady.count(),
-            };
-        };
-        count as usize
-    }
-
-    /// 4, 6 and 8: order, evidence, and how often a job runs.
-    fn check_action(&self, action: &Action, before: Option<&Action>) -> Result<(), (u8, String)> {
-        let (id, step) = (&action.id, action.id.step_id());
-        let Some(run) = self.store.runs.get(&id.run.to_string()) else { return Ok(()) };
-        let revision = self.store.revisions.get(&format!("{}/{}", id.run.plan, run.revision));
-        let Some(plan) = revision.map(|revision| &revision.plan) else { return Ok(()) };
-        let done = |name: &&StepName| {
-            let other = self
-                .store
-                .actions
-                .get(&ActionId { step: (*name).clone(), ..id.clone() }.to_string());
-            other.is_some_and(|other| {
-                matches!(other.state, ActionState::Done | ActionState::Skipped)
-            })
-        };
-        let staged = id.phase == Phase::Install
-            && !matches!(run.kind, RunKind::Restart(_) | RunKind::Remove);
-        let began =
-            action.started.is_some() && before.is_none_or(|before| before.started.is_none());
-        let ended =
-            |state| action.state == state && before.is_none_or(|before| before.state != state);
-        let spec = plan.steps.get(&id.step);
-        if let Some(spec) = spec.filter(|_| staged && began) {
-            let gates = plan.gates();
-            if let Some(early) =
-                gates[..spec.stage].iter().flatten().chain(&spec.needs).find(|name| !done(name))
-            {
-                return Err((4, format!("began before {early} was done")));
-            }
-        }
-        if let Some(spec) = spec.filter(|_| staged && ended(ActionState::Done)) {
-            let replicas =
-                self.store.units.values().filter(|u| u.id.step == step && u.role == Role::Instance);
-            let mut replicas = replicas
-                .filter(|unit| unit.may_run() && unit.is_serving() && unit.discarded.is_none());
-            if !spec.uses.iter().all(|name| done(&name)) {
-                return Err((4, "was done before what it uses".to_owned()));
-            } else if replicas.any(|unit| !self.ledger.been_ready.contains(&unit.id)) {
-                return Err((4, "was done with an instance that was never ready".to_owned()));
-            } else if spec.job().is_some()
-                && !action.attempts.iter().any(|a| self.ledger.succeeded.contains(&a.unit))
-            {
-                return Err((4, "was done though it never exited 0".to_owned()));
-            }
-        }
-        if id.phase == Phase::Remove && run.kind == RunKind::Remove && began {
-            let kept = |user: &UnitId| {
-                self.store.unit(user).is_some_and(|u| u.is_replica() && u.discarded.is_none())
-            };
-            // Revisions that a failed upgrade left mixed may need each other in a circle.
-            let revisions = self.store.steps.values().flat_map(|step| step.templates.values());
-            let mixed =
-                revisions.map(|template| template.revision).collect::<BTreeSet<_>>().len() > 1;
-            if let Some(user) = self.users(&step).find(|user| kept(user) && !mixed) {
-                return Err((4, format!("began while {user} ran")));
-            }
-        }
-        for (at, attempt) in action
-            .attempts
-            .iter()
-            .enumerate()
-            .filter(|_| action.kind == usher_fleet::record::StepKind::Job)
-        {
-            let earlier: Vec<_> =
-                action.attempts[..at].iter().filter(|a| a.target == attempt.target).collect();
-            let unknown = earlier.iter().any(|a| {
-                a.ended.is_none() || a.ending.as_ref().is_some_and(|e| e.exit == Exit::Unknown)
-            });
-            let retries = spec.and_then(|spec| spec.job()).map_or(0, |job| job.retries as usize);
-            if unknown || earlier.len() > retries || earlier.iter().any(|a| a.succeeded) {
-                return Err((8, "ran again unasked".to_owned()));
-            }
-        }
-        let evidence = |other: &Action| other.id.run == id.run && other.id.phase == Phase::Diagnose;
-        let cleans = id.phase == Phase::Cleanup && began;
-        if cleans
-            && self.store.actions.values().any(|other| evidence(other) && !other.state.is_over())
-        {
-            return Err((6, "began before the diagnosis was stored".to_owned()));
-        }
-        Ok(())
-    }
-}
-
-/// The fewest instances that the plan lets be left, worked out from its keys alone.
-fn floor(spec: &Step, count: usize) -> usize {
-    let Some(service) = spec.service() else { return 0 };
-    let alone = service.fixed_ports().next().is_some() || service.on_node_loss == OnNodeLoss::Wait;
-    let unavailable = match service.rollout.max_unavailable {
-        _ if service.singleton => count,
-        Some(Amount::Count(unavailable)) => unavailable as usize,
-        _ => usize::from(alone),
-    };
-    count.saturating_sub(unavailable)
 }

@@ -3,6 +3,8 @@
 //!
 //! `usher-simulation FROM..TO` runs those seeds. `usher-simulation SEED` tells the story of one.
 
+mod actions;
+mod budget;
 mod chaos;
 mod checks;
 mod coordinator;

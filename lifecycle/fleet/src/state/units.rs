@@ -9,9 +9,9 @@ use usher_model::agent::Status;
 use usher_model::ids::{Edition, NodeName, PlanName, Revision, RouterId, StepId, UnitId};
 use usher_model::route::Endpoint;
 use usher_model::time::{Now, Time};
-use usher_model::trace::Trace;
 
 use super::steps::first_step;
+use super::stopping::{Barrier, Eviction};
 use super::table::{Change, Followed, Stored, Table, Write, record};
 use crate::StreamId;
 use crate::agenda::Subject;
@@ -36,29 +36,6 @@ record!(Unit in "unit" by id: UnitId,
         }
     }
 );
-
-/// What a drain, or a router's retirement, has beyond its record.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Barrier {
-    pub deadline: Time,
-    /// When `drain.settle` will have passed.
-    pub settled: Option<Time>,
-    /// The stream on which each router said *drained*. That counts only while the stream lasts.
-    pub drained: BTreeMap<RouterId, StreamId>,
-    pub times: BTreeMap<RouterId, RouterTimes>,
-}
-
-/// An agent will stop this instance by the deadline, whatever happens.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Eviction {
-    /// Its drain waits for other instances no longer than this.
-    pub latest: Time,
-    pub deadline: Time,
-    pub min_available: u32,
-    /// How many others must serve before a `usher exec` drains, once that is worked out.
-    pub relief: Option<usize>,
-    pub trace: Option<Trace>,
-}
 
 #[derive(Clone)]
 pub(crate) struct Units {
