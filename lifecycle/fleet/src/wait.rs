@@ -65,6 +65,8 @@ pub enum Wait {
     },
     /// After a failed first install, nothing replaces an instance.
     Install,
+    /// After a restore, a pinned instance may be running on a node that has yet to report.
+    RollCall,
     Router {
         router: RouterId,
         unit: UnitId,
@@ -101,7 +103,7 @@ impl Wait {
             Self::Needs(_) => "needs",
             Self::Uses(_) => "uses",
             Self::NoNode { .. } => "no_node",
-            Self::Node(..) | Self::Recreate(_) => "node",
+            Self::Node(..) | Self::Recreate(_) | Self::RollCall => "node",
             Self::Upgrade(..) => "upgrade",
             Self::Verdict(_) => "remove_when",
             Self::Prepare { .. } => "prepare",
@@ -211,6 +213,7 @@ impl fmt::Display for Wait {
             Self::Relief { unit, others } => {
                 write!(f, "{others} other instances to be ready before {unit} drains")
             }
+            Self::RollCall => f.write_str("every node to say what it has run since the backup"),
             Self::Install => f.write_str(
                 "an apply that succeeds, as nothing is replaced after a failed first install",
             ),

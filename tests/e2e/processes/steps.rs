@@ -75,9 +75,9 @@ services:
     );
     fleet.write("hang", "");
     wait::until("five probes have hung", || fleet.read("strays").lines().count() >= 5);
-    fleet.wait_for_endpoints("shop/web", 0);
+    fleet.wait_for_text(&["status", "shop"], "0/1");
     fleet.remove("hang");
-    fleet.wait_for_endpoints("shop/web", 1);
+    fleet.wait_for_text(&["status", "shop"], "1/1");
     assert_eq!(sleepers(&fleet), [0; 0]);
     assert_eq!(unreaped(&fleet, &pids_in(&fleet, "strays")), [0; 0]);
     fleet.ok(&["remove", "shop"]);

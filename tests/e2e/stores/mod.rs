@@ -28,6 +28,6 @@ fn instances(fleet: &Fleet) -> Vec<Instance> {
 /// The fencing token of a lease that is taken now.
 fn next_token(fleet: &Fleet) -> u64 {
     let print = "echo $USHER_FENCING_TOKEN > token";
-    fleet.ok(&["lease", "run", "probe", "--ttl=2m", "--", "sh", "-c", print]);
+    fleet.ok(&["lease", "run", "probe", "--ttl=10s", "--", "sh", "-c", print]);
     fleet.read("token").trim().parse().unwrap()
 }

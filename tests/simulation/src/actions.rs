@@ -1,5 +1,7 @@
 //! The checks on a run's actions.
 
+use std::collections::BTreeSet;
+
 use usher_fleet::record::{Action, ActionId, ActionState, Node, Phase, Role, RunKind, Unit};
 use usher_model::agent::Exit;
 use usher_model::ids::{StepName, UnitId};

@@ -1,6 +1,6 @@
 //! Checks on what is never given up unasked: a wake-up, a pin, a key, and a service's last instance.
 
-use usher_fleet::record::{Cause, EventKind, Life, Unit};
+use usher_fleet::record::{Cause, EventKind, Installed, Life, Unit};
 use usher_fleet::{Batch, Effect};
 use usher_model::agent::Assignment;
 use usher_model::ids::{NodeName, UnitId};
@@ -65,7 +65,17 @@ impl World {
                         && before.pins.values().any(|it| it == *node)
                         && !after.pins.values().any(|it| it == *node)
                 };
-                let node = earlier.values().find(left).filter(|_| pinned && !consented)?;
+                // After a restore it follows an instance that the backup does not know.
+                let followed = self.hosts.iter().any(|host| {
+                    let pins =
+                        |step: &Installed| step.pins.values().any(|it| *it == host.config.name);
+                    let unknown = |id: UnitId| {
+                        id.step == before.id && self.ledger.before_restore.contains(&id)
+                    };
+                    pins(after) && !pins(before) && host.units().any(unknown)
+                });
+                let node =
+                    earlier.values().find(left).filter(|_| pinned && !consented && !followed)?;
                 Some(format!("{} lost its pin to {node}", before.id))
             });
         let uprooted =

@@ -55,10 +55,6 @@ fn grant(
     ttl: Duration,
     actor: Option<&str>,
 ) -> Token {
-    let usual = state.term.settings.singleton_ttl;
-    if state.term.restored.is_some_and(|since| since + usual <= state.clock.now()) {
-        state.log.outlast_unknown_leases();
-    }
     let token = state.log.new_token();
     let lease = Lease { name, holder, token, ttl, granted: state.clock.wall() };
     let event = lease_event(&lease, EventKind::LeaseGranted, "was granted to");

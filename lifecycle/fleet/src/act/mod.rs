@@ -26,6 +26,7 @@ pub(crate) fn carry_out(state: &mut State, next: Move) {
     let (now, ttl) = (state.clock.now(), state.term.settings.node_ttl);
     match next {
         Move::SetDeadline(deadline, at) => state.deadlines.set(&deadline, at),
+        Move::EndRollCall => state.log.end_roll_call(),
         Move::ExpireLease(name) => leases::expire(state, &name),
 
         Move::SetSilent(name, silent) => state.nodes.set_silent(&name, silent, now, ttl),
@@ -155,7 +156,9 @@ pub(crate) fn take_over(state: &mut State) {
     let (now, ttl) = (state.clock.now(), state.term.settings.node_ttl);
     // Cloning the state costs nothing, and lets its records be walked while it changes.
     let stored = state.clone();
-    state.term.restored = state.log.has_unknown_leases().then_some(now);
+    state.term.restored = state.log.needs_roll_call().then_some(now);
+    let heard_all = state.term.restored.map(|now| now + state.term.settings.singleton_ttl);
+    state.deadlines.set(&Deadline::RollCall, heard_all);
     state.nodes.recall(now);
     for node in stored.nodes.all() {
         if node.is_present() {

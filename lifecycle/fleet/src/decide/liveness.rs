@@ -59,6 +59,7 @@ pub(super) fn of_deadline(state: &State, deadline: &Deadline) -> Option<Decision
             Move::Fail(id.clone(), why)
         }),
         Deadline::Singleton(unit) => Some(Move::Discard(unit.clone(), Cause::Unready)),
+        Deadline::RollCall => Some(Move::EndRollCall),
         Deadline::Probation(..) | Deadline::Halt(_) | Deadline::Restore(_) => None,
         Deadline::Retry(..)
         | Deadline::Recreate(..)

@@ -29,6 +29,7 @@ pub(crate) struct Task {
 #[derive(Debug, PartialEq)]
 pub(crate) enum Move {
     SetDeadline(Deadline, Option<Time>),
+    EndRollCall,
     ExpireLease(LeaseName),
 
     SetSilent(NodeName, bool),

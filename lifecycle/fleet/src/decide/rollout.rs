@@ -35,7 +35,7 @@ pub(super) fn decide(state: &State, step: &Installed) -> Decision {
         unadded(state, id, Strictness::USUAL).filter(|(it, _)| roster.has(it, Tag::Keeper));
     let unadded: Vec<Wait> = unadded.map(|(_, wait)| wait).take(MOST_WAITS).collect();
     if state.nodes.strays_of(id).next().is_some() {
-        strays::decide(state, step, staffed() && unadded.is_empty(), &mut decision);
+        strays::decide(state, step, (budget, staffed() && unadded.is_empty()), &mut decision);
     }
     decision.wait(id, Rank::Starting, unadded);
     decision

@@ -9,7 +9,7 @@ use usher_model::spec::{Replicas, Step};
 
 use super::place::{choose_nodes, no_node};
 use super::replica::{Fate, fate, merit};
-use super::{Decision, Move, pins};
+use super::{Decision, Move, pins, strays};
 use crate::State;
 use crate::record::{Installed, Node, Role};
 use crate::state::{Rank, Tag};
@@ -19,7 +19,8 @@ pub(super) fn layout(state: &State, step: &Installed) -> Option<Decision> {
     let (id, spec) = (step.id.clone(), &step.template()?.spec);
     let next = match spec.replicas {
         _ if step.is_going() || spec.resource().is_some() => Move::SetSlots(id, BTreeMap::new()),
-        _ if spec.is_pinned() => pins::complete(state, step, spec)
+        _ if spec.is_pinned() => strays::repin(state, step, spec)
+            .or_else(|| pins::complete(state, step, spec))
             .unwrap_or_else(|| Move::SetSlots(id, pins::slots(&step.pins, spec))),
         Replicas::Count(count) => Move::SetSlots(id, (0..count).map(|slot| (slot, None)).collect()),
         Replicas::All => Move::KeepBoundSlots(id),

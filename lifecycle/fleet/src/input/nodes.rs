@@ -25,7 +25,18 @@ pub(super) fn refuse_drain(
         )));
     }
     let running = state.units.on(name).filter(|unit| unit.is_wanted() && unit.may_run());
-    let outages: Vec<String> = running.filter_map(|unit| outage(state, unit)).collect();
+    // No budget counts what was started after a backup, so it is spared unless it is plainly surplus.
+    let unknown = state.nodes.strays(name).map(|stray| &stray.unit).filter(|id| {
+        let spec = state.steps.get(&id.step).and_then(|step| step.template()).map(|it| &it.spec);
+        let mut others = state.roster.with(&id.step, Tag::Counted);
+        let surplus = spec.is_some_and(|spec| !spec.is_pinned())
+            && others.any(|other| state.units[&other].node != *name);
+        state.log.is_in_gap(id.serial) && !surplus
+    });
+    let unknown =
+        unknown.map(|id| format!("{id}, which no budget counts until its plan is applied"));
+    let outages: Vec<String> =
+        running.filter_map(|unit| outage(state, unit)).chain(unknown).collect();
     if allow_outage || outages.is_empty() || node.is_draining() || !node.is_present() {
         return Ok(());
     }
@@ -50,12 +61,15 @@ fn outage(state: &State, unit: &Unit) -> Option<String> {
     }
     let own =
         spec.router().filter(|router| unit.role == Role::Router && !router.balancer.is_shared())?;
-    let mut others =
-        state.routers.of(&own.service).filter(|(it, _)| it.port == own.port && !it.transient);
+    // Clients of a proxy cannot turn to HAProxy, nor the other way round.
+    let kind = state.routers.get(&unit.router_id()).map(|it| &it.kind);
+    let mut others = state.routers.of(&own.service).filter(|(it, _)| {
+        it.port == own.port && !it.transient && kind.is_none_or(|kind| *kind == it.kind)
+    });
     let relieved = others.any(|(it, contact)| {
         contact.is_live() && it.id.placement().is_none_or(|(_, node)| stays(&node))
     });
-    (!relieved).then(|| format!("{step}, the last router of {}", own.service))
+    (!relieved).then(|| format!("{step}, the last router of {} of its kind", own.service))
 }
 
 pub(super) fn drain(

@@ -111,11 +111,16 @@ fn is_installed(state: &State, plan: &Plan, options: &RunOptions) -> bool {
         let spec = plan.steps.get(&step.id.step).filter(|_| options.moves.contains(&step.id.step));
         spec.is_some_and(|spec| !pins::misfits(state, step, spec).is_empty())
     };
+    let has_strays = |step: &crate::record::Installed| {
+        step.template().is_some_and(|it| it.spec.service().is_some())
+            && state.nodes.strays_of(&step.id).next().is_some()
+    };
     state.plans.state(name) == Some(PlanState::Installed)
         && state.plans.latest(name).is_some_and(|latest| *latest.plan == *plan)
         && state.runs.of_plan(name).next_back().is_some_and(|run| run.failure.is_none())
         && !state.steps.of_plan(name).any(|step| step.progress == Progress::Halted || moves(step))
         && state.steps.of_plan(name).all(|step| upkeep::any_drift(state, step).is_none())
+        && !state.steps.of_plan(name).any(has_strays)
         && !plan.steps.values().any(|step| step.is_opaque())
 }
 

@@ -28,6 +28,8 @@ pub(crate) enum Deadline {
     Rewatch(StepId, NodeName),
     /// That pause, and the time for which the next watch must last before it is believed.
     Unwatched(StepId, NodeName),
+    /// After the store was restored: the time for every node to say what it has run since the backup.
+    RollCall,
 }
 
 /// Each is taken out once it has passed.

@@ -31,9 +31,9 @@ struct Counters {
     /// Tokens below this are from before the last restore.
     #[serde(default)]
     first_token: Token,
-    /// Leases that were granted after the restored backup may not have run out yet.
+    /// The store was restored, and no leader since has lasted until every node could report.
     #[serde(default)]
-    unknown_leases: bool,
+    roll_call: bool,
 }
 
 #[derive(Clone, Default)]
@@ -81,12 +81,12 @@ impl Log {
         token < self.counters.first_token
     }
 
-    pub fn has_unknown_leases(&self) -> bool {
-        self.counters.unknown_leases
+    pub fn needs_roll_call(&self) -> bool {
+        self.counters.roll_call
     }
 
-    pub fn outlast_unknown_leases(&mut self) {
-        self.counters.unknown_leases = false;
+    pub fn end_roll_call(&mut self) {
+        self.counters.roll_call = false;
     }
 
     pub fn advance_revision(&mut self) {
@@ -147,7 +147,7 @@ impl Log {
             event: past(old.event),
             restored: true,
             first_token: Token(past(old.token.0)),
-            unknown_leases: true,
+            roll_call: true,
         };
     }
 

@@ -41,14 +41,8 @@ fn a_restore_ends_the_run_under_way_and_reports_unknown_instances_without_stoppi
     // It is all that the service has, so it is routed until its node is drained, through the barrier.
     assert_eq!(stage.serving().len(), 1);
     let router = stage.router("lb", false);
-    stage
-        .ask(Request::DrainNode {
-            node: "a".parse().unwrap(),
-            force: false,
-            allow_outage: false,
-            deadline: TTL,
-        })
-        .unwrap();
+    assert!(matches!(stage.drain_node("a", false), Err(Rejection::Precondition(_))));
+    stage.drain_node("a", true).unwrap();
     assert_eq!((stage.serving().len(), stage.stops()), (0, 0));
     stage.send(Input::RouterConfirmation(router, stage.drained()));
     assert_eq!(
@@ -71,7 +65,8 @@ fn a_run_succeeds_only_once_the_unknown_instances_of_its_service_are_gone() {
 
 #[test]
 fn unknown_instances_that_hold_a_fixed_port_make_way_one_at_a_time() {
-    let mut stage = overtaken(shop(2, |it| it.ports = [(String::new(), Port::Fixed(80))].into()));
+    let plan = shop(2, |it| it.ports = [(String::new(), Port::Fixed(80))].into());
+    let mut stage = overtaken(plan.clone());
     let turns = |stage: &Stage| -> String {
         let turn = |order: &Order| match order {
             Order::Start { .. } => "start ",
@@ -81,7 +76,7 @@ fn unknown_instances_that_hold_a_fixed_port_make_way_one_at_a_time() {
         stage.orders.iter().map(turn).collect()
     };
     assert_eq!((strays(&stage), turns(&stage)), (2, String::new()));
-    stage.run(Intent::Restart(web()));
+    stage.run(Intent::Apply(plan));
     assert_eq!(turns(&stage), "stop start stop start ");
     assert_eq!(stage.outcome(), Some(RunOutcome::Succeeded));
 }
@@ -110,7 +105,7 @@ fn a_node_that_the_backup_has_as_drained_is_drained_again() {
     stage.run(Intent::Apply(shop(1, |_| ())));
     restore(&mut stage, backup);
     assert_eq!(strays(&stage), 1);
-    stage.drain_node("a", false).unwrap();
+    stage.drain_node("a", true).unwrap();
     assert_eq!((strays(&stage), stage.node_state("a")), (0, "drained"));
 }
 
@@ -143,4 +138,56 @@ fn a_singleton_that_has_died_is_not_started_again_with_its_token_from_the_backup
     });
     assert!(tokens.min().unwrap() > 1);
     assert_eq!(stage.serving().len(), 1);
+}
+
+#[test]
+fn a_run_gets_past_unknown_instances_when_the_backups_own_have_the_spare_node() {
+    let version = |version: &str| {
+        shop(2, |it| {
+            it.ports = [(String::new(), Port::Fixed(80))].into();
+            it.version = Some(version.into());
+        })
+    };
+    let mut stage = Stage::new(&["a", "b", "c"]);
+    stage.run(Intent::Apply(version("1")));
+    let backup = stage.records.clone();
+    stage.run(Intent::Apply(version("2")));
+    restore(&mut stage, backup);
+    stage.run(Intent::Apply(version("2")));
+    assert_eq!((stage.outcome(), strays(&stage)), (Some(RunOutcome::Succeeded), 0));
+}
+
+fn database(zone: Option<&str>) -> Plan {
+    let mut plan = shop(1, |it| it.on_node_loss = usher_model::spec::OnNodeLoss::Wait);
+    let step = Arc::make_mut(plan.steps.get_mut(&web().step).unwrap());
+    step.nodes = zone.map(in_zone).unwrap_or_default();
+    plan
+}
+
+#[test]
+fn a_pinned_service_that_was_installed_since_the_backup_stays_with_its_data() {
+    let mut stage = Stage::zoned(&["a", "b"]);
+    let backup = stage.records.clone();
+    stage.run(Intent::Apply(database(Some("b"))));
+    restore(&mut stage, backup);
+    stage.pass(TTL);
+    assert!(matches!(stage.drain_node("b", false), Err(Rejection::Precondition(_))));
+    stage.run(Intent::Apply(database(None)));
+    assert_eq!((stage.outcome(), strays(&stage)), (Some(RunOutcome::Succeeded), 0));
+    assert_eq!(stage.running("web"), ["b"]);
+}
+
+#[test]
+fn a_pinned_service_that_was_moved_since_the_backup_is_not_started_on_its_old_data() {
+    let mut stage = Stage::zoned(&["a", "b"]);
+    stage.run(Intent::Apply(database(Some("a"))));
+    let backup = stage.records.clone();
+    let options = RunOptions { moves: [web().step].into(), ..RunOptions::default() };
+    stage.ask(Request::Run(Intent::Apply(database(Some("b"))), options)).unwrap();
+    restore(&mut stage, backup);
+    stage.pass(TTL * 2);
+    assert!(!stage.orders.iter().any(|order| matches!(order, Order::Start { .. })));
+    stage.run(Intent::Apply(database(Some("b"))));
+    assert_eq!((stage.outcome(), strays(&stage)), (Some(RunOutcome::Succeeded), 0));
+    assert_eq!(stage.running("web"), ["b"]);
 }

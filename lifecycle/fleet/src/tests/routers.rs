@@ -35,6 +35,10 @@ fn on_record(stage: &Stage) -> Vec<String> {
 fn the_node_of_a_services_last_router_is_drained_only_with_consent() {
     let (mut stage, _) = routed(router_of(haproxy(), |_| ()));
     stage.router("a-client", true);
+    let (proxy, kind) = (StreamId(stage.next()), "http".to_owned());
+    let hello = route::Hello { kind, ..Stage::router_hello("of-another-kind", false) };
+    stage.send(Input::RouterHello(proxy, hello));
+    stage.apply(proxy, false);
     let refusal = stage.drain_node("a", false).unwrap_err().to_string();
     assert!(refusal.contains("shop/front") && refusal.contains("--allow-outage"), "{refusal}");
     stage.router("another", false);

@@ -128,7 +128,7 @@ impl State {
         warnings.extend(strays.take(20).map(|node| {
             format!(
                 "node {node} runs {}, unknown to this store and left running; \
-                 a run of its plan or `usher node drain {node}` stops it",
+                 apply its plan as it should be now",
                 list(&self.nodes.strays(node).map(|it| &it.unit).collect::<Vec<_>>())
             )
         }));
