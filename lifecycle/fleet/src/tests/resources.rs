@@ -267,3 +267,13 @@ fn a_resource_whose_remove_when_holds_is_never_created_and_needs_no_delete() {
     stage.answer("db", Verdict::Remove);
     assert_eq!((stage.tasks(), stage.conditions()), (vec![], WELL.into()));
 }
+
+#[test]
+fn a_resource_whose_upgrade_was_cancelled_degrades_its_plan() {
+    let mut stage = Stage::new(&["a"]);
+    stage.succeed(Intent::Apply(plan([("app", objects("1"))])), &[("app", Create), ("app", Prune)]);
+    stage.run(Intent::Apply(plan([("app", objects("2"))])));
+    stage.ask(Request::Cancel(web().plan)).unwrap();
+    assert_eq!(stage.conditions(), [true, false, true]);
+    assert!(stage.degraded().starts_with("Unwatched: shop/app: a run halted"));
+}

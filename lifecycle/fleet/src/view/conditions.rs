@@ -17,12 +17,15 @@ fn shortfall(step: &StepStatus<'_>) -> String {
 
 /// `trouble` is what is wrong with it though it has its instances.
 pub(super) fn of_step(step: &StepStatus<'_>, trouble: Option<(Reason, String)>) -> Vec<Condition> {
-    let available = match step.ready > 0 || (step.desired == 0 && step.state != StepState::Absent) {
+    // A resource that is half upgraded is not known to be down.
+    let unknown = trouble.as_ref().is_some_and(|(reason, _)| *reason == Reason::Unwatched);
+    let idle = step.desired == 0 && step.state != StepState::Absent;
+    let available = match step.ready > 0 || idle || unknown {
         true => condition(Available, true, Reason::Ready, String::new()),
         false => condition(Available, false, Reason::NoneReady, shortfall(step)),
     };
     let degraded = match trouble {
-        _ if step.state == StepState::Degraded && step.ready < step.desired => {
+        _ if step.state == StepState::Degraded && step.ready < step.desired && !unknown => {
             condition(Degraded, true, Reason::InstancesDown, shortfall(step))
         }
         Some((reason, message)) => {

@@ -244,6 +244,9 @@ impl State {
                 Reason::Drifted,
                 format!("{drift}; `usher apply` applies the step again"),
             ));
+        } else if step.progress == Progress::Halted && step.copies.values().any(|it| !it.whole) {
+            let message = "a run halted half way through it; apply its plan, or roll it back";
+            return Some((Reason::Unwatched, message.to_owned()));
         } else if let Some(lapse) = upkeep::failed_watch(self, step) {
             return Some((Reason::Unwatched, format!("{lapse}, so drift may go unseen")));
         } else if let Some(service) = spec.router().map(|router| &router.service) {
