@@ -11,6 +11,7 @@ pub(crate) mod routers;
 pub(crate) mod runs;
 pub(crate) mod units;
 
+use usher_model::agent::Exit;
 use usher_model::ids::StepId;
 
 pub(crate) use self::halt::{abort, halt};
@@ -69,6 +70,7 @@ pub(crate) fn carry_out(state: &mut State, next: Move) {
             units::stop(state, &id, Go { forced: false, trace: trace_of(state, &id.step) })
         }
         Move::StopStray(node, unit) => nodes::stop_stray(state, &node, unit),
+        Move::TimeOut(id) => units::fail_task(state, &id, Exit::TimedOut),
         Move::End(id) => units::end(state, &id),
         Move::Forget(id) => units::forget(state, &id),
 
@@ -167,6 +169,10 @@ pub(crate) fn take_over(state: &mut State) {
         if node.is_draining() {
             state.nodes.set_cordon(&node.name, node.cordon.clone(), now);
         }
+    }
+    for unit in stored.units.all().filter(|it| it.is_stray() && it.life != Life::Ended) {
+        let status = unit.status.clone().filter(|_| stored.nodes.is_present(&unit.node));
+        status.into_iter().for_each(|status| state.nodes.note_stray(&unit.node, status));
     }
     stored.routers.all().for_each(|router| state.routers.register(router.clone(), None, now));
     for unit in

@@ -102,8 +102,12 @@ pub(crate) fn stop(state: &mut State, id: &UnitId, go: Go) {
 
 /// A task on a lost node may or may not have done its work. It is stopped if the node returns.
 pub(super) fn abandon_task(state: &mut State, id: &UnitId) {
+    fail_task(state, id, Exit::Unknown);
+}
+
+pub(super) fn fail_task(state: &mut State, id: &UnitId, exit: Exit) {
     if state.units[id].is_task() && state.units[id].life != Life::Ended {
-        end_attempt(state, id, false, Some(Ending { exit: Exit::Unknown, output: String::new() }));
+        end_attempt(state, id, false, Some(Ending { exit, output: String::new() }));
         stop(state, id, Go::default());
     }
 }

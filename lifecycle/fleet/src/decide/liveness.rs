@@ -59,6 +59,9 @@ pub(super) fn of_deadline(state: &State, deadline: &Deadline) -> Option<Decision
             Move::Fail(id.clone(), why)
         }),
         Deadline::Singleton(unit) => Some(Move::Discard(unit.clone(), Cause::Unready)),
+        Deadline::Task(id) => {
+            state.units.get(id).filter(|it| it.is_wanted()).map(|_| Move::TimeOut(id.clone()))
+        }
         Deadline::RollCall => Some(Move::EndRollCall),
         Deadline::Probation(..) | Deadline::Halt(_) | Deadline::Restore(_) => None,
         Deadline::Retry(..)

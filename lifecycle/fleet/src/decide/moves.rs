@@ -89,6 +89,7 @@ pub(crate) enum Move {
     Stop(UnitId),
     /// Only for a process that has no record.
     StopStray(NodeName, UnitId),
+    TimeOut(UnitId),
     End(UnitId),
     Forget(UnitId),
 

@@ -17,6 +17,12 @@ pub(super) fn decide(state: &State, step: &Installed) -> Option<Decision> {
         return Some(decision);
     }
     watch(state, step, &mut decision);
+    let unasked = |it: &&Unit| it.is_task() && it.owner.is_none() && it.is_wanted();
+    let limits =
+        state.units.own(&step.id, 0).filter(unasked).map(|it| Deadline::Task(it.id.clone()));
+    let unset = limits.filter(|limit| !state.deadlines.is_running(limit));
+    let until = Some(state.clock.now() + spec.deadline);
+    decision.moves.extend(unset.map(|limit| Move::SetDeadline(limit, until)));
     if spec.remove_when().is_none() || step.progress == Progress::Leaving || step.awaits_verdict() {
         return Some(decision);
     } else if step.is_removed() {
@@ -126,7 +132,10 @@ fn delete(state: &State, step: &Installed, decision: &mut Decision) {
 fn restore(state: &State, step: &Installed, count: usize, decision: &mut Decision) {
     let Some((_, template)) = step.target() else { return };
     let (id, spec) = (&step.id, &template.spec);
-    let mut nodes: Vec<NodeName> = step.copies.keys().take(count).cloned().collect();
+    // Copies are left over from when it had more replicas.
+    let mut nodes: Vec<NodeName> = step.copies.keys().cloned().collect();
+    nodes.sort_by_key(|node| !step.has_copy(node, spec));
+    nodes.truncate(count);
     let (homeless, before) = (count == 1 && nodes.is_empty(), decision.moves.len());
     if homeless {
         nodes.extend(tasks::home(state, id, spec));

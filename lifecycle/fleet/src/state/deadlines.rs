@@ -24,6 +24,8 @@ pub(crate) enum Deadline {
     Retry(ActionId, usize),
     /// The pause after a `create` or `delete` that failed outside a run.
     Recreate(StepId, NodeName),
+    /// A `create` or `delete` that no run has asked for must end.
+    Task(UnitId),
     /// The pause after a watch for drift has ended by itself.
     Rewatch(StepId, NodeName),
     /// That pause, and the time for which the next watch must last before it is believed.

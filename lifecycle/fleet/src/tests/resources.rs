@@ -277,3 +277,16 @@ fn a_resource_whose_upgrade_was_cancelled_degrades_its_plan() {
     assert_eq!(stage.conditions(), [true, false, true]);
     assert!(stage.degraded().starts_with("Unwatched: shop/app: a run halted"));
 }
+
+#[test]
+fn a_delete_that_no_run_asked_for_is_stopped_at_the_steps_deadline() {
+    let mut stage = Stage::new(&["a"]);
+    stage.run(Intent::Apply(plan([("app", removable(objects("1")))])));
+    stage.answer("app", Verdict::Keep);
+    [Create, Prune].into_iter().for_each(|kind| stage.end("app", kind, 0));
+    stage.answer("app", Verdict::Remove);
+    stage.pass(Step::DEFAULT_DEADLINE - secs(1));
+    assert_eq!(stage.conditions(), [true, true, false]);
+    stage.pass(secs(2));
+    assert!(stage.degraded().starts_with("DeleteFailed"), "{}", stage.degraded());
+}

@@ -191,3 +191,10 @@ fn a_pinned_service_that_was_moved_since_the_backup_is_not_started_on_its_old_da
     assert_eq!((stage.outcome(), strays(&stage)), (Some(RunOutcome::Succeeded), 0));
     assert_eq!(stage.running("web"), ["b"]);
 }
+
+#[test]
+fn a_new_leader_knows_of_unknown_instances_before_their_nodes_have_found_it() {
+    let mut stage = overtaken(shop(2, |_| ()));
+    stage.fail_over();
+    assert_eq!(strays(&stage), 2);
+}
