@@ -9,7 +9,7 @@ use usher_model::ids::{StepId, StepName, UnitId};
 use usher_model::spec::Step;
 
 use crate::plans::{self, PLANS};
-use crate::router::LoadBalancer;
+use crate::router::{LoadBalancer, RouterProcess};
 use crate::store::Changes;
 use crate::world::World;
 
@@ -235,9 +235,14 @@ impl World {
             self.say(format_args!("  {}", event.message));
             *self.ledger.seen.entry(event.kind.name()).or_default() += 1;
             if event.kind == EventKind::RouterForgotten {
-                for router in
-                    self.routers.iter().filter(|router| Some(&router.id) == event.router.as_ref())
-                {
+                let is_meant = |router: &&RouterProcess| {
+                    // A proxy that has handed over is on record under its unit's serial.
+                    let unit = router.hello.unit.as_ref().filter(|_| event.actor.is_some());
+                    let remnant = unit.map(|unit| format!("{}/{}", router.id, unit.serial));
+                    let id = event.router.as_ref();
+                    id.is_some_and(|id| *id == router.id || remnant.as_deref() == Some(id.as_str()))
+                };
+                for router in self.routers.iter().filter(is_meant) {
                     self.balancers.entry(router.balancer.clone()).or_default().disowned = true;
                 }
             }
