@@ -187,3 +187,35 @@ fn a_chart_is_rendered_with_its_values_and_keeps_its_templates_names() {
     let error = render(&helm).err().unwrap();
     assert!(!error.is_absence() && error.to_string().contains("absent.yaml"), "{error}");
 }
+
+#[test]
+fn the_complaint_of_a_renderer_quotes_no_value() {
+    let dir = temp_dir();
+    write(
+        dir.path(),
+        &[
+            ("c/Chart.yaml", b"{apiVersion: v2, name: c, version: 1.0.0}"),
+            ("c/templates/s.yaml", b"kind: Secret\nstringData:\n  p: {{ .Values.p }}\n"),
+            ("values.yaml", b"p: '*hunter2-file'\n"),
+            ("base/kustomization.yaml", b"secretGenerator: [{name: s, literals: [hunter2]}]"),
+            ("top/kustomization.yaml", b"resources: [../base]"),
+        ],
+    );
+    let chart = |keys: Value| Render::Helm(serde_json::from_value::<Helm>(keys).unwrap());
+    for (render, words) in [
+        (
+            chart(json!({"chart": "c", "release": "r", "values": [], "set": {"p": "*hunter2 x"}})),
+            "unknown anchor",
+        ),
+        (
+            chart(json!({"chart": "c", "release": "r", "values": ["values.yaml"], "set": {}})),
+            "unknown anchor",
+        ),
+        (Render::Kustomize("top".to_owned()), "invalid literal source"),
+    ] {
+        let manifests = Manifests { render: Some(render), ..Manifests::default() };
+        let error = source::read(dir.path(), &manifests).err().unwrap().to_string();
+        assert!(error.contains(words) && error.contains("[secret]"), "{error}");
+        assert!(!error.contains("hunter"), "{error}");
+    }
+}

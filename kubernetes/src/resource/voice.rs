@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use serde_json::Value;
 use tokio::sync::watch;
+use usher_manifests::Secrets;
 use usher_model::text::{head, printable};
 
 use super::Progress;
-use super::secrets::Secrets;
 
 const LINE_BYTES: usize = 600;
 

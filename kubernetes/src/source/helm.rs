@@ -7,6 +7,7 @@ use std::sync::Arc;
 use usher_manifests::{Invalid, Object, Place};
 use usher_model::spec::Helm;
 
+use super::inputs::Inputs;
 use super::{SourceError, decode, rendered, tool};
 
 pub(super) fn render(
@@ -33,7 +34,7 @@ pub(super) fn render(
     });
 
     let file = rendered(&helm.chart);
-    let text = decode(&file, &tool::output(command, &helm.chart)?)?;
+    let text = decode(&file, &tool::output(command, &helm.chart, || Inputs::of_chart(dir, helm))?)?;
     // What Helm has pulled from a registry, it announces before the first document.
     let text = match text.starts_with("Pulled: ") {
         true => text.find("\n---").map_or("", |at| &text[at..]),

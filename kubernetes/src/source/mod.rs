@@ -2,6 +2,7 @@
 
 mod files;
 mod helm;
+mod inputs;
 mod tool;
 
 use std::io;
@@ -79,7 +80,8 @@ fn kustomize(folder: &Path, objects: &mut Vec<Object>) -> Result<(), SourceError
     // kubectl would take a relative path for an option, or for the address of a repository.
     command.arg("kustomize").arg(Path::new(".").join(folder));
     let file = rendered(&name);
-    let text = decode(&file, &tool::output(command, &name)?)?;
+    let text =
+        decode(&file, &tool::output(command, &name, || inputs::Inputs::of_kustomization(folder))?)?;
     Ok(usher_manifests::parse(&file, &text, objects)?)
 }
 

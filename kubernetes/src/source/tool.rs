@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use usher_model::text::head;
 
+use super::inputs::Inputs;
 use super::{FILE_BYTES, SourceError};
 
 /// It may have to download a chart or a base.
@@ -15,7 +16,11 @@ const TIMEOUT: Duration = Duration::from_secs(120);
 const COMPLAINT_BYTES: usize = 2000;
 
 /// What it prints. `what` names the chart or folder in errors.
-pub(super) fn output(mut command: Command, what: &str) -> Result<Vec<u8>, SourceError> {
+pub(super) fn output(
+    mut command: Command,
+    what: &str,
+    inputs: impl FnOnce() -> Inputs,
+) -> Result<Vec<u8>, SourceError> {
     let program = command.get_program().display().to_string();
     let mut run = || {
         // Files, which have no name, and not pipes: nothing has to drain them meanwhile.
@@ -31,7 +36,7 @@ pub(super) fn output(mut command: Command, what: &str) -> Result<Vec<u8>, Source
     let problem = match run() {
         Ok((status, out, _)) if status.success() => return Ok(out),
         Ok((status, _, err)) => {
-            let complaint = String::from_utf8_lossy(&err);
+            let complaint = inputs().hide(&String::from_utf8_lossy(&err));
             format!("`{program}` failed ({status}): {}", head(complaint.trim(), COMPLAINT_BYTES))
         }
         Err(error) if error.kind() == io::ErrorKind::NotFound => {

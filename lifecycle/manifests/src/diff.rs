@@ -11,6 +11,7 @@ use crate::bundle::Bundle;
 use crate::hook::Role;
 use crate::kinds::{Identity, Kinds};
 use crate::object::{Object, Phase, Reference, keep_mark};
+use crate::secrets::Secrets;
 
 /// Of one object. A new version of a CRD can change thousands.
 const FIELDS: usize = 50;
@@ -69,6 +70,10 @@ pub fn diff<'a>(
     let mut earlier = HashMap::<Key, Vec<&Entry>>::new();
     before.iter().for_each(|entry| earlier.entry(entry.key).or_default().push(entry));
 
+    let mut secrets = Secrets::default();
+    let objects = old.values().chain(new.values()).flat_map(|side| side.bundle.objects());
+    objects.filter(|it| it.reference.is_secret()).for_each(|it| secrets.learn(&it.body));
+
     let mut changes = Vec::new();
     for entry in &after {
         let found = earlier.get(&entry.key).map_or(&[][..], Vec::as_slice);
@@ -84,6 +89,7 @@ pub fn diff<'a>(
             Some(&was.object.steady()),
             Some(&entry.object.steady()),
             is_secret,
+            &secrets,
             &mut change,
         );
         if change.fate != Fate::Change || !change.fields.is_empty() {
@@ -174,6 +180,7 @@ fn compare(
     old: Option<&Value>,
     new: Option<&Value>,
     is_secret: bool,
+    secrets: &Secrets,
     change: &mut ObjectChange,
 ) {
     if old == new {
@@ -196,7 +203,14 @@ fn compare(
                 (old.into_iter().collect(), new.into_iter().collect());
             for key in old.keys().chain(new.keys()).collect::<BTreeSet<_>>() {
                 path.push_str(if length == 0 { key.trim_start_matches('.') } else { key });
-                compare(path, old.get(key).copied(), new.get(key).copied(), is_secret, change);
+                compare(
+                    path,
+                    old.get(key).copied(),
+                    new.get(key).copied(),
+                    is_secret,
+                    secrets,
+                    change,
+                );
                 path.truncate(length);
             }
         }
@@ -206,9 +220,9 @@ fn compare(
             let [old, new] = match (old, new) {
                 _ if !is_public => [old, new].map(|it| it.map(|_| HIDDEN.to_owned())),
                 (Some(Value::String(old)), Some(Value::String(new))) => {
-                    excerpts(old, new).map(Some)
+                    excerpts(&secrets.hide(old), &secrets.hide(new)).map(Some)
                 }
-                _ => [old, new].map(|it| it.map(|value| cut(&value.to_string()))),
+                _ => [old, new].map(|it| it.map(|value| cut(&secrets.hide(&value.to_string())))),
             };
             note(change, path.clone(), old, new);
         }

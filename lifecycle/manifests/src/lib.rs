@@ -19,6 +19,7 @@ mod pod;
 mod read;
 mod remark;
 mod schedule;
+mod secrets;
 
 pub use self::bundle::{Bundle, BundleError};
 pub use self::diff::{Fate, FieldChange, ObjectChange, Side, diff};
@@ -29,3 +30,4 @@ pub use self::order::{Cycle, Inferred, Party, Reason, StepLink, Wait, infer};
 pub use self::read::{Invalid, OBJECTS, parse};
 pub use self::remark::{Remark, Topic};
 pub use self::schedule::{After, Schedule, State, Task, Wave};
+pub use self::secrets::Secrets;

@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use crate::kinds;
 use crate::object::{Object, Reference, hash};
+use crate::secrets::from_base64;
 
 /// What `kubectl get -o yaml` adds. It would tie the object to one moment in one cluster.
 const OF_THE_MOMENT: [&str; 5] =
@@ -57,6 +58,21 @@ pub(super) fn settle(body: &mut Value, earlier: &[Object]) -> Result<Reference, 
             if values.any(|value| !value.is_string() && !value.is_null()) {
                 return Err(format!("a value under `{part}` is not text; put it in quotes"));
             }
+        }
+    }
+    let encoded = match reference.group_and_kind() {
+        ("", "Secret") => Some(("data", "stringData")),
+        ("", "ConfigMap") => Some(("binaryData", "data")),
+        _ => None,
+    };
+    if let Some((part, plain)) = encoded {
+        let mut values = body[part].as_object().into_iter().flatten();
+        let is_bad = |value: &Value| value.as_str().is_some_and(|it| from_base64(it).is_none());
+        if let Some((key, _)) = values.find(|(_, value)| is_bad(value)) {
+            let key = usher_model::text::head(key, 120);
+            return Err(format!(
+                "`{key}` under `{part}` is not base64; put plain text under `{plain}`"
+            ));
         }
     }
     Ok(reference)

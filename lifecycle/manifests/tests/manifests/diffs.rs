@@ -87,3 +87,28 @@ fn a_secret_shows_which_keys_change_and_no_value() {
         ]
     );
 }
+
+#[test]
+fn a_value_is_hidden_plain_encoded_quoted_by_the_line_and_where_it_overlaps_another() {
+    let mut secrets = usher_manifests::Secrets::default();
+    secrets.learn(&serde_json::json!({
+        "data": {"a": "aHVudGVyMg=="},
+        "stringData": {"b": "ter2-more", "c": "one\"line\nsecond line\n", "d": "on"},
+    }));
+    let text = r#"on hunter2-more, aHVudGVyMg==, "one\"line", second line."#;
+    assert_eq!(secrets.hide(text), r#"on [secret], [secret], "[secret]", [secret]."#);
+}
+
+#[test]
+fn a_value_of_a_secret_is_hidden_in_the_objects_of_any_step() {
+    let steps = |value: &str| {
+        let long = "x".repeat(190);
+        let data = format!("data: {{url: 'pg://u:{value}@db', long: {long}{value}}}");
+        [
+            ("a", bundle(&[doc("ConfigMap", "c", &data)])),
+            ("b", bundle(&[doc("Secret", "s", &format!("stringData: {{p: {value}}}"))])),
+        ]
+    };
+    let shown = format!("{:?}", changes(&steps("hunter2-the-old"), &steps("hunter2-the-new")));
+    assert!(shown.contains("pg://u:[secret]@db") && !shown.contains("hunter"), "{shown}");
+}

@@ -11,6 +11,12 @@ fn a_bad_manifest_is_named_by_its_line_and_never_quoted() {
     for (bad, line, words) in [
         ("stringData: {key: hunter2}}\n".to_owned(), 4, "not valid YAML"),
         ("stringData: {key: 1234, other: hunter2}\n".to_owned(), 1, "put it in quotes"),
+        (
+            "data: {a: \"aGk=\\n\", key: hunter2}\n".to_owned(),
+            1,
+            "`key` under `data` is not base64",
+        ),
+        (doc("ConfigMap", "c", "binaryData: {key: hunter2!}"), 5, "is not base64"),
         ("stringData: {key: {{ hunter2 }}}\n".to_owned(), 4, "render it first"),
         (
             "---\napiVersion: v1\nkind: Secret\nstringData: {key: hunter2}\n".to_owned(),
