@@ -8,6 +8,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use usher_client::Client;
 use usher_model::agent::Work;
+use usher_model::blob::Digest;
 use usher_model::ids::NodeName;
 use usher_model::spec::Labels;
 use usher_node::{Effects, Event, Found, Node};
@@ -67,8 +68,9 @@ impl Agent {
         let connection = coordinator.env();
         let client = Client::without_pings(coordinator)?;
         let folder = Folder::create(&data_dir, &name)?;
-        let commands = Commands { dir, connection, routers: folder.routers() };
         let (journal, identity, records) = Journal::open(folder.clone()).await?;
+        let agent = Digest::of(identity.journal.to_string().as_bytes()).to_string();
+        let commands = Commands { dir, connection, routers: folder.routers(), agent };
 
         let mut processes = Processes::new(Home::Shims(folder));
         let mut found = BTreeMap::new();

@@ -52,7 +52,9 @@ pub async fn run(args: Args) -> Result<(), Error> {
         Progress::Did(what) => output::note(what),
     };
     let number = |name| env::var(name).ok()?.parse().ok();
+    let agent = env::var("USHER_AGENT").ok();
     let resource = Resource {
+        agent: agent.as_deref(),
         step: &step,
         manifests: &manifests,
         blob: blob.as_deref(),

@@ -21,6 +21,8 @@ pub(crate) struct Commands {
     pub connection: Vec<(&'static str, OsString)>,
     /// Where a built-in proxy keeps its last set.
     pub routers: PathBuf,
+    /// Tells this agent from those of any fleet, for as long as it keeps its folder.
+    pub agent: String,
 }
 
 impl Commands {
@@ -49,7 +51,9 @@ impl Commands {
                     Verb::Prune => "prune",
                     Verb::Watch => "watch",
                 };
-                self.own_role(&["kubernetes", verb], scope).env("USHER_MANIFESTS", json!(manifests))
+                self.own_role(&["kubernetes", verb], scope)
+                    .env("USHER_MANIFESTS", json!(manifests))
+                    .env("USHER_AGENT", &self.agent)
             }
         }
     }

@@ -6,24 +6,28 @@ use kube::api::{DynamicObject, PostParams};
 use serde_json::json;
 use usher_manifests::{Bundle, Occasion, Role};
 
-use super::inventory::{Entry, Inventory, Record, Stage, Standing};
+use super::inventory::Inventory;
 use super::readiness::Readiness;
+use super::record::{Entry, Record, Spares, Stage, Standing};
 use super::refusal::setback;
 use super::session::{OWNER, Session};
 use super::waves::Waves;
-use super::{Error, fields, object};
+use super::{Error, fields, object, succession};
 use crate::cluster::ask;
 
 pub(super) async fn run(session: &Session<'_>, bundle: &Bundle) -> Result<(), Error> {
-    let inventory = Inventory::of(session);
-    let earlier = inventory.read().await?;
+    let (inventory, mut found) = (Inventory::of(session), Inventory::of(session));
+    let earlier = found.read().await?;
     let (resource, digest) = (session.resource, bundle.digest());
     check_rollback(session, earlier.as_ref(), &digest)?;
     let mut record = merged(session, earlier.as_ref(), Record::of(session, bundle));
     let installed = match earlier.as_ref().map(|it| it.state.stage) {
         Some(Stage::Installed) => true,
         Some(Stage::Installing) => false,
-        Some(Stage::Removing { .. }) | None => is_there_already(session, &record).await?,
+        Some(Stage::Removing { .. }) | None => {
+            succession::inherits(session, &record, &digest, &inventory.of_others().await?)
+                || is_there_already(session, &record).await?
+        }
     };
     let occasion = match (installed, resource.run.restores) {
         (false, _) => Occasion::Install,
@@ -35,10 +39,15 @@ pub(super) async fn run(session: &Session<'_>, bundle: &Bundle) -> Result<(), Er
         record.state.remember(revision, digest.clone());
     }
     record.state.digest = Some(digest);
+    record.state.agent = resource.agent.map(str::to_owned);
+    record.state.leaving = false;
 
-    make_namespaces(session, bundle, earlier.is_none()).await?;
-    if earlier.as_ref() != Some(&record) {
+    make_namespaces(session, bundle, earlier.is_none() || found.is_astray()).await?;
+    if earlier.as_ref() != Some(&record) || found.is_astray() {
         inventory.write(&record).await?;
+    }
+    if found.is_astray() {
+        found.delete().await?;
     }
     let schedule = bundle.schedule(occasion);
     let waves = Waves::new(session, &record.entries, &schedule);
@@ -107,7 +116,11 @@ fn merged(session: &Session<'_>, earlier: Option<&Record>, mut new: Record) -> R
     let left = earlier.entries.iter().filter(|entry| !keys.contains(&entry.key(session)));
     let left = left.map(|entry| match entry.standing {
         Standing::Kept => entry.clone(),
-        _ => Entry { standing: Standing::Dropped, ..entry.clone() },
+        // Whoever rolls back has not looked at what the old revision's keys would delete today.
+        _ if session.resource.run.restores.is_some() => {
+            Entry { standing: Standing::Dropped, ..entry.clone() }
+        }
+        _ => Entry { standing: Standing::Dropped, spares: Spares::default(), ..entry.clone() },
     });
     Record { entries: left.chain(new.entries).collect(), state: earlier.state.clone() }
 }

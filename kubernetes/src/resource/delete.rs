@@ -5,15 +5,16 @@ use kube::api::DynamicObject;
 use serde_json::json;
 use usher_manifests::{Bundle, Occasion, Phase};
 
-use super::inventory::{Entry, Inventory, Record, Stage, Standing};
+use super::inventory::Inventory;
+use super::record::{Entry, Record, Stage, Standing};
 use super::session::{OWNER, Objects, Session};
 use super::waves::Waves;
 use super::webhooks::{self, Webhook};
-use super::{Error, keep, object};
+use super::{Error, contents, keep, object, succession};
 
 /// Deletes what the last apply found to be no longer in the manifests.
 pub(super) async fn prune(session: &Session<'_>) -> Result<(), Error> {
-    let inventory = Inventory::of(session);
+    let mut inventory = Inventory::of(session);
     let Some(mut record) = inventory.read().await? else { return Ok(()) };
     let (mut dropped, staying): (Vec<_>, Vec<_>) =
         record.entries.iter().cloned().partition(|entry| entry.standing == Standing::Dropped);
@@ -21,7 +22,7 @@ pub(super) async fn prune(session: &Session<'_>) -> Result<(), Error> {
         return Ok(());
     }
     dropped.sort_by_key(|entry| !entry.is_namespace());
-    let mut sweep = Sweep::new(session, &record.entries, staying, false).await?;
+    let mut sweep = Sweep::new(session, &inventory, &record.entries, staying, false).await?;
     sweep.staying.push(Entry {
         standing: Standing::Dropped,
         ..Entry::new(inventory.reference.clone(), None)
@@ -40,18 +41,26 @@ pub(super) async fn prune(session: &Session<'_>) -> Result<(), Error> {
 }
 
 pub(super) async fn run(session: &Session<'_>, bundle: Option<&Bundle>) -> Result<(), Error> {
-    let inventory = Inventory::of(session);
+    let mut inventory = Inventory::of(session);
     let recorded = inventory.read().await?;
+    inventory.follow();
     let has_inventory = recorded.is_some();
     // With no inventory, the manifests are the best guess.
     let guess = || bundle.map(|bundle| Record::of(session, bundle));
     let Some(mut record) = recorded.or_else(guess) else { return Ok(()) };
     let entries = record.entries.clone();
-    let schedule = record.applied(session, bundle).map(|it| it.schedule(Occasion::Remove));
+    let mut schedule = record.applied(session, bundle).map(|it| it.schedule(Occasion::Remove));
     if schedule.is_none() {
         session
             .voice
             .did("no delete hook runs: the node no longer has the manifests that were applied");
+    }
+    if let Some(schedule) = schedule.as_mut().filter(|it| it.waves().next().is_some()) {
+        // First, or two steps that go at once would each leave a hook to the other.
+        if has_inventory && !std::mem::replace(&mut record.state.leaving, true) {
+            inventory.write(&record).await?;
+        }
+        succession::leave_hooks(session, schedule, &inventory.of_others().await?);
     }
     let waves =
         schedule.as_ref().map(|schedule| (schedule, Waves::new(session, &entries, schedule)));
@@ -79,7 +88,7 @@ pub(super) async fn run(session: &Session<'_>, bundle: Option<&Bundle>) -> Resul
     doomed.sort_by_key(|it| {
         it.standing == Standing::Dropped && it.reference.phase() == Phase::Custom
     });
-    let mut sweep = Sweep::new(session, &entries, kept, true).await?;
+    let mut sweep = Sweep::new(session, &inventory, &entries, kept, true).await?;
     sweep.all(doomed.iter().filter(|entry| !entry.is_namespace())).await?;
     if let Some((schedule, waves)) = waves.filter(|(schedule, _)| !schedule.after.is_empty()) {
         waves.run(&schedule.after).await?;
@@ -108,18 +117,32 @@ struct Sweep<'a> {
     staying: Vec<Entry>,
     /// What other steps want, each with its step.
     others: Vec<(String, Entry)>,
+    /// The steps of this plan whose inventories tell what they still want.
+    known: Vec<String>,
     is_removal: bool,
 }
 
 impl<'a> Sweep<'a> {
     async fn new(
         session: &'a Session<'a>,
+        inventory: &Inventory<'_>,
         entries: &'a [Entry],
         staying: Vec<Entry>,
         is_removal: bool,
     ) -> Result<Self, Error> {
-        let others = Inventory::of(session).of_others().await?;
-        Ok(Self { session, entries, staying, others, is_removal })
+        let (mut others, mut known) = (Vec::new(), vec![session.resource.step.to_string()]);
+        for (step, record) in inventory.of_others().await? {
+            let is_of_plan = session.is_of_plan(&step);
+            if !matches!(record.state.stage, Stage::Removing { .. }) {
+                let wanted = record.entries.into_iter().filter(|entry| {
+                    entry.standing == Standing::Wanted
+                        || (entry.standing == Standing::Incidental && is_of_plan)
+                });
+                others.extend(wanted.map(|entry| (step.clone(), entry)));
+            }
+            known.extend(is_of_plan.then_some(step));
+        }
+        Ok(Self { session, entries, staying, others, known, is_removal })
     }
 
     async fn all(&mut self, doomed: impl DoubleEndedIterator<Item = &Entry>) -> Result<(), Error> {
@@ -170,7 +193,11 @@ impl<'a> Sweep<'a> {
         }
         let of_plan = self.others.iter().filter(|(step, _)| session.is_of_plan(step));
         let staying: Vec<_> = self.staying.iter().chain(of_plan.map(|(_, entry)| entry)).collect();
-        session.insist(async || keep::by_content(session, entry, live, &staying).await).await
+        let why = async || match keep::by_content(session, entry, live, &staying).await? {
+            None => contents::foreign(session, entry, live, &self.known).await,
+            why => Ok(why),
+        };
+        session.insist(why).await
     }
 
     /// Names another step as the owner, or none, so that any plan may take the object. A refusal is

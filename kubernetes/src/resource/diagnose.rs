@@ -14,8 +14,9 @@ use usher_manifests::{Bundle, Phase};
 use usher_model::agent::OUTPUT_LIMIT;
 use usher_model::text::{head, tail};
 
-use super::inventory::{Entry, Inventory, Record, Standing};
+use super::inventory::Inventory;
 use super::readiness::Readiness;
+use super::record::{Entry, Record, Standing};
 use super::session::Session;
 use super::{Error, secrets};
 use crate::cluster::{RequestError, ask};
@@ -34,7 +35,9 @@ const REPORT_BYTES: usize = OUTPUT_LIMIT - 1024;
 
 /// Asks only once: a report of what cannot be read is better than none.
 pub(super) async fn run(session: &Session<'_>, bundle: Option<&Bundle>) -> Result<String, Error> {
-    let record = Inventory::of(session).try_read().await.map_err(|it| session.failure(it))?;
+    let mut inventory = Inventory::of(session);
+    let record = inventory.try_read().await.map_err(|it| session.failure(it))?;
+    inventory.follow();
     let record = record.or_else(|| Some(Record::of(session, bundle?))).unwrap_or_default();
     let (mut notable, mut rest) = (Vec::new(), Vec::new());
     for entry in record.entries.iter().filter(|entry| entry.standing != Standing::Kept) {

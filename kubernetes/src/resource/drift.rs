@@ -14,8 +14,9 @@ use usher_manifests::Bundle;
 use usher_model::backoff::Backoff;
 
 use super::follow::{Change, Follower};
-use super::inventory::{Entry, Inventory, Standing};
+use super::inventory::Inventory;
 use super::readiness::Readiness;
+use super::record::{Entry, Standing};
 use super::refusal::{Attempt, setback};
 use super::session::{OWNER, Objects, Session};
 use super::voice::Voice;
@@ -51,13 +52,20 @@ pub(super) async fn run(resource: Resource<'_>) -> Infallible {
 
 /// Returns `Ok` to be called again, when something that it cannot watch may have come back.
 async fn watch(session: &Session<'_>, bundle: Option<&Bundle>, works: impl Fn()) -> Attempt {
-    let inventory = Inventory::of(session);
+    let mut inventory = Inventory::of(session);
     let Some(record) = inventory.try_read().await? else {
         works();
         session.voice.say([format!("the inventory, {}, was deleted", inventory.reference)].iter());
         sleep(INTERVAL).await;
         return Ok(());
     };
+    inventory.follow();
+    if record.is_of_another_revision(session, bundle) {
+        works();
+        session.voice.say(["the cluster holds the objects of another revision".to_owned()].iter());
+        sleep(INTERVAL).await;
+        return Ok(());
+    }
     let manifests: HashMap<_, _> = (record.applied(session, bundle).into_iter())
         .flat_map(Bundle::lasting)
         .map(|object| {

@@ -8,15 +8,15 @@ use serde_json::{Value, json};
 use crate::MANAGER;
 
 /// The managers under which Helm and kubectl install. Edits by hand have other names.
-const INSTALLERS: [&str; 5] =
+pub(super) const INSTALLERS: [&str; 5] =
     ["helm", "kubectl", "kubectl-client-side-apply", "kubectl-create", "kubectl-last-applied"];
 
-fn is_by(entry: &ManagedFieldsEntry, managers: &[&str]) -> bool {
+pub(super) fn is_by(entry: &ManagedFieldsEntry, managers: &[&str]) -> bool {
     entry.subresource.as_deref().is_none_or(str::is_empty)
         && entry.manager.as_deref().is_some_and(|name| managers.contains(&name))
 }
 
-fn is_ours(entry: &ManagedFieldsEntry) -> bool {
+pub(super) fn is_ours(entry: &ManagedFieldsEntry) -> bool {
     is_by(entry, &[MANAGER]) && entry.operation.as_deref() == Some("Apply")
 }
 
@@ -40,7 +40,7 @@ pub(super) fn taken_over(live: &DynamicObject) -> Option<Vec<ManagedFieldsEntry>
     Some(rest)
 }
 
-fn unite(set: &mut Value, other: &Value) {
+pub(super) fn unite(set: &mut Value, other: &Value) {
     for (key, children) in other.as_object().into_iter().flatten() {
         if set[key].is_null() {
             set[key] = json!({});

@@ -6,20 +6,31 @@ use kube::{Api, ResourceExt};
 use serde_json::json;
 use usher_manifests::{Phase, keep_mark};
 
-use super::inventory::Entry;
+use super::record::{Entry, Spares, Standing};
 use super::refusal::{Attempt, setback};
 use super::session::Session;
 use crate::cluster::ask;
 
 pub(super) fn by_kind(session: &Session<'_>, entry: &Entry) -> Option<String> {
-    let manifests = session.resource.manifests;
-    let (key, is_set) = match entry.reference.phase() {
-        Phase::Namespaces => ("delete_namespaces", manifests.delete_namespaces),
-        Phase::Definitions => ("delete_crds", manifests.delete_crds),
-        _ if entry.reference.is_claim() => ("delete_claims", manifests.delete_claims),
-        _ => return None,
-    };
-    (!is_set).then(|| format!("`{key}` is not set"))
+    match entry.reference.phase() {
+        Phase::Namespaces => unset(session, entry, "delete_namespaces", |it| it.namespaces),
+        Phase::Definitions => unset(session, entry, "delete_crds", |it| it.crds),
+        _ if entry.reference.is_claim() => unset(session, entry, "delete_claims", |it| it.claims),
+        _ => None,
+    }
+}
+
+fn unset(
+    session: &Session<'_>,
+    entry: &Entry,
+    key: &str,
+    spares: fn(Spares) -> bool,
+) -> Option<String> {
+    if spares(Spares::of(session.resource.manifests)) {
+        return Some(format!("`{key}` is not set"));
+    }
+    (entry.standing == Standing::Dropped && spares(entry.spares))
+        .then(|| format!("`{key}` was not set in the revision that was rolled back"))
 }
 
 pub(super) fn by_mark(live: &DynamicObject) -> Option<String> {
@@ -49,16 +60,13 @@ pub(super) async fn by_content(
             return Ok(Some(format!("{other} would go with it")));
         }
     }
-    if !entry.is_namespace() || session.resource.manifests.delete_claims {
-        return Ok(None);
-    }
+    let why = unset(session, entry, "delete_claims", |it| it.claims);
+    let Some(why) = why.filter(|_| entry.is_namespace()) else { return Ok(None) };
     // Also those that a StatefulSet or an operator made.
     let api = Api::<PersistentVolumeClaim>::namespaced(session.client.clone(), name);
     let claims = ask(api.list(&ListParams::default().limit(100))).await;
     let claims =
         claims.map_err(|error| setback("list the volume claims of", &entry.reference, error))?;
     let claim = claims.items.iter().find(|claim| claim.metadata.deletion_timestamp.is_none());
-    Ok(claim.map(|claim| {
-        format!("it holds the volume claim {}, and `delete_claims` is not set", claim.name_any())
-    }))
+    Ok(claim.map(|claim| format!("it holds the volume claim {}, and {why}", claim.name_any())))
 }

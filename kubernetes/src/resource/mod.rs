@@ -5,9 +5,11 @@
 //! ends the process.
 
 mod apply;
+mod contents;
 mod delete;
 mod diagnose;
 mod drift;
+mod edits;
 mod fields;
 mod follow;
 mod generated;
@@ -15,9 +17,12 @@ mod inventory;
 mod keep;
 mod object;
 mod readiness;
+mod record;
 mod refusal;
 mod secrets;
 mod session;
+mod stuck;
+mod succession;
 mod voice;
 mod waves;
 mod webhooks;
@@ -76,6 +81,8 @@ pub struct Resource<'a> {
     /// The file with the revision's bundle, unless the manifests exist only on this node.
     pub blob: Option<&'a Path>,
     pub run: Run,
+    /// Unique to the agent. Another fleet may have a step of the same name in the same cluster.
+    pub agent: Option<&'a str>,
     /// How long to wait for a sign of life from a controller that may not exist. A webhook or an
     /// API server counts as down after a third of it.
     pub patience: Duration,

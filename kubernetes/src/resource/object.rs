@@ -9,19 +9,19 @@ use tokio::time::{Instant, sleep, sleep_until};
 use usher_manifests::{Object, Phase};
 
 use super::follow::{Change, Follower};
-use super::inventory::Entry;
 use super::readiness::{self, Circumstances, Readiness};
+use super::record::Entry;
 use super::refusal::{Attempt, Setback, has_cause, setback};
 use super::session::{OWNER, Objects, PAUSES, Session};
 use super::voice::Cause;
-use super::{Error, diagnose, fields, secrets, webhooks};
+use super::{Error, diagnose, edits, fields, secrets, stuck, webhooks};
 use crate::MANAGER;
 use crate::cluster::{RequestError, ask};
 
 pub(super) const TTL: &str = "ttlSecondsAfterFinished";
 
-/// A claim's storage class may appear later, and no watch of the claim shows that.
-const CLASS_CHECK: Duration = Duration::from_secs(2);
+/// No watch of a claim shows that its storage class appears, and none of a StatefulSet its pods.
+const SECOND_LOOK: Duration = Duration::from_secs(2);
 
 pub(super) struct Applied {
     pub api: Objects,
@@ -94,10 +94,13 @@ pub(super) async fn apply(
                 "{place}: the hook {reference} exists, and usher did not make it; delete it, or set `adopt`"
             )));
         }
-        if let Some(managers) = fields::taken_over(live).filter(|_| adopt) {
+        let adopted = fields::taken_over(live).filter(|_| adopt);
+        let mut draft = DynamicObject::clone(live);
+        draft.metadata.managed_fields = adopted.clone().or(draft.metadata.managed_fields);
+        if let Some(managers) = edits::claimed(reference, &object.body, &draft).or(adopted) {
             let version = live.resource_version();
             let metadata = json!({"managedFields": managers, "resourceVersion": version});
-            amend(&api, entry, "adopt", json!({"metadata": metadata})).await?;
+            amend(&api, entry, "take over the fields of", json!({"metadata": metadata})).await?;
         }
         webhooks::clear_leftover(&api, entry, live).await?;
     }
@@ -176,7 +179,11 @@ pub(super) async fn wait_until_ready(
             Readiness::Unanswered(why) => (Cause::Unanswered, why),
             Readiness::Waiting(why) | Readiness::Failed(why) => (Cause::NotReady, why),
         };
-        wait.because(cause, format!("{entry}: {why}"));
+        let is_stateful = entry.reference.group_and_kind() == ("apps", "StatefulSet");
+        let note = if is_stateful { stuck::release(session, &live).await } else { None };
+        let note = note.map(|note| format!("; {note}")).unwrap_or_default();
+        wait.because(cause, format!("{entry}: {why}{note}"));
+        let looks_again = cause == Cause::NotReady && (is_stateful || entry.reference.is_claim());
         tokio::select! {
             change = follower.next() => match change {
                 Ok(Change::Is(now)) => live = now,
@@ -194,7 +201,7 @@ pub(super) async fn wait_until_ready(
                 return Ok(false);
             }
             () = sleep_until(failure_counts_from), if matches!(verdict, Readiness::Failed(_)) => {}
-            () = sleep(CLASS_CHECK), if entry.reference.is_claim() && cause == Cause::NotReady => {}
+            () = sleep(SECOND_LOOK), if looks_again => {}
         }
     }
 }

@@ -1,6 +1,6 @@
 //! One operation's connection: finding and judging objects, and trying again what may yet come right.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::HashMap;
 use std::time::Duration;
 
@@ -12,8 +12,8 @@ use tokio::sync::Semaphore;
 use usher_manifests::{Bundle, Phase, Reference};
 use usher_model::backoff::Backoff;
 
-use super::inventory::Entry;
 use super::readiness::{self, Circumstances, Readiness};
+use super::record::Entry;
 use super::refusal::{Attempt, Setback, setback};
 use super::voice::{Cause, Voice};
 use super::webhooks::Exemptions;
@@ -38,6 +38,8 @@ pub(super) struct Session<'a> {
     pub voice: Voice<'a>,
     pub exemptions: Exemptions,
     pub watches: Semaphore,
+    /// The context's namespace at the last apply, if it has changed and this is no apply.
+    pub former_namespace: OnceCell<String>,
     retries: Semaphore,
     kinds: RefCell<HashMap<GroupVersionKind, (ApiResource, ApiCapabilities)>>,
 }
@@ -56,6 +58,7 @@ impl<'a> Session<'a> {
             voice,
             exemptions: Exemptions::default(),
             watches: Semaphore::new(WATCHES_AT_ONCE),
+            former_namespace: OnceCell::new(),
             retries: Semaphore::new(RETRIES_AT_ONCE),
             kinds: RefCell::default(),
         })
@@ -63,7 +66,8 @@ impl<'a> Session<'a> {
 
     /// An object of this revision's manifests.
     pub fn entry(&self, reference: &Reference) -> Entry {
-        Entry::new(reference.clone(), self.resource.manifests.namespace.clone())
+        let home = self.resource.manifests.namespace.as_ref().or(self.former_namespace.get());
+        Entry::new(reference.clone(), home.cloned())
     }
 
     /// Where the object is, if its kind has namespaces.

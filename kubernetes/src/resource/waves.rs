@@ -13,8 +13,8 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 use usher_manifests::{Cleanup, Schedule, State, Task};
 
-use super::inventory::{Entry, Standing};
 use super::object::{self, TTL};
+use super::record::{Entry, Standing};
 use super::session::{OWNER, Session};
 use super::webhooks::{self, Webhook};
 use super::{Error, delete, keep};

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep};
 
-use super::inventory::Entry;
+use super::record::Entry;
 use super::refusal::{Attempt, setback};
 use super::session::{Objects, Session};
 use crate::cluster::ask;

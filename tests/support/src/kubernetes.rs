@@ -11,7 +11,7 @@ use crate::{Etcd, Process, TempDir, port, temp_dir, tool, wait};
 
 const CONTROLLERS: &str = "job-controller,garbage-collector-controller,namespace-controller,\
                            endpointslice-mirroring-controller,deployment-controller,\
-                           replicaset-controller,ttl-after-finished-controller,\
+                           replicaset-controller,statefulset-controller,ttl-after-finished-controller,\
                            serviceaccount-controller,persistentvolumeclaim-protection-controller";
 
 /// Tests and controllers are `admin`. The audit log holds the requests of everyone else.

@@ -1,6 +1,7 @@
 //! A step whose operations run on threads of their own, while the test plays the cluster's part.
 
 use std::fs;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 use std::time::Duration;
@@ -13,13 +14,14 @@ use usher_model::ids::StepId;
 use usher_model::spec::Manifests;
 use usher_testkit::{Cluster, TempDir, temp_dir, wait};
 
-/// Its kubeconfig has a namespace of its own.
+/// Its kubeconfig has a namespace of its own, whose name is also its agent's.
 pub struct Step {
     pub cluster: Arc<Cluster>,
     pub namespace: &'static str,
     pub id: StepId,
     pub manifests: Manifests,
     pub run: Run,
+    pub blob: Option<PathBuf>,
     /// Longer than any test, unless it shortens it.
     pub patience: Duration,
     pub dir: TempDir,
@@ -42,7 +44,7 @@ impl Step {
             ..Manifests::default()
         };
         let (id, patience) = ("shop/app".parse().unwrap(), 100 * wait::BOUND);
-        Self { cluster, namespace, id, manifests, run: Run::default(), patience, dir }
+        Self { cluster, namespace, id, manifests, run: Run::default(), blob: None, patience, dir }
     }
 
     /// Another step in the same namespace.
@@ -60,13 +62,22 @@ impl Step {
 
     pub fn start(&self, verb: Verb) -> Operation {
         let (step, manifests) = (self.id.clone(), self.manifests.clone());
-        let (run, patience) = (self.run, self.patience);
+        let (run, patience, agent) = (self.run, self.patience, Some(self.namespace));
+        let blob = self.blob.clone();
         let (progress, (stop, stopped)) = (Arc::<Mutex<Vec<_>>>::default(), oneshot::channel());
         let told = progress.clone();
         let thread = std::thread::spawn(move || {
             let report = |progress| told.lock().unwrap().push(progress);
             let (step, manifests) = (&step, &manifests);
-            let resource = Resource { step, manifests, blob: None, run, patience, report: &report };
+            let resource = Resource {
+                step,
+                manifests,
+                blob: blob.as_deref(),
+                run,
+                agent,
+                patience,
+                report: &report,
+            };
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
             runtime.unwrap().block_on(async {
                 tokio::select! {

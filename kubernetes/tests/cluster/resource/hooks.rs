@@ -120,3 +120,47 @@ fn a_wave_begins_once_the_one_before_is_ready_and_is_deleted_before_it() {
     deleted.retain(|it| it == "ConfigMap app" || it == "Job early");
     assert_eq!(deleted, ["ConfigMap app", "Job early"]);
 }
+
+#[test]
+fn a_renamed_step_is_upgraded_and_runs_only_the_delete_hooks_that_its_heir_lacks() {
+    let old = Step::new("renamed");
+    let key = SECRET.replace("name: s}", "name: s, annotations: {helm.sh/hook: pre-install}}");
+    let release = [
+        config_map("app"),
+        key,
+        hook("seed", "post-install", "helm.sh/hook-delete-policy: hook-succeeded"),
+        hook("migrate", "pre-upgrade", ""),
+        hook("wipe", "pre-delete", ""),
+        hook("farewell", "post-delete", ""),
+    ]
+    .join("\n---\n");
+    old.write(&[&release, &hook("own", "pre-delete", "")]);
+    let mut install = old.start(Apply);
+    finish(&old, &mut install, "seed");
+    install.succeeds();
+    let uids = || ["secrets/s", "configmaps/app"].map(|it| old.uid("v1", it));
+    let before = uids();
+
+    let new = old.sibling("shop/new");
+    new.write(&[&release]);
+    let mut upgrade = new.start(Apply);
+    finish(&new, &mut upgrade, "migrate");
+    assert_eq!(jobs(upgrade), ["migrate"]);
+    let mut removal = old.start(Delete);
+    finish(&old, &mut removal, "own");
+    assert_eq!(jobs(removal), ["own"]);
+    assert_eq!(uids(), before);
+
+    // To share an object does not make a step another's heir.
+    let other = old.sibling("shop/other");
+    other.write(&[&config_map("app"), &hook("setup", "pre-install", "")]);
+    let mut install = other.start(Apply);
+    finish(&other, &mut install, "setup");
+    install.succeeds();
+
+    let mut removal = new.start(Delete);
+    finish(&new, &mut removal, "wipe");
+    finish(&new, &mut removal, "farewell");
+    assert_eq!(jobs(removal), ["wipe", "farewell"]);
+    assert!(!new.has("v1", "secrets/s"));
+}

@@ -60,7 +60,7 @@ fn a_job_runs_again_only_if_it_failed_or_has_changed() {
 
 #[test]
 fn an_object_with_a_generated_name_is_made_once_for_each_content() {
-    let step = Step::new("generated");
+    let step = Step::new("generated-name");
     let made = || {
         let maps = step.cluster.list(&step.path("v1", "configmaps"));
         let names = maps.iter().map(|it| it["metadata"]["name"].as_str().unwrap().to_owned());

@@ -8,6 +8,8 @@ mod generated;
 mod harness;
 mod hooks;
 mod installing;
+mod repairing;
+mod sparing;
 mod waiting;
 mod webhooks;
 
