@@ -247,3 +247,18 @@ fn the_data_of_a_secret_reaches_no_status_event_trace_log_or_diagnosis() {
         assert_eq!(leak, None);
     }
 }
+
+#[test]
+fn what_was_dropped_is_pruned_after_the_namespace_of_the_context_has_changed() {
+    let shop = Shop::start("context-moves");
+    let fleet = &shop.fleet;
+    fleet.write("app.yaml", &(settings("app", "1") + &settings("old", "1")));
+    fleet.apply(&shop.plan(&APP.replace("*cluster", "*cluster, namespace: context-moves")));
+    shop.cluster.create_namespace("context-moved");
+    let kubeconfig = json!(shop.cluster.kubeconfig("context-moved"));
+    let keys = format!("*cluster, namespace: context-moves, kubeconfig: {kubeconfig}");
+    fleet.write("app.yaml", &settings("app", "1"));
+    fleet.apply(&shop.plan(&APP.replace("*cluster", &keys)));
+    let left = shop.cluster.list(&shop.path("configmaps"));
+    assert_eq!(left.iter().map(|it| &it["metadata"]["name"]).collect::<Vec<_>>(), ["app"]);
+}
