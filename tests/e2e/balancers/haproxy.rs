@@ -234,8 +234,14 @@ routers:
         shop(1),
         program.get_program().display(),
     ));
-    // With another router, the drain is no outage.
-    crate::routing::start_router(&fleet, "other", usher_testkit::address());
+    // With another HAProxy, the drain is no outage.
+    let other = Haproxy::start();
+    run_haproxy_router(&fleet, &other);
+    wait::until("both are live", || {
+        on_record(&fleet).iter().filter(|(_, state)| state == "live").count() == 2
+    });
+    let mut staying = on_record(&fleet);
+    staying.retain(|(id, _)| id != "shop/front@edge");
 
     let slow = fleet.hold(([127, 0, 0, 1], port).into(), "slow");
     let drain = fleet.spawn(&["node", "drain", "edge", "--deadline=40s"]);
@@ -243,5 +249,5 @@ routers:
     wait::until("HAProxy has no server", || refused().is_ok_and(|it| it.status == 503));
     slow.release().expect("the slow request was lost");
     assert!(drain.wait().success(), "{}", drain.log());
-    assert_eq!(on_record(&fleet), [("other".to_owned(), "live".to_owned())]);
+    assert_eq!((staying.len(), on_record(&fleet)), (1, staying));
 }
