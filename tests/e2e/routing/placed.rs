@@ -80,3 +80,17 @@ fn a_router_whose_port_is_in_use_fails_the_run_and_leaves_the_service_alone() {
     failed.expect_text(&format!("cannot listen on {listen}: the port is in use"));
     assert_eq!((instances(&fleet), on_record(&fleet)), (before, Vec::new()));
 }
+
+#[test]
+fn a_router_that_has_retired_and_is_not_stopped_ends_by_itself() {
+    let fleet = Fleet::start();
+    let agent = fleet.agent("a");
+    fleet.apply(&(shop(1) + &front(usher_testkit::address())));
+    let router = router_pid(&fleet);
+    agent.freeze();
+    let removal = fleet.spawn(&["remove", "shop"]);
+    wait::until("it has retired", || fleet.ok(&["events"]).stdout.contains("let go of everything"));
+    wait::until("it has ended", || !pids::is_running(router));
+    agent.thaw();
+    assert!(removal.wait().success(), "{}", removal.log());
+}

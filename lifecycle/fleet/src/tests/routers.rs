@@ -216,3 +216,20 @@ fn a_proxy_that_only_finishes_its_requests_forces_a_late_drain_and_fails_no_run(
     stage.pass(secs(31));
     assert_eq!((stage.outcomes(), &stage.last_run().failure), (vec![DrainOutcome::Forced], &None));
 }
+
+#[test]
+fn a_proxy_waits_for_its_successor_though_the_agent_has_been_downgraded_meanwhile() {
+    let listen = "127.0.0.1:80".parse().unwrap();
+    let http = Balancer::Http(balancers::Http { listen, trusted_proxies: Vec::new() });
+    let mut stage = Stage::new(&["a"]);
+    stage.run(Intent::Apply(plan([("front", router_of(http, |_| ())), ("web", version("1"))])));
+    let old = stage.units["a"].keys().next().cloned();
+    let hello = route::Hello { unit: old, ..Stage::router_hello("shop/front@a", false) };
+    let proxy = StreamId(stage.next());
+    stage.send(Input::RouterHello(proxy, hello));
+    stage.apply(proxy, false);
+    stage.run(Intent::Restart("shop/front".parse().unwrap()));
+    assert_eq!(stage.running("front"), ["a", "a"]);
+    stage.connect_old("a");
+    assert_eq!(stage.stops(), 0);
+}
