@@ -44,8 +44,11 @@ pub(crate) fn grant_to_client(state: &mut State, name: LeaseName, waiter: &Waite
 /// Returns whether it got the lease.
 pub(super) fn grant_to_singleton(state: &mut State, id: &UnitId) -> bool {
     let (name, ttl) = (LeaseName::of_singleton(&id.step), state.term.settings.singleton_ttl);
-    let free = !keep_for_unknown(state, &name, ttl);
-    free.then(|| grant(state, name, Holder::Singleton(id.clone()), ttl, None)).is_some()
+    if keep_for_unknown(state, &name, ttl) {
+        return false;
+    }
+    grant(state, name, Holder::Singleton(id.clone()), ttl, None);
+    true
 }
 
 fn grant(

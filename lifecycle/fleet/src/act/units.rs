@@ -219,16 +219,7 @@ pub(crate) fn end_attempt(state: &mut State, id: &UnitId, succeeded: bool, endin
         && state.nodes.is_up(node)
         && *exit != Exit::Unknown
     {
-        state
-            .deadlines
-            .set(&Deadline::Rewatch(step.clone(), node.clone()), Some(now + REWATCH_PAUSE));
-        state
-            .deadlines
-            .set(&Deadline::Unwatched(step.clone(), node.clone()), Some(now + 2 * REWATCH_PAUSE));
-        let lapse = format!("its watch for drift {exit} on {node}");
-        let message = format!("{id}: {lapse}, and will be started again");
-        state.steps.set_lapse(step, node, Some(lapse));
-        record(state, Event::new(EventKind::AttemptFailed, message).of_unit(&unit));
+        lose_watch(state, &unit, exit);
     }
     if let Some(owner) = &unit.owner
         && let Some((target, tries)) =
@@ -237,4 +228,16 @@ pub(crate) fn end_attempt(state: &mut State, id: &UnitId, succeeded: bool, endin
         let pause = RETRY.after(u32::try_from(tries).unwrap_or(u32::MAX));
         state.deadlines.set(&Deadline::Retry(owner.clone(), target), Some(now + pause));
     }
+}
+
+/// A watch for drift has ended by itself. Another starts after a pause, and must last before it is believed.
+fn lose_watch(state: &mut State, unit: &Unit, exit: &Exit) {
+    let (step, node, now) = (&unit.id.step, &unit.node, state.clock.now());
+    let (restart, believed) = (now + REWATCH_PAUSE, now + 2 * REWATCH_PAUSE);
+    state.deadlines.set(&Deadline::Rewatch(step.clone(), node.clone()), Some(restart));
+    state.deadlines.set(&Deadline::Unwatched(step.clone(), node.clone()), Some(believed));
+    let lapse = format!("its watch for drift {exit} on {node}");
+    let message = format!("{}: {lapse}, and will be started again", unit.id);
+    state.steps.set_lapse(step, node, Some(lapse));
+    record(state, Event::new(EventKind::AttemptFailed, message).of_unit(unit));
 }

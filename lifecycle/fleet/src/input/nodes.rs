@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use usher_model::agent::Order;
-use usher_model::ids::NodeName;
+use usher_model::ids::{NodeName, UnitId};
 use usher_model::text::list;
 
 use super::routers;
@@ -25,16 +25,7 @@ pub(super) fn refuse_drain(
         )));
     }
     let running = state.units.on(name).filter(|unit| unit.is_wanted() && unit.may_run());
-    // No budget counts what was started after a backup, so it is spared unless it is plainly surplus.
-    let unknown = state.nodes.strays(name).map(|stray| &stray.unit).filter(|id| {
-        let spec = state.steps.get(&id.step).and_then(|step| step.template()).map(|it| &it.spec);
-        let mut others = state.roster.with(&id.step, Tag::Counted);
-        let surplus = spec.is_some_and(|spec| !spec.is_pinned())
-            && others.any(|other| state.units[&other].node != *name);
-        state.log.is_in_gap(id.serial) && !surplus
-    });
-    let unknown =
-        unknown.map(|id| format!("{id}, which no budget counts until its plan is applied"));
+    let unknown = state.nodes.strays(name).filter_map(|it| stray_outage(state, name, &it.unit));
     let outages: Vec<String> =
         running.filter_map(|unit| outage(state, unit)).chain(unknown).collect();
     if allow_outage || outages.is_empty() || node.is_draining() || !node.is_present() {
@@ -45,6 +36,16 @@ pub(super) fn refuse_drain(
          a node that stays, or accept it with --allow-outage",
         list(&outages)
     )))
+}
+
+/// No budget counts what was started after a backup, so it is spared unless it is plainly surplus.
+fn stray_outage(state: &State, node: &NodeName, id: &UnitId) -> Option<String> {
+    let spec = state.steps.get(&id.step).and_then(|step| step.template()).map(|it| &it.spec);
+    let mut others = state.roster.with(&id.step, Tag::Counted);
+    let surplus = spec.is_some_and(|spec| !spec.is_pinned())
+        && others.any(|other| state.units[&other].node != *node);
+    (state.log.is_in_gap(id.serial) && !surplus)
+        .then(|| format!("{id}, which no budget counts until its plan is applied"))
 }
 
 /// What a service would be left without, if this unit's node were drained.
