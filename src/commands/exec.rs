@@ -92,7 +92,12 @@ pub async fn run(args: Args, globals: &Globals) -> Result<(), Error> {
         ready,
         min_available: args.min_available,
         drain: Drain { deadline: args.drain_deadline, settle: args.drain_settle },
-        stop: Stop { signal: args.stop_signal, grace: args.grace, group: args.stop_group },
+        stop: Stop {
+            signal: args.stop_signal,
+            grace: args.grace,
+            group: args.stop_group,
+            ..Stop::default()
+        },
         command: args.command,
         coordinator: globals.config()?,
     };

@@ -182,6 +182,7 @@ impl Agent {
                     failures: 0,
                     last_exit: None,
                     note: String::new(),
+                    hung: None,
                 })
             }
             Order::Start { unit, .. } => {

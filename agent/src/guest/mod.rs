@@ -157,7 +157,10 @@ impl Guest {
             restart: Restart::Never,
             drain: self.drain,
             pre_stop: Vec::new(),
-            stop: self.stop,
+            stop: self.stop.clone(),
+            live: None,
+            ordinal: None,
+            pinned: false,
         };
         // Below 2^53, which a reader of JSON may take as a float.
         let serial = UnitId::FIRST_GUEST + nonce % UnitId::FIRST_GUEST;

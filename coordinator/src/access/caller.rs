@@ -60,6 +60,7 @@ impl Caller {
     pub fn may_report(&self, report: &agent::Report) -> Result<(), Status> {
         match report {
             agent::Report::Status(agent::Status { unit, .. })
+            | agent::Report::Answer { unit, .. }
             | agent::Report::PreStop { unit, .. } => self.may_speak_of(unit),
             agent::Report::Heartbeat { .. } | agent::Report::Leaving | agent::Report::Left => {
                 Ok(())

@@ -92,6 +92,7 @@ pub fn ready(service: &str) -> agent::Status {
         failures: 0,
         last_exit: None,
         note: String::new(),
+        hung: None,
     }
 }
 

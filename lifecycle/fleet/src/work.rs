@@ -7,8 +7,7 @@ use usher_model::agent::{Assignment, Instance, Program, Verb, Work};
 use usher_model::ids::StepId;
 use usher_model::level::Level;
 use usher_model::spec::{
-    Check, Drain, Kind, Port, Ports, Probe, Provider, Restart, Service, Signal, Step, Stop,
-    Succession,
+    Check, Drain, Kind, Port, Ports, Probe, Provider, Restart, Service, Step, Stop, Succession,
 };
 use usher_model::trace::Trace;
 use usher_model::variables;
@@ -59,7 +58,10 @@ fn replica_work(unit: &Unit, spec: &Step) -> Option<Work> {
             restart: service.restart,
             drain: service.drain,
             pre_stop: service.pre_stop.clone(),
-            stop: service.stop,
+            stop: service.stop.clone(),
+            live: service.live.clone(),
+            ordinal: unit.slot,
+            pinned: spec.is_pinned(),
         },
         // The leader knows by its confirmations when a router is ready.
         Kind::Router(router) => Instance {
@@ -70,7 +72,10 @@ fn replica_work(unit: &Unit, spec: &Step) -> Option<Work> {
             restart: Restart::Always,
             drain: Drain::default(),
             pre_stop: Vec::new(),
-            stop: Stop { signal: Signal::TERM, grace: Stop::DEFAULT_GRACE, group: false },
+            stop: Stop::default(),
+            live: None,
+            ordinal: None,
+            pinned: false,
         },
         Kind::Job(_) | Kind::Resource(_) => return None,
     };

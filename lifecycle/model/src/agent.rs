@@ -54,10 +54,19 @@ pub struct Instance {
     pub prepare: Option<Command>,
     pub ports: Ports<Port>,
     pub ready: Probe,
+    /// Probed once the process has been ready. If it fails for good, [`Status::hung`] says so.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub live: Option<Probe>,
     pub restart: Restart,
     pub drain: Drain,
     pub pre_stop: Vec<Hook>,
     pub stop: Stop,
+    /// Its place among its service's instances, which its replacement keeps.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ordinal: Option<u32>,
+    /// It stays on its node, which keeps a folder for its ordinal.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub pinned: bool,
 }
 
 /// A user's command, or usher's own binary in one of its roles.
@@ -117,6 +126,18 @@ pub enum Order {
     Forget { unit: UnitId },
     /// Answers a heartbeat. Each lease lasts its `ttl` from when that heartbeat was sent.
     Renewed { beat: u64, leases: Vec<Renewal> },
+    /// Run a command as this instance's hooks run, with `env` added, and report its `Answer`. A unit
+    /// runs one at a time, and of those that come meanwhile only the latest waits. A `question` that
+    /// is repeated on a stream is not run twice. One is never answered on a later stream.
+    Ask {
+        unit: UnitId,
+        question: u64,
+        command: Command,
+        env: BTreeMap<String, String>,
+        timeout: Duration,
+    },
+    /// Send a heartbeat at once.
+    Ping,
     /// Answers `Left`, and ends the stream.
     Farewell,
 }
@@ -174,6 +195,8 @@ pub enum Report {
     /// `Stop` by then. `trace` names the drain's span, the root of a new trace, which the leader ends.
     /// Among instances that are stopped together, the last `min_available` serve on for a while.
     PreStop { unit: UnitId, within: Duration, min_available: u32, trace: Option<Trace> },
+    /// How the command of an `Ask` ended. For a unit with no process it is [`Exit::NotStarted`].
+    Answer { unit: UnitId, question: u64, ending: Ending },
     /// Every unit has ended and been reported; the agent is about to exit.
     Left,
 }
@@ -195,6 +218,9 @@ pub struct Status {
     /// Why it is not ready, or what a task of usher's own waits for. Changes seldom, as it is stored.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub note: String,
+    /// Why its `live` probe failed for good. It stays so, and not ready, until its process ends.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hung: Option<String>,
 }
 
 /// How a note begins if the probe only timed out. The leader reads it, so it must not change.

@@ -147,14 +147,14 @@ macro_rules! keys {
                 $(#[serde($($serde:tt)*)])?
                 pub $field:ident: $type:ty = $key:expr,
             )+
-            $(.. $($(#[doc = $note:literal])* pub $other:ident: $other_type:ty,)+)?
+            $(.. $($(#[$note:meta])* pub $other:ident: $other_type:ty,)+)?
         }
     ) => {
         #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
         $(#[$attribute])*
         pub struct $name {
             $($(#[doc = $doc])+ $(#[serde($($serde)*)])? pub $field: $type,)+
-            $($($(#[doc = $note])* pub $other: $other_type,)+)?
+            $($($(#[$note])* pub $other: $other_type,)+)?
         }
 
         impl $name {

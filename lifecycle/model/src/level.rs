@@ -3,7 +3,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::spec::{Check, Command, Kind, Manifests, Probe, Step, format1};
+use crate::spec::{Check, Command, Kind, Manifests, Probe, Service, Step, format1};
+use crate::variables;
 
 /// Rises with each release that adds to what an assignment can ask for. The first release sends none,
 /// which reads as 0.
@@ -19,15 +20,38 @@ impl Level {
         match &step.kind {
             Kind::Router(router) => router.balancer.settings().too_new_for(self),
             _ if self >= Self(1) => None,
-            Kind::Service(service) => match service.run {
-                Command::Shell(_) if !service.stop.group => Some("stop.group"),
-                Command::Shell(_) | Command::Exec(_) => probe_key(&service.ready),
-            },
+            Kind::Service(service) => (service_key(service).or_else(|| probe_key(&service.ready)))
+                .or_else(|| variable(step, service)),
             Kind::Job(_) => None,
             Kind::Resource(resource) => (resource.ready.as_ref().and_then(probe_key))
                 .or_else(|| step.manifests().and_then(manifests_key)),
         }
     }
+}
+
+fn service_key(service: &Service) -> Option<&'static str> {
+    let keys = [
+        (service.live.is_some(), "live"),
+        (service.stop.permit.is_some(), "stop.permit"),
+        (service.stop.last.is_some(), "stop.last"),
+        (matches!(service.run, Command::Shell(_)) && !service.stop.group, "stop.group"),
+    ];
+    keys.into_iter().find_map(|(set, key)| set.then_some(key))
+}
+
+/// One that the agent itself sets, and that the step names.
+fn variable(step: &Step, service: &Service) -> Option<&'static str> {
+    let probe = if let Check::Run(command) = &service.ready.check { Some(command) } else { None };
+    let hooks = service.pre_stop.iter().map(|hook| &hook.run);
+    let commands = [Some(&service.run), service.prepare.as_ref(), step.diagnose.as_ref(), probe];
+    let words = commands.into_iter().flatten().chain(hooks).flat_map(|command| match command {
+        Command::Shell(script) => std::slice::from_ref(script),
+        Command::Exec(words) => words.as_slice(),
+    });
+    let texts: Vec<&String> = words.chain(step.context.env.values()).collect();
+    [variables::STATE_DIR, variables::ORDINAL]
+        .into_iter()
+        .find(|name| texts.iter().any(|text| text.contains(name)))
 }
 
 fn probe_key(probe: &Probe) -> Option<&'static str> {

@@ -1,8 +1,19 @@
-//! The names of the environment variables that are made from a plan's own names.
+//! The names of environment variables that usher sets.
 
 use std::collections::BTreeMap;
 
 use crate::ids::StepName;
+
+pub const ORDINAL: &str = "USHER_ORDINAL";
+pub const STATE_DIR: &str = "USHER_STATE_DIR";
+pub const CANARY_ADDRS: &str = "USHER_CANARY_ADDRS";
+/// The main process, for the commands that ask about it.
+pub const PID: &str = "USHER_PID";
+
+/// `USHER_PEERS` for the main port, or else `USHER_PEERS_<NAME>`.
+pub fn peers(port: &str) -> String {
+    if port.is_empty() { "USHER_PEERS".to_owned() } else { format!("USHER_PEERS_{}", word(port)) }
+}
 
 /// `PORT` for the main port, or else `PORT_<NAME>`.
 pub fn port(name: &str) -> String {

@@ -358,6 +358,8 @@ impl Node {
             Order::Stop { unit, .. } => self.report(Report::Status(never_heard_of(unit))),
             Order::Forget { unit } => self.forget(unit),
             Order::Renewed { beat, leases } => self.renewed(beat, leases),
+            Order::Ask { .. } => {}
+            Order::Ping => self.heartbeat(),
             Order::Farewell if self.leaving.as_ref().is_some_and(Leaving::has_left) => {
                 self.finish(Outcome::Left { reported: true });
             }
@@ -410,5 +412,6 @@ fn never_heard_of(unit: UnitId) -> Status {
         failures: 0,
         last_exit: None,
         note: String::new(),
+        hung: None,
     }
 }

@@ -240,6 +240,7 @@ impl Record {
             failures: self.failures,
             last_exit: self.last_exit.as_deref().cloned(),
             note: self.note.clone(),
+            hung: None,
         }
     }
 }

@@ -61,23 +61,34 @@ pub(crate) static SERVICE: Section = Section { what: "a service", example: "{run
     key("port", CountOr("auto"), "Given as $PORT."),
     key("ports", Named(&CountOr("auto")), "More ports, each given as $PORT_NAME."),
     key("ready", Shape::Section(&READY), "Default: tcp if there is a port, else up for 1s."),
+    key("live", Shape::Section(&LIVE), "Once it has been ready, an instance that keeps failing this is replaced."),
     key("pre_stop", List(&Shape::Section(&HOOK)), "Run in order after the drain, inside stop.grace."),
 ], STEP] };
 
 #[rustfmt::skip]
-pub(crate) static READY: Section = Section { what: "`ready`", example: "{http: /healthz}", keys: &[&[
-    key("http", Text, "Ready when a GET of this path succeeds."),
-    key("tcp", Flag, "Ready when the port takes a connection."),
-    key("grpc", Text, "Ready when this gRPC service is healthy; \"\" is the whole server."),
-    key("run", Command, "Ready when this command exits 0."),
+const PROBE: &[Key] = &[
+    key("http", Text, "Passes when a GET of this path succeeds."),
+    key("tcp", Flag, "Passes when the port takes a connection."),
+    key("grpc", Text, "Passes when this gRPC service is healthy; \"\" is the whole server."),
+    key("run", Command, "Passes when this command exits 0."),
     key("headers", Named(&Text), "Sent by an http or grpc check. Host works too."),
     key("status", Texts, "The codes or ranges that pass an http check. Default: 200-299."),
     key("tls", Flag, "An http or grpc check speaks TLS, and verifies no certificate."),
     key("port", Text, "A name from ports, or a number. Default: the main port."),
     key("interval", Duration, "Default: 1s, and faster until first ready."),
     key("timeout", Duration, "Of one try. Default: 1s."),
+];
+
+#[rustfmt::skip]
+pub(crate) static READY: Section = Section { what: "`ready`", example: "{http: /healthz}", keys: &[PROBE, &[
     key("failures", Count(1, 1_000_000), "Failures in a row that withdraw the endpoint. Default: 3."),
     key("stable_for", Duration, "How long the check must keep passing."),
+]] };
+
+#[rustfmt::skip]
+pub(crate) static LIVE: Section = Section { what: "`live`", example: "{http: /healthz}", keys: &[PROBE, &[
+    key("failures", Count(1, 1_000_000), "Failures in a row after which the instance is replaced. Default: 5."),
+    key("stable_for", Duration, "Has no effect here. It is accepted so that `live` can be an alias of `ready`."),
 ]] };
 
 #[rustfmt::skip]
@@ -122,7 +133,7 @@ pub(crate) static ROUTER: Section = Section { what: "a router", example: "{servi
 ], Balancer::KINDS, STEP] };
 
 /// What other tools call our keys.
-pub(crate) const SYNONYMS: [(&str, &str); 16] = [
+pub(crate) const SYNONYMS: [(&str, &str); 17] = [
     ("after", "needs"),
     ("args", "run"),
     ("cmd", "run"),
@@ -133,6 +144,7 @@ pub(crate) const SYNONYMS: [(&str, &str); 16] = [
     ("environment", "env"),
     ("healthcheck", "ready"),
     ("labels", "nodes"),
+    ("liveness", "live"),
     ("readiness", "ready"),
     ("requires", "needs"),
     ("script", "run"),

@@ -60,6 +60,11 @@ convert!(
             min_available: wire.min_available,
             trace: parse_optional("traceparent", &wire.traceparent)?,
         }),
+        Up::Answer(answer) => Self::Report(Report::Answer {
+            unit: parse("unit", &answer.unit)?,
+            question: answer.question,
+            ending: required("ending", answer.ending)?,
+        }),
         Up::Left(_) => Self::Report(Report::Left),
         Up::Log(chunk) => match &chunk.content {
             Some(Content::Data(data)) if data.len() > LOG_CHUNK => {
@@ -81,6 +86,9 @@ fn wire_report(report: Report) -> Up {
             min_available,
             traceparent: or_empty(trace),
         }),
+        Report::Answer { unit, question, ending } => {
+            Up::Answer(v1::Answer { unit: unit.into(), question, ending: Some(ending.into()) })
+        }
         Report::Left => Up::Left(Empty {}),
     }
 }
@@ -156,6 +164,14 @@ convert!(
         }
         Order::Forget { unit } => Self::Forget(unit.into()),
         Order::Renewed { beat, leases } => Self::Renewed(v1::Renewed { beat, leases: all(leases) }),
+        Order::Ask { unit, question, command, env, timeout } => Self::Ask(v1::AskOrder {
+            unit: unit.into(),
+            question,
+            command: Some(command.into()),
+            env,
+            timeout: wire_duration(timeout),
+        }),
+        Order::Ping => Self::Ping(Empty {}),
         Order::Farewell => Self::Farewell(Empty {}),
     },
     |wire| match wire {
@@ -181,6 +197,14 @@ convert!(
         WireOrder::Renewed(v1::Renewed { beat, leases }) => {
             Self::Renewed { beat, leases: each(leases)? }
         }
+        WireOrder::Ask(ask) => Self::Ask {
+            unit: parse("unit", &ask.unit)?,
+            question: ask.question,
+            command: required("command", ask.command)?,
+            env: ask.env,
+            timeout: duration("timeout", ask.timeout)?,
+        },
+        WireOrder::Ping(_) => Self::Ping,
         WireOrder::Farewell(_) => Self::Farewell,
     },
 );

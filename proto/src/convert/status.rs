@@ -34,6 +34,7 @@ convert!(
         failures: status.failures,
         last_exit: status.last_exit.map(Into::into),
         note: status.note,
+        hung: status.hung,
     },
     |wire| Self {
         unit: parse("unit", &wire.unit)?,
@@ -45,6 +46,7 @@ convert!(
         failures: wire.failures,
         last_exit: optional(wire.last_exit)?,
         note: remark(&wire.note),
+        hung: wire.hung.as_deref().map(remark),
     },
 );
 

@@ -133,7 +133,16 @@ fn instance(check: Check, restart: Restart) -> Work {
         restart,
         drain: Drain::default(),
         pre_stop: vec![Hook { name: "flush".into(), run: shell("flush") }],
-        stop: Stop { signal: Signal(3), grace: millis(1500), group: true },
+        stop: Stop {
+            signal: Signal(3),
+            grace: millis(1500),
+            group: true,
+            permit: Some(shell("may")),
+            last: Some(shell("leads")),
+        },
+        live: Some(Probe::new(Check::Tcp)),
+        ordinal: Some(0),
+        pinned: true,
     }))
 }
 
@@ -158,6 +167,7 @@ fn status(state: State, exit: Exit) -> Status {
         failures: 5,
         last_exit: Some(Ending { exit, output: "last words".into() }),
         note: "note".into(),
+        hung: some("why"),
     }
 }
 
@@ -206,6 +216,14 @@ fn every_order_survives_the_wire() {
         Order::Stop { unit: unit(), trace: None },
         Order::Forget { unit: unit() },
         Order::Renewed { beat: 3, leases: vec![renewal] },
+        Order::Ask {
+            unit: unit(),
+            question: 6,
+            command: shell("may"),
+            env: [("A".into(), "b".into())].into(),
+            timeout: millis(7),
+        },
+        Order::Ping,
         Order::Farewell,
     ] {
         let instruction = Instruction { epoch: Epoch(1), sequence: 2, order };
@@ -245,6 +263,11 @@ fn every_report_survives_the_wire() {
         Report::Heartbeat { beat: 0 },
         Report::Leaving,
         Report::PreStop { unit: unit(), within: millis(30), min_available: 2, trace: TRACE },
+        Report::Answer {
+            unit: unit(),
+            question: 6,
+            ending: Ending { exit: Exit::Code(1), output: "no".into() },
+        },
         Report::Left,
     ];
     let reports = statuses.into_iter().map(Report::Status).chain(others);

@@ -92,6 +92,9 @@ convert!(
         drain: Some(instance.drain.into()),
         pre_stop: all(instance.pre_stop),
         stop: Some(instance.stop.into()),
+        live: instance.live.map(Into::into),
+        ordinal: instance.ordinal,
+        pinned: instance.pinned,
     },
     |wire| Self {
         restart: wire.restart().try_into()?,
@@ -102,6 +105,9 @@ convert!(
         drain: required("drain", wire.drain)?,
         pre_stop: each(wire.pre_stop)?,
         stop: required("stop", wire.stop)?,
+        live: optional(wire.live)?,
+        ordinal: wire.ordinal,
+        pinned: wire.pinned,
     },
 );
 
@@ -199,7 +205,13 @@ convert!(Hook, v1::Hook, |Hook { name, run }| Self { name, run: Some(run.into())
 convert!(
     Stop,
     v1::StopPolicy,
-    |stop| Self { signal: stop.signal.0, grace: wire_duration(stop.grace), group: stop.group },
+    |stop| Self {
+        signal: stop.signal.0,
+        grace: wire_duration(stop.grace),
+        group: stop.group,
+        permit: stop.permit.map(Into::into),
+        last: stop.last.map(Into::into),
+    },
     |wire| Self {
         signal: match wire.signal {
             number @ 1..=64 => Signal(number),
@@ -207,5 +219,7 @@ convert!(
         },
         grace: duration("grace", wire.grace)?,
         group: wire.group,
+        permit: optional(wire.permit)?,
+        last: optional(wire.last)?,
     },
 );

@@ -91,6 +91,7 @@ impl Pretended {
                     failures: 0,
                     last_exit: None,
                     note: String::new(),
+                    hung: None,
                 }),
                 Some(Order::Start { unit, .. }) => {
                     let status = units.get_mut(&unit).unwrap();

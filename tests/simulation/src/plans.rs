@@ -78,6 +78,9 @@ pub fn guest(serial: u64) -> Assignment {
         drain,
         pre_stop: Vec::new(),
         stop,
+        live: None,
+        ordinal: None,
+        pinned: false,
     };
     Assignment {
         unit: UnitId { step: step_id(0, SERVICES[0]), serial },

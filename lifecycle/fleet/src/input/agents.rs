@@ -158,6 +158,7 @@ pub(super) fn report(state: &mut State, stream: StreamId, report: Report) {
             state.nodes.begin_leaving(&name);
         }
         Report::Leaving => {}
+        Report::Answer { .. } => {}
         Report::PreStop { unit, within, min_available, trace }
             if state.units.is_on(&unit, &name) =>
         {

@@ -16,6 +16,7 @@ const NOTE_LIMIT: usize = 1024;
 /// An agent's word is stored, so its size is not the agent's to choose.
 fn bounded(mut status: Status) -> Status {
     status.note = head(&status.note, NOTE_LIMIT).to_owned();
+    status.hung = status.hung.map(|why| head(&why, NOTE_LIMIT).to_owned());
     if let Some(ending) = &mut status.last_exit {
         ending.output = tail(&ending.output, OUTPUT_LIMIT).to_owned();
     }

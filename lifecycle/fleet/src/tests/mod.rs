@@ -170,6 +170,7 @@ impl Stage {
                     failures: 0,
                     last_exit: None,
                     note: String::new(),
+                    hung: None,
                 });
                 status.edition = assignment.edition;
                 return Some(status.clone());

@@ -23,6 +23,7 @@ impl Stage {
             failures: 0,
             last_exit: None,
             note: String::new(),
+            hung: None,
         };
         self.units.insert(node.clone(), [(unit.clone(), status)].into());
         let hello = Hello { guest: Some(Drain::default()), ..self.hello(&node) };

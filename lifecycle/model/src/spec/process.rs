@@ -82,6 +82,9 @@ pub enum Check {
 }
 
 impl Probe {
+    /// The default `failures` of a `live` probe.
+    pub const LIVE_FAILURES: u32 = 5;
+
     pub fn new(check: Check) -> Self {
         let second = Duration::from_secs(1);
         let stable_for = if check == Check::Up { second } else { Duration::ZERO };
@@ -109,7 +112,6 @@ pub struct Hook {
 }
 
 keys! {
-    #[derive(Copy)]
     pub struct Stop("`stop`", "{signal: TERM, grace: 30s}") {
         /// Such as TERM or SIGTERM.
         pub signal: Signal = Signal.or("TERM"),
@@ -117,6 +119,12 @@ keys! {
         pub grace: Duration = Duration.or("30s"),
         /// Signal the whole process group, a program's workers too.
         pub group: bool = Flag.or("false"),
+        /// Run before a drain. Exit 0 permits it; anything else waits. Must be repeatable.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub permit: Option<Command> = Command.optional(),
+        /// Exit 0 says that this instance leads, so it goes after the others.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub last: Option<Command> = Command.optional(),
     }
 }
 
@@ -126,7 +134,8 @@ impl Stop {
 
 impl Default for Stop {
     fn default() -> Self {
-        Self { signal: Signal::TERM, grace: Self::DEFAULT_GRACE, group: false }
+        let (signal, grace) = (Signal::TERM, Self::DEFAULT_GRACE);
+        Self { signal, grace, group: false, permit: None, last: None }
     }
 }
 

@@ -32,6 +32,8 @@ keys! {
         ..
         pub ports: Ports<Port>,
         pub ready: Probe,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub live: Option<Probe>,
         pub pre_stop: Vec<Hook>,
     }
 }
@@ -42,6 +44,7 @@ impl Service {
         Self {
             stop: Stop::default(),
             ready: Probe::new(if ports.contains_key("") { Check::Tcp } else { Check::Up }),
+            live: None,
             run,
             version: None,
             prepare: None,

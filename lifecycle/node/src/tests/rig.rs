@@ -49,6 +49,9 @@ pub fn service(unit: &str, change: impl FnOnce(&mut Instance)) -> Assignment {
         drain: Drain::default(),
         pre_stop: Vec::new(),
         stop: Stop::default(),
+        live: None,
+        ordinal: None,
+        pinned: false,
     };
     change(&mut instance);
     assignment(unit, Work::Instance(Box::new(instance)))

@@ -13,7 +13,13 @@ use crate::record::{Phase, Step, Stopping, instance};
 use crate::{Action, Role};
 
 /// A task has no `stop` of its own, and a `prepare` is signalled as a task is.
-const TASK_STOP: Stop = Stop { signal: Signal::TERM, grace: Duration::from_secs(10), group: false };
+static TASK_STOP: Stop = Stop {
+    signal: Signal::TERM,
+    grace: Duration::from_secs(10),
+    group: false,
+    permit: None,
+    last: None,
+};
 /// What is left of any grace period after a second signal.
 const FORCED_GRACE: Duration = Duration::from_secs(2);
 /// Hooks leave the process a fifth of the grace period, up to this much, to act on its signal.
@@ -34,8 +40,8 @@ fn hooks(assignment: &Assignment) -> &[Hook] {
     instance(assignment).map_or(&[], |instance| &instance.pre_stop)
 }
 
-fn stop_of(assignment: &Assignment) -> Stop {
-    instance(assignment).map_or(TASK_STOP, |instance| instance.stop)
+fn stop_of(assignment: &Assignment) -> &Stop {
+    instance(assignment).map_or(&TASK_STOP, |instance| &instance.stop)
 }
 
 impl Unit {
@@ -95,8 +101,8 @@ impl Unit {
     fn send_signal(&mut self, turn: &mut Turn, stopping: &mut Stopping) -> Option<Step> {
         let Some(number) = stopping.main.or(stopping.helper) else { return Some(Step::Kill) };
         if self.sent == Sent::Nothing && (self.pid.is_some() || stopping.main.is_none()) {
-            let Stop { signal, group, .. } =
-                stopping.main.map_or(TASK_STOP, |_| stop_of(&self.record.assignment));
+            let &Stop { signal, group, .. } =
+                stopping.main.map_or(&TASK_STOP, |_| stop_of(&self.record.assignment));
             let group = group || self.record.keeps_group == Some(true);
             let process = self.record.process(number);
             turn.actions.push(Action::Signal { process, signal, group });

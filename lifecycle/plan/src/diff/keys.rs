@@ -16,11 +16,10 @@ use usher_model::spec::{
 pub(super) type Keys = BTreeMap<String, String>;
 
 const HELM_SET: &str = "kubernetes.helm.set.";
-const HEADERS: &str = "ready.headers.";
 
 /// Whether a key's value may be a secret, and so must not be shown.
 pub(super) fn is_secret(key: &str) -> bool {
-    key.starts_with("env.") || key.starts_with(HELM_SET) || key.starts_with(HEADERS)
+    ["env.", HELM_SET, "ready.headers.", "live.headers."].iter().any(|it| key.starts_with(it))
 }
 
 #[derive(Default)]
@@ -110,7 +109,7 @@ impl Writer {
     }
 
     fn service(&mut self, service: &Service) {
-        let Service { ports, ready, pre_stop, .. } = service;
+        let Service { ports, ready, live, pre_stop, .. } = service;
         self.defined("", Service::KEYS.iter(), &json(service));
         for (name, port) in ports {
             let key = if name.is_empty() { "port".to_owned() } else { format!("ports.{name}") };
@@ -119,32 +118,34 @@ impl Writer {
                 Port::Fixed(number) => self.put(&key, number),
             }
         }
-        self.probe(ready);
+        self.probe("ready", ready);
+        live.iter().for_each(|probe| self.probe("live", probe));
         for (hook, number) in pre_stop.iter().zip(1..) {
             self.put(&format!("pre_stop.{number}"), hook);
         }
     }
 
-    fn probe(&mut self, probe: &Probe) {
+    fn probe(&mut self, section: &str, probe: &Probe) {
         let Probe { check, port, interval, timeout, failures, stable_for, headers, status, tls } =
             probe;
+        let key = |name: &str| format!("{section}.{name}");
         match check {
             Check::Up => {}
-            Check::Tcp => self.put("ready.tcp", true),
+            Check::Tcp => self.put(&key("tcp"), true),
             Check::Http(path) => {
-                self.put("ready.http", path);
-                self.put("ready.status", status);
+                self.put(&key("http"), path);
+                self.put(&key("status"), status);
             }
-            Check::Grpc(service) => self.put("ready.grpc", service),
-            Check::Run(command) => self.put("ready.run", command),
+            Check::Grpc(service) => self.put(&key("grpc"), service),
+            Check::Run(command) => self.put(&key("run"), command),
         }
-        headers.iter().for_each(|(name, value)| self.put(&format!("{HEADERS}{name}"), value));
-        self.put("ready.tls", tls.then_some(true));
-        self.put("ready.port", Some(port).filter(|port| !port.is_empty()));
-        self.time("ready.interval", *interval);
-        self.time("ready.timeout", *timeout);
-        self.put("ready.failures", failures);
-        self.time("ready.stable_for", *stable_for);
+        headers.iter().for_each(|(name, value)| self.put(&key(&format!("headers.{name}")), value));
+        self.put(&key("tls"), tls.then_some(true));
+        self.put(&key("port"), Some(port).filter(|port| !port.is_empty()));
+        self.time(&key("interval"), *interval);
+        self.time(&key("timeout"), *timeout);
+        self.put(&key("failures"), failures);
+        self.time(&key("stable_for"), *stable_for);
     }
 
     fn resource(&mut self, resource: &Resource) {
@@ -171,7 +172,7 @@ impl Writer {
                 }
             }
         }
-        ready.iter().for_each(|probe| self.probe(probe));
+        ready.iter().for_each(|probe| self.probe("ready", probe));
         self.put("cleanup", cleanup);
         self.defined("remove_when.", RemoveWhen::SECTION.keys(), &json(remove_when));
     }

@@ -1,6 +1,7 @@
-//! `ready`, of services and resources.
+//! `ready`, of services and resources, and a service's `live`.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use usher_model::spec::{Check, Port, Ports, Probe, Statuses, check_header};
 
@@ -30,6 +31,24 @@ pub(super) fn of_service(value: Value<'_>, ports: &Ports<Port>) -> Option<Probe>
         }
     }
     probe(fields, check, ports)
+}
+
+pub(super) fn live(value: Value<'_>, ports: &Ports<Port>) -> Option<Probe> {
+    let fields = value.fields(&language::LIVE)?;
+    let check = match fields.one_of(&CHECKS) {
+        Some(value) => check(value)?,
+        None if ports.contains_key("") || fields.get("port").is_some() => Check::Tcp,
+        None => {
+            let lack = format!("{}, so it could never fail", either(CHECKS));
+            return fields.lacks(&lack, "say what to check, as in `live: {run: ./ping}`");
+        }
+    };
+    if let Some(stable_for) = fields.get("stable_for") {
+        stable_for.has_no_effect("`live` counts only failures in a row", "remove it from `live`");
+    }
+    let probe = probe(fields, check, ports)?;
+    let failures = fields.get("failures").map_or(Probe::LIVE_FAILURES, |_| probe.failures);
+    Some(Probe { failures, stable_for: Duration::ZERO, ..probe })
 }
 
 pub(super) fn of_resource(value: Value<'_>) -> Option<Probe> {
@@ -124,9 +143,10 @@ fn port(fields: Fields<'_>, check: &Check, ports: &Ports<Port>) -> Option<String
         return Some(String::new());
     }
     let names = || ports.keys().map(String::as_str).filter(|name| !name.is_empty());
+    let key = fields.value.key;
     let help = || match names().next() {
-        Some(_) => format!("set `ready.port` to a number or to {}", either(names())),
-        None => "give a service a `port`, or set `ready.port` to a number".to_owned(),
+        Some(_) => format!("set `{key}.port` to a number or to {}", either(names())),
+        None => format!("give a service a `port`, or set `{key}.port` to a number"),
     };
     let Some(value) = value else {
         return match ports.keys().next() {

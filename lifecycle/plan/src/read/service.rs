@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde_json::json;
 use usher_model::spec::{
-    Amount, Check, Hook, OnNodeLoss, Port, Ports, Probe, Replicas, Rollout, Service,
+    Amount, Check, Hook, OnNodeLoss, Port, Ports, Probe, Replicas, Restart, Rollout, Service,
 };
 
 use super::fields::Fields;
@@ -20,10 +20,20 @@ pub(super) fn read(fields: Fields<'_>, replicas: Replicas) -> Option<Service> {
     let has_port = ports.as_ref().is_some_and(|ports| ports.contains_key(""));
     let ready = ready.unwrap_or_else(|| Probe::new(if has_port { Check::Tcp } else { Check::Up }));
     let pre_stop = fields.read("pre_stop", hooks).unwrap_or_default();
-    let others = [("ports", json!(ports)), ("ready", json!(ready)), ("pre_stop", json!(pre_stop))];
+    let live = fields.read("live", |value| probe::live(value, ports.as_ref()?));
+    let others = [
+        ("ports", json!(ports)),
+        ("ready", json!(ready)),
+        ("live", json!(live)),
+        ("pre_stop", json!(pre_stop)),
+    ];
     let service: Service = fields.build(Service::KEYS, others)?;
     if let Some(hooks) = fields.get("pre_stop").filter(|_| service.stop.grace.is_zero()) {
         hooks.has_no_effect("hooks run inside `stop.grace`, which is 0", "raise `stop.grace`");
+    }
+    if let Some(live) = fields.get("live").filter(|_| service.restart == Restart::Never) {
+        let message = "`live` restarts an instance that hangs, which `restart: never` forbids";
+        live.refuse::<()>(Problem::Conflict, message, "remove one; `ready` alone withdraws it");
     }
     if let Some(budget) = fields.read("rollout", |value| value.fields(&Rollout::SECTION)) {
         check_budget(budget, service.rollout, cannot_overlap(&service, replicas));

@@ -44,6 +44,9 @@ services:
       interval: 2s
       timeout: 500ms
       failures: 5
+    live:
+      http: /alive
+      failures: 7
     rollout:
       surge: 50%
       max_unavailable: 1
@@ -57,6 +60,8 @@ services:
       signal: SIGINT
       grace: 10s
       group: true
+      permit: ./may-stop
+      last: ./leads
     remove_when:
       run: test -e external
       interval: 1s

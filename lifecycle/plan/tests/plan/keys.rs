@@ -78,7 +78,9 @@ fn keys_of_the_manual() -> BTreeSet<String> {
         let places = match section.lines().next().unwrap() {
             "The plan" => vec![String::new()],
             "Any step" => ["services.", "jobs.", "resources.", "routers."].map(String::from).into(),
-            "Readiness" => ["services.ready.", "resources.ready."].map(String::from).into(),
+            "Readiness" => {
+                ["services.ready.", "services.live.", "resources.ready."].map(String::from).into()
+            }
             group => vec![format!("{}.", group.to_lowercase())],
         };
         let cells = section.lines().filter_map(|line| line.strip_prefix('|')?.split('|').next());
