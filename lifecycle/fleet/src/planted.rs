@@ -17,6 +17,12 @@ pub enum Bug {
     IgnoredLevel,
     /// `usher exec` drains at once, whatever `--min-available` says.
     NoRelief,
+    /// A run that has halted goes on to prune.
+    EarlyPrune,
+    /// An apply leaves drifted objects as they are.
+    UnmendedDrift,
+    /// A run leaves the instances that a restored store does not know.
+    SparedStrays,
 }
 
 #[cfg(feature = "planted")]

@@ -80,6 +80,9 @@ fn each_bug_that_is_planted_in_the_engine_is_caught_by_its_own_check() {
         (Bug::LoosePins, &["lost its pin"]),
         (Bug::IgnoredLevel, &["an agent that lacks"]),
         (Bug::NoRelief, &["the last to serve"]),
+        (Bug::EarlyPrune, &["before every step was applied"]),
+        (Bug::UnmendedDrift, &["was not repaired"]),
+        (Bug::SparedStrays, &["from after a backup"]),
     ] {
         let violation = first_violation(Bugs { in_engine: Some(bug), ..Bugs::default() });
         assert!(complaints.iter().any(|it| violation.contains(it)), "{bug:?}: {violation}");

@@ -4,6 +4,7 @@ use usher_model::ids::UnitId;
 
 use super::{actions, drains, record, runs, units};
 use crate::State;
+use crate::planted::Bug;
 use crate::record::{
     ActionId, ActionState, Cause, Event, EventKind, Failure, Go, Life, Phase, RunId, Unit,
 };
@@ -15,7 +16,8 @@ const WITNESSES: usize = 3;
 
 pub(crate) fn halt(state: &mut State, id: &RunId, failure: Failure, actor: Option<&str>) {
     interrupt(state, id, failure, actor);
-    runs::enter(state, id, Phase::Diagnose);
+    let prunes = Bug::EarlyPrune.is_planted() && actor.is_some();
+    runs::enter(state, id, if prunes { Phase::Prune } else { Phase::Diagnose });
 }
 
 /// Ends a run at once, with no diagnosis, failure jobs or clean-up.

@@ -217,6 +217,8 @@ pub(crate) fn end_attempt(state: &mut State, id: &UnitId, succeeded: bool, endin
         && unit.role == Role::Drift
         && unit.is_wanted()
         && state.nodes.is_up(node)
+        // One that ended while its agent was away may have been stopped with it, so it is started at once.
+        && state.nodes.is_reachable(node)
         && *exit != Exit::Unknown
     {
         lose_watch(state, &unit, exit);

@@ -11,6 +11,7 @@ use usher_model::spec::{Replicas, Step};
 use super::budget::Budget;
 use super::ready::is_live_router;
 use super::{Decision, Move, pins};
+use crate::planted::Bug;
 use crate::record::{Cause, Installed, Life, Progress, Unit};
 use crate::state::{Deadline, Rank, Tag};
 use crate::{State, Wait};
@@ -69,7 +70,8 @@ pub(super) fn decide(
 ) {
     let Some(spec) = step.template().map(|it| &it.spec) else { return };
     let (id, roster, leaving) = (&step.id, &state.roster, step.progress == Progress::Leaving);
-    let asked = spec.service().is_some() && (leaving || step.rolling().is_some());
+    let rolls = step.rolling().is_some() && !Bug::SparedStrays.is_planted();
+    let asked = spec.service().is_some() && (leaving || rolls);
     let keepers = |node| state.units.beside(id, node).filter(|it| roster.has(&it.id, Tag::Keeper));
     let blocks = |node, stray| {
         is_in_the_way(stray, spec)

@@ -10,6 +10,7 @@ use super::action::Work;
 use super::place::{choose_nodes, no_node};
 use super::ready::end_of;
 use super::{Move, Task, upkeep};
+use crate::planted::Bug;
 use crate::record::{Action, ActionId, Attempt, Installed, NodeState, TaskKind, Unit};
 use crate::state::Deadline;
 use crate::wait::distinct;
@@ -196,7 +197,8 @@ fn attempt(
 }
 
 fn is_in_place(state: &State, step: &Installed, node: &NodeName, spec: &Step) -> bool {
-    step.has_copy(node, spec) && !spec.is_opaque() && upkeep::drift(state, step, node).is_none()
+    let drifted = upkeep::drift(state, step, node).is_some() && !Bug::UnmendedDrift.is_planted();
+    step.has_copy(node, spec) && !spec.is_opaque() && !drifted
 }
 
 /// What clears up after a step also runs on a node that is drained.
