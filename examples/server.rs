@@ -10,12 +10,15 @@
 //! | `?ms=N` | Comes after N milliseconds. |
 //! | `?hold=NAME` | Writes the answer to the file `NAME.held`, and comes once `NAME.released` exists. |
 //!
+//! With `--fail PERCENT`, that share of the other requests gets 500, evenly spaced, while probes pass.
+//!
 //! The files are in the working folder. A gRPC call puts its query in the metadata `x-query`.
 
 use std::error::Error;
 use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 use std::{env, fs, process};
 
@@ -43,21 +46,29 @@ struct Args {
     /// What it says its version is.
     #[arg(long, env = "VERSION", default_value = "1")]
     version: String,
+    /// The share of requests to answer with 500.
+    #[arg(long, env = "FAIL", value_name = "PERCENT", default_value_t = 0)]
+    #[arg(value_parser = clap::value_parser!(u64).range(..=100))]
+    fail: u64,
 }
 
 struct Server {
     identity: String,
     unready_files: [String; 3],
+    fail: u64,
+    requests: AtomicU64,
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), Failure> {
-    let Args { address, port, version } = Args::parse();
+    let Args { address, port, version, fail } = Args::parse();
     let (address, pid) = (SocketAddr::new(address, port), process::id());
     let instance = env::var("USHER_INSTANCE").unwrap_or_else(|_| "none".into());
     let server = Arc::new(Server {
         identity: format!("instance={instance} version={version} pid={pid} address={address}"),
         unready_files: ["unready".into(), format!("unready-{version}"), format!("unready-{pid}")],
+        fail,
+        requests: AtomicU64::new(0),
     });
     let listener = TcpListener::bind(address).await?;
     println!("listening: {}", server.identity);
@@ -88,6 +99,12 @@ impl Server {
             "/healthz" if !self.is_ready() => {
                 Response::builder().status(StatusCode::SERVICE_UNAVAILABLE).body(Body::empty())?
             }
+            path if path != "/healthz" && self.fails_next() => {
+                request.into_body().collect().await?;
+                println!("failing a request, as --fail {} asks", self.fail);
+                let body = Body::new(format!("{}\n", self.identity));
+                Response::builder().status(StatusCode::INTERNAL_SERVER_ERROR).body(body)?
+            }
             _ => {
                 request.into_body().collect().await?;
                 Response::new(Body::new(format!("{}\n", self.identity)))
@@ -117,6 +134,11 @@ impl Server {
             if self.is_ready() { ServingStatus::Serving } else { ServingStatus::NotServing };
         reporter.set_service_status("", status).await;
         Ok(service.oneshot(request).await?)
+    }
+
+    fn fails_next(&self) -> bool {
+        let before = self.requests.fetch_add(1, Ordering::Relaxed);
+        (before + 1) * self.fail / 100 > before * self.fail / 100
     }
 
     fn is_ready(&self) -> bool {

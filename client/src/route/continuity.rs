@@ -175,6 +175,7 @@ mod tests {
                 address: at(port).ip(),
                 ports: [(String::new(), port)].into(),
                 draining: None,
+                weight: None,
             };
             targets.draining =
                 std::mem::replace(&mut targets.serving, [(at(port), endpoint)].into());

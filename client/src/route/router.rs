@@ -155,6 +155,7 @@ impl Driver {
             transient: router.transient,
             cluster: memory.as_ref().and_then(Memory::recall),
             unit: None,
+            abilities: Default::default(),
         };
         let (mut last_set, mut recalled, mut call) = (None, None, None);
         if let Some(Continuity { process, unit, file, owner, inherited }) = continuity {

@@ -107,6 +107,7 @@ pub async fn route(channel: Channel, id: &str, transient: bool) -> Result<Update
         transient,
         unit: None,
         cluster: None,
+        abilities: Default::default(),
     };
     let (requests, stream) = mpsc::unbounded_channel::<RouteRequest>();
     requests.send(FromRouter::Hello(hello).into()).unwrap();

@@ -21,6 +21,12 @@ pub const HEARTBEAT: Duration = Duration::from_secs(1);
 /// A router that has sent nothing for this long is silent.
 pub const SILENCE: Duration = Duration::from_secs(3);
 
+/// How often a router that counts sends [`Confirmation::Counts`].
+pub const LOOK: Duration = Duration::from_millis(100);
+
+/// A service that has had no request through a router for this long is idle there.
+pub const IDLE_AFTER: Duration = Duration::from_secs(10);
+
 /// A router that has retired waits so long to be stopped. Then it ends, and its agent starts it again:
 /// a restored store does not know of its retirement, and would wait for it for ever.
 pub const RETIRED_LIMIT: Duration = Duration::from_secs(30);
@@ -35,6 +41,10 @@ pub struct Endpoint {
     /// Set once it must get no new requests. The process still runs.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub draining: Option<Withdrawal>,
+    /// Its share of requests, relative to the others', from 1 to [`Self::MAX_WEIGHT`]. `None` means
+    /// [`Self::USUAL_WEIGHT`]. Only canaries have one, and all the same.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub weight: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -44,6 +54,9 @@ pub struct Withdrawal {
 }
 
 impl Endpoint {
+    pub const USUAL_WEIGHT: u32 = 1000;
+    pub const MAX_WEIGHT: u32 = 1_000_000;
+
     /// `None` if it has no port of that name; no router of that port has then sent it anything.
     pub fn socket(&self, port: &str) -> Option<SocketAddr> {
         self.ports.get(port).map(|&port| SocketAddr::new(self.address, port))
@@ -75,6 +88,32 @@ pub struct Hello {
     pub cluster: Option<ClusterId>,
     /// Set only by a plan's built-in proxy that can hand its port over: the unit that it runs as.
     pub unit: Option<UnitId>,
+    pub abilities: Abilities,
+}
+
+/// What a router can do beyond adding and removing endpoints.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Abilities {
+    /// It sees answers, and follows [`Update::Count`].
+    pub counts: bool,
+    /// It follows [`Endpoint::weight`].
+    pub weights: bool,
+}
+
+impl Abilities {
+    pub const ALL: Self = Self { counts: true, weights: true };
+}
+
+/// What became of one endpoint's requests since a router's last report.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Count {
+    pub unit: UnitId,
+    /// Those whose outcome became known, the errors included.
+    pub requests: u64,
+    /// A 5xx, a gRPC status that blames the server, or a connection that failed or was cut.
+    pub errors: u64,
+    /// The router has withdrawn it for answering nothing. Repeated in each report while that lasts.
+    pub silent: bool,
 }
 
 /// The addresses at which a balancer does not yet do what it was told, each with the reason: one that
@@ -101,6 +140,13 @@ pub enum Confirmation {
         /// What in the balancer may have ended requests before they had ended by themselves.
         cut: Option<String>,
     },
+    /// Answers `Count(true)` at once, with no counts. Then one follows each [`LOOK`], unless it would
+    /// be empty. Endpoints with nothing to say are left out.
+    Counts {
+        /// The service has had no request through this router for [`IDLE_AFTER`].
+        idle: bool,
+        counts: Vec<Count>,
+    },
     /// The balancer cannot be driven or read. The router counts as silent until its next `Applied`.
     Fault(String),
     /// The balancer holds none of the endpoints and has nothing in flight, and never will again.
@@ -118,6 +164,8 @@ pub enum Update {
         endpoints: Vec<Endpoint>,
     },
     Delta(Delta),
+    /// Start or stop sending `Counts`. Off on each new stream, and only for a router that counts.
+    Count(bool),
     /// Answers a heartbeat.
     Alive,
     /// Empty the balancer, wait for requests in flight, and unregister. Then do nothing until stopped.

@@ -1,7 +1,9 @@
 //! Endpoints, and the streams of routers and watchers.
 
 use usher_model::ids::{Epoch, Incarnation, Nonce, Revision};
-use usher_model::route::{Confirmation, Delta, Endpoint, Hello, Update, Withdrawal};
+use usher_model::route::{
+    Abilities, Confirmation, Count, Delta, Endpoint, Hello, Update, Withdrawal,
+};
 
 use super::convert;
 use super::status::remark;
@@ -44,6 +46,9 @@ convert!(
             revision: Revision(drained.revision),
             cut: drained.cut.as_deref().map(remark),
         },
+        Up::Counts(v1::Counts { idle, counts }) => {
+            Confirmation::Counts { idle, counts: each(counts)? }
+        }
         Up::Fault(why) => Confirmation::Fault(remark(&why)),
         Up::Unregister(_) => Confirmation::Unregister,
     }),
@@ -62,6 +67,9 @@ fn wire_confirmation(confirmation: Confirmation) -> Up {
             revision: revision.0,
             cut,
         }),
+        Confirmation::Counts { idle, counts } => {
+            Up::Counts(v1::Counts { idle, counts: all(counts) })
+        }
         Confirmation::Fault(why) => Up::Fault(why),
         Confirmation::Unregister => Up::Unregister(Empty {}),
     }
@@ -79,6 +87,8 @@ convert!(
         transient: hello.transient,
         cluster: or_empty(hello.cluster),
         instance: or_empty(hello.unit),
+        counts: hello.abilities.counts,
+        weights: hello.abilities.weights,
     },
     |wire| Self {
         id: parse("id", &wire.id)?,
@@ -89,6 +99,27 @@ convert!(
         transient: wire.transient,
         unit: parse_optional("instance", &wire.instance)?,
         cluster: parse_optional("cluster", &wire.cluster)?,
+        abilities: Abilities { counts: wire.counts, weights: wire.weights },
+    },
+);
+
+convert!(
+    Count,
+    v1::Count,
+    |Count { unit, requests, errors, silent }| Self {
+        instance: unit.into(),
+        requests,
+        errors,
+        silent,
+    },
+    |wire| Self {
+        unit: parse("instance", &wire.instance)?,
+        requests: wire.requests,
+        errors: match wire.errors {
+            errors if errors <= wire.requests => errors,
+            _ => return Err(Invalid::new("errors", "more than `requests`, which includes them")),
+        },
+        silent: wire.silent,
     },
 );
 
@@ -106,6 +137,7 @@ convert!(
                 })
             }
             Update::Delta(delta) => Down::Delta(delta.into()),
+            Update::Count(on) => Down::Count(on),
             Update::Alive => Down::Alive(Empty {}),
             Update::Retire => Down::Retire(Empty {}),
             Update::Unregistered => Down::Unregistered(Empty {}),
@@ -115,6 +147,7 @@ convert!(
     |wire| match wire.update.ok_or_else(|| Invalid::missing("update"))? {
         Down::Snapshot(wire) => snapshot(wire)?,
         Down::Delta(delta) => Self::Delta(delta.try_into()?),
+        Down::Count(on) => Self::Count(on),
         Down::Alive(_) => Self::Alive,
         Down::Retire(_) => Self::Retire,
         Down::Unregistered(_) => Self::Unregistered,
@@ -137,7 +170,11 @@ impl v1::WatchEndpointsResponse {
         match v1::RouteResponse::from(update).update? {
             Down::Snapshot(snapshot) => Some(Self { update: Some(Watched::Snapshot(snapshot)) }),
             Down::Delta(delta) => Some(Self { update: Some(Watched::Delta(delta)) }),
-            Down::Alive(_) | Down::Retire(_) | Down::Unregistered(_) | Down::Refused(_) => None,
+            Down::Count(_)
+            | Down::Alive(_)
+            | Down::Retire(_)
+            | Down::Unregistered(_)
+            | Down::Refused(_) => None,
         }
     }
 }
@@ -179,6 +216,7 @@ convert!(
         address: endpoint.address.to_string(),
         ports: wire_ports(endpoint.ports),
         draining: endpoint.draining.map(Into::into),
+        weight: endpoint.weight,
     },
     |wire| Self {
         unit: parse("instance", &wire.instance)?,
@@ -187,6 +225,10 @@ convert!(
         address: parse("address", &wire.address)?,
         ports: ports(wire.ports)?,
         draining: optional(wire.draining)?,
+        weight: match wire.weight {
+            weight @ (None | Some(1..=Endpoint::MAX_WEIGHT)) => weight,
+            Some(_) => return Err(Invalid::new("weight", "not from 1 to 1,000,000")),
+        },
     },
 );
 

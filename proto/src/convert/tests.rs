@@ -179,6 +179,7 @@ fn endpoint() -> Endpoint {
         address: id("fd00::1"),
         ports: [(String::new(), 80)].into(),
         draining: Some(Withdrawal { revision: Revision(3), trace: TRACE }),
+        weight: Some(250),
     }
 }
 
@@ -285,6 +286,7 @@ fn both_sides_of_a_route_survive_the_wire() {
         transient: true,
         unit: None,
         cluster: None,
+        abilities: route::Abilities { counts: true, weights: false },
     }));
     for confirmation in [
         Confirmation::Heartbeat,
@@ -298,6 +300,10 @@ fn both_sides_of_a_route_survive_the_wire() {
             incarnation: Incarnation(2),
             revision: Revision(3),
             cut: Some("a timeout".into()),
+        },
+        Confirmation::Counts {
+            idle: true,
+            counts: vec![route::Count { unit: unit(), requests: 3, errors: 2, silent: true }],
         },
         Confirmation::Fault("why".into()),
         Confirmation::Unregister,
@@ -315,7 +321,9 @@ fn both_sides_of_a_route_survive_the_wire() {
         survives::<v1::RouteResponse, _>(update);
     }
     let refused = Update::Refused(Refusal::NameHeld);
-    for update in [Update::Alive, Update::Retire, Update::Unregistered, refused] {
+    for update in
+        [Update::Count(true), Update::Alive, Update::Retire, Update::Unregistered, refused]
+    {
         assert_eq!(v1::WatchEndpointsResponse::of(update.clone()), None);
         survives::<v1::RouteResponse, _>(update);
     }

@@ -231,6 +231,7 @@ fn a_service_that_routes_another_and_confirms_nothing_stalls_no_rollout() {
         kind: "client".into(),
         transient: true,
         cluster: None,
+        abilities: Default::default(),
         unit: None,
     });
     let beats = stream::repeat(()).then(|()| async {

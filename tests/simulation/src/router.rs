@@ -95,6 +95,7 @@ impl World {
             kind: kind.to_owned(),
             transient: false,
             cluster: None,
+            abilities: Default::default(),
             unit: process.as_ref().filter(|_| listen.is_some()).map(|(_, id)| id.unit.clone()),
         };
         self.routers.push(RouterProcess {

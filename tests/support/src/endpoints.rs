@@ -15,6 +15,7 @@ pub fn endpoints(addresses: &[SocketAddr]) -> BTreeMap<SocketAddr, Endpoint> {
         address: address.ip(),
         ports: [(String::new(), address.port())].into(),
         draining: None,
+        weight: None,
     };
     addresses.iter().map(|&address| (address, endpoint(address))).collect()
 }

@@ -40,6 +40,7 @@ impl Rig {
             transient: false,
             unit: None,
             cluster: None,
+            abilities: Default::default(),
         };
         let router = Router::new(hello, profile);
         Self { router, now: Now::default(), call: None, said: Vec::new(), other: Vec::new() }
@@ -143,6 +144,7 @@ fn serving(serial: u16) -> Endpoint {
         address: at(serial).ip(),
         ports: [(String::new(), at(serial).port())].into(),
         draining: None,
+        weight: None,
     }
 }
 

@@ -102,6 +102,7 @@ fn serving(state: &State, unit: &Unit) -> Option<Endpoint> {
         address: node.address,
         ports: status.ports.clone(),
         draining: None,
+        weight: None,
     })
 }
 

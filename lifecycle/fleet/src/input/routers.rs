@@ -118,6 +118,7 @@ pub(super) fn confirmation(state: &mut State, stream: StreamId, confirmation: Co
                 }
             }
         }
+        Confirmation::Counts { .. } => {}
         Confirmation::Fault(fault) => {
             state.routers.note_fault(&id, head(&fault, FAULT_LIMIT).to_owned())
         }

@@ -268,6 +268,7 @@ impl Stage {
             transient,
             unit: None,
             cluster: None,
+            abilities: Default::default(),
         }
     }
 

@@ -7,6 +7,7 @@ use super::router::{BalancerKind, Place, balancers};
 use super::{Command, Network, format1};
 use crate::keys::{Rule, keys};
 use crate::level::Level;
+use crate::route::Abilities;
 
 balancers! {
     /// The built-in proxy: HTTP/1.1, h2c and WebSockets.
@@ -35,6 +36,10 @@ keys! {
 impl BalancerKind for Http {
     fn place(&self) -> Place<'_> {
         Place::Port(self.listen)
+    }
+
+    fn abilities(&self) -> Abilities {
+        Abilities::ALL
     }
 
     fn too_new_for(&self, level: Level) -> Option<&'static str> {
@@ -87,6 +92,10 @@ impl BalancerKind for Haproxy {
         Place::File { what: "HAProxy backend", path: &self.socket, part: Some(&self.backend) }
     }
 
+    fn abilities(&self) -> Abilities {
+        Abilities::ALL
+    }
+
     fn too_new_for(&self, _: Level) -> Option<&'static str> {
         None
     }
@@ -124,6 +133,10 @@ keys! {
 impl BalancerKind for Nginx {
     fn place(&self) -> Place<'_> {
         Place::File { what: "nginx upstream", path: &self.upstream_file, part: None }
+    }
+
+    fn abilities(&self) -> Abilities {
+        Abilities { counts: false, weights: true }
     }
 
     fn too_new_for(&self, level: Level) -> Option<&'static str> {
@@ -172,6 +185,10 @@ impl BalancerKind for Exec {
         Place::Remote { via: None, names: Vec::new() }
     }
 
+    fn abilities(&self) -> Abilities {
+        Abilities::default()
+    }
+
     fn too_new_for(&self, _: Level) -> Option<&'static str> {
         None
     }
@@ -201,6 +218,10 @@ impl BalancerKind for Kubernetes {
     fn place(&self) -> Place<'_> {
         let names = vec![self.namespace.as_deref(), self.name.as_deref()];
         Place::Remote { via: self.context.as_deref(), names }
+    }
+
+    fn abilities(&self) -> Abilities {
+        Abilities::default()
     }
 
     fn too_new_for(&self, _: Level) -> Option<&'static str> {

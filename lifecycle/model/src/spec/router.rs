@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{Balancer, Context};
 use crate::ids::StepId;
 use crate::level::Level;
+use crate::route::Abilities;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Router {
@@ -48,6 +49,9 @@ pub trait BalancerKind {
 
     /// The key that an agent of this level would not follow, if there is one.
     fn too_new_for(&self, level: Level) -> Option<&'static str>;
+
+    /// What its router says in its hello.
+    fn abilities(&self) -> Abilities;
 
     /// Whether routers on different nodes drive one and the same balancer, so that a router which
     /// moves must not empty it.
@@ -91,6 +95,10 @@ impl Balancer {
 
     pub fn is_shared(&self) -> bool {
         self.settings().is_shared()
+    }
+
+    pub fn abilities(&self) -> Abilities {
+        self.settings().abilities()
     }
 
     /// Where it listens, if it is built in.
