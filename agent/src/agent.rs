@@ -26,8 +26,10 @@ pub struct Config {
     pub labels: Labels,
     /// Where its services are reached. By default, the address from which it reaches the coordinator.
     pub address: Option<IpAddr>,
-    /// It uses only `nodes/NAME` in here.
+    /// It uses only `nodes/NAME` and `state` in here.
     pub data_dir: PathBuf,
+    /// usher's own folder around `data_dir`, if there is one. A step's `user` is let through it too.
+    pub outer_dir: Option<PathBuf>,
     /// Where steps run, and what their `dir` is relative to. By default, this process's folder.
     pub dir: Option<PathBuf>,
     pub coordinator: usher_client::Config,
@@ -61,7 +63,7 @@ pub struct Agent {
 impl Agent {
     /// Locks the node's folder, and finds the processes that its journal names.
     pub async fn open(config: Config) -> Result<Self, Error> {
-        let Config { node: name, labels, address, data_dir, dir, coordinator } = config;
+        let Config { node: name, labels, address, data_dir, outer_dir, dir, coordinator } = config;
         // It holds a few descriptors for each instance.
         usher_process::raise_file_limit();
         let address = OwnAddress::find(address, &coordinator.coordinators).await;
@@ -70,7 +72,10 @@ impl Agent {
         let folder = Folder::create(&data_dir, &name)?;
         let (journal, identity, records) = Journal::open(folder.clone()).await?;
         let agent = Digest::of(identity.journal.to_string().as_bytes()).to_string();
-        let commands = Commands { dir, connection, routers: folder.routers(), agent };
+        let absolute = |path: &PathBuf| std::path::absolute(path).map_err(Error::at(path));
+        let states = absolute(&data_dir)?.join("state");
+        let top = absolute(&outer_dir.unwrap_or(data_dir))?;
+        let commands = Commands { dir, connection, routers: folder.routers(), states, top, agent };
 
         let mut processes = Processes::new(Home::Shims(folder));
         let mut found = BTreeMap::new();

@@ -83,7 +83,15 @@ impl Args {
             })?,
         };
         let (data_dir, coordinator) = (globals.data_dir(), globals.config()?);
-        Ok(Config { node, labels, address: self.address, data_dir, dir: None, coordinator })
+        Ok(Config {
+            node,
+            labels,
+            address: self.address,
+            data_dir,
+            outer_dir: None,
+            dir: None,
+            coordinator,
+        })
     }
 }
 

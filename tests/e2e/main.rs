@@ -23,5 +23,6 @@ mod probes;
 mod processes;
 mod routing;
 mod runs;
+mod stateful;
 mod stores;
 mod systemd;

@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 use usher_model::spec::{Command, Context, Ports};
 use usher_model::time::Time;
 
+use crate::StateDir;
+
 /// Only a description: the shim reads the files and looks up the user, so that a hung disk or
 /// directory service never holds up the caller. A mistake in it ends as `Exit::NotStarted`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -21,6 +23,7 @@ pub struct Launch {
     pub(crate) lease: Option<Time>,
     /// The soft limit on open files, where the starter has raised its own.
     pub(crate) file_limit: Option<u64>,
+    pub(crate) state: Option<StateDir>,
     #[serde(skip)]
     pub(crate) shim: Option<PathBuf>,
 }
@@ -59,6 +62,7 @@ impl Launch {
             timeout: None,
             lease: None,
             file_limit: crate::limit::original(),
+            state: None,
             shim: None,
         }
     }
@@ -88,6 +92,12 @@ impl Launch {
     /// the command.
     pub fn needing_free(mut self, address: IpAddr, ports: &Ports) -> Self {
         self.must_be_free.extend(ports.values().map(|port| SocketAddr::new(address, *port)));
+        self
+    }
+
+    /// Has this folder made before it starts.
+    pub fn keeping(mut self, state: Option<StateDir>) -> Self {
+        self.state = state;
         self
     }
 

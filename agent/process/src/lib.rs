@@ -33,6 +33,7 @@ mod search;
 pub mod shim;
 pub mod shortage;
 mod signals;
+mod state;
 mod wire;
 
 pub use self::bell::Bell;
@@ -45,3 +46,4 @@ pub use self::process::Process;
 pub use self::procfs::boot_id;
 pub use self::shim::command::user_id;
 pub use self::signals::{Signals, exit_code};
+pub use self::state::StateDir;

@@ -1,11 +1,12 @@
-//! Probes and watches' commands under way. Each is a task, so that none is timed out by a slow disk.
+//! Probes and asked commands under way. Each is a task, so that none is timed out by a slow disk.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::pin::pin;
 use std::time::{Duration, Instant};
 
 use tokio::task::{AbortHandle, JoinSet};
-use usher_model::agent::{Ending, Exit};
+use usher_model::agent::{BUSY, Ending, Exit};
 use usher_model::ids::UnitId;
 use usher_model::spec::{Context, Probe};
 use usher_model::text::{head, printable};
@@ -16,6 +17,8 @@ use usher_process::{Launch, probe};
 const LINE_BYTES: usize = 300;
 /// The least time between two such lines of a unit, for output that differs each time.
 const LINE_PAUSE: Duration = Duration::from_secs(5);
+/// A timer may be this late on a machine that is well.
+const JITTER: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
 pub(super) struct Checks {
@@ -42,8 +45,13 @@ impl Checks {
         usher_model::variables::cut_addresses(&mut scope.variables);
         let listeners = self.listeners.clone();
         self.start(check.clone(), async move {
-            let result = probe::check(&probe, at, &scope.ports, &context, &scope.variables).await;
+            let attempt = probe::check(&probe, at, &scope.ports, &context, &scope.variables);
+            let (result, paused) = noticing_pauses(attempt, probe.timeout).await;
             let failed = match &result {
+                Err(failure) if paused && failure.to_string().starts_with(BUSY) => {
+                    let why = "its agent stood still during a probe".to_owned();
+                    return (Event::NotProbed { check, why }, None);
+                }
                 Err(lack @ probe::Failure::Shortage(_)) => {
                     return (Event::NotProbed { check, why: lack.to_string() }, None);
                 }
@@ -58,10 +66,10 @@ impl Checks {
         });
     }
 
-    pub fn ask(&mut self, check: CheckId, launch: Launch, timeout: Duration) {
+    pub fn ask(&mut self, check: CheckId, launch: Launch, timeout: Duration, log: bool) {
         self.start(check.clone(), async move {
             let ending = launch.run(timeout).await.into_ending();
-            let failed = (!matches!(ending.exit, Exit::Code(0 | 1))).then(|| ending.clone());
+            let failed = (log && !matches!(ending.exit, Exit::Code(0 | 1))).then(|| ending.clone());
             (Event::Answered { check, ending }, failed)
         });
     }
@@ -137,9 +145,37 @@ impl Checks {
     }
 }
 
+/// Also says whether this process was kept from running for much of `timeout`, as by SIGSTOP or swapping.
+async fn noticing_pauses<T>(attempt: impl Future<Output = T>, timeout: Duration) -> (T, bool) {
+    let (mut attempt, mut lost) = (pin!(attempt), Duration::ZERO);
+    loop {
+        let due = Instant::now() + (timeout / 8).max(JITTER / 2);
+        let done = tokio::time::timeout_at(due.into(), &mut attempt).await;
+        lost += due.elapsed();
+        if let Ok(result) = done {
+            return (result, lost > JITTER.max(timeout / 2));
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test]
+    async fn a_probe_that_timed_out_while_the_agent_stood_still_says_nothing() {
+        let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let (at, timeout) = (silent.local_addr().unwrap(), Duration::from_millis(100));
+        let http = Probe::new(usher_model::spec::Check::Http("/".into()));
+        let probe = Probe { timeout, port: at.port().to_string(), ..http };
+        let check = CheckId { unit: "shop/web/1".parse().unwrap(), number: 1 };
+        let mut checks = Checks::default();
+        checks.probe(check, probe, at.ip(), Context::default(), Scope::default(), None);
+        tokio::task::yield_now().await;
+        // The runtime has only this thread.
+        std::thread::sleep(2 * timeout);
+        assert!(matches!(checks.next().await, Event::NotProbed { .. }));
+    }
 
     #[test]
     fn a_last_line_is_logged_when_it_changes_but_not_too_often_nor_too_long() {

@@ -7,8 +7,9 @@ use serde_json::json;
 use usher_model::agent::{Program, Verb};
 use usher_model::ids::RouterId;
 use usher_model::spec::{Command, Context, Router, Succession};
+use usher_model::variables;
 use usher_node::Scope;
-use usher_process::Launch;
+use usher_process::{Launch, StateDir};
 
 /// What usher's own roles inherit from the agent, beyond what every command does.
 const PASSED_ON: [&str; 4] = ["OTEL_", "USHER_LOG", "KUBECONFIG", "KUBERNETES_SERVICE_"];
@@ -21,6 +22,10 @@ pub(crate) struct Commands {
     pub connection: Vec<(&'static str, OsString)>,
     /// Where a built-in proxy keeps its last set.
     pub routers: PathBuf,
+    /// Holds the state folders of pinned instances.
+    pub states: PathBuf,
+    /// The outermost folder above that one which is usher's own.
+    pub top: PathBuf,
     /// Tells this agent from those of any fleet, for as long as it keeps its folder.
     pub agent: String,
 }
@@ -32,11 +37,20 @@ impl Commands {
             let dir = context.dir.map_or(base.clone(), |dir| base.join(dir));
             context.dir = Some(dir.to_string_lossy().into_owned());
         }
+        if let Some(StateDir { path, .. }) = self.state(scope, false) {
+            context.env.insert(variables::STATE_DIR.into(), path.to_string_lossy().into_owned());
+        }
         context
     }
 
+    pub fn state(&self, scope: &Scope, take_over: bool) -> Option<StateDir> {
+        let path = self.states.join(scope.state.as_ref()?);
+        Some(StateDir { path, top: self.top.clone(), take_over })
+    }
+
     pub fn command(&self, command: &Command, scope: &Scope) -> Launch {
-        in_scope(Launch::new(command, &self.context(scope)), scope)
+        let launch = Launch::new(command, &self.context(scope)).keeping(self.state(scope, false));
+        in_scope(launch, scope)
     }
 
     pub fn program(&self, program: &Program, scope: &Scope) -> Launch {

@@ -214,8 +214,9 @@ impl Driver {
                 let context = self.commands.context(&scope);
                 self.checks.probe(check, probe, self.node.address(), context, scope, pid);
             }
-            Action::Ask { check, command, timeout, scope } => {
-                self.checks.ask(check, self.commands.command(&command, &scope), timeout);
+            Action::Ask { check, command, timeout, mut scope, for_watch } => {
+                usher_model::variables::cut_addresses(&mut scope.variables);
+                self.checks.ask(check, self.commands.command(&command, &scope), timeout, for_watch);
             }
             Action::Abandon(check) => self.checks.abandon(&check),
             Action::Span(span) => trace::export(span),

@@ -159,7 +159,8 @@ impl Processes {
         if let Role::Main(_) = role
             && !matches!(self.home, Home::Foreground { inherits_port: true, .. })
         {
-            launch = launch.needing_free(address, &scope.ports);
+            launch =
+                launch.needing_free(address, &scope.ports).keeping(commands.state(&scope, true));
         }
         if let Some(until) = until {
             launch = launch.lease(until);

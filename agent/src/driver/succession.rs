@@ -135,7 +135,7 @@ impl Commands {
         let Some(errand) = errand else {
             return fs::write(&file, "").map(|()| String::new()).map_err(|it| it.to_string());
         };
-        let scope = Scope { context: former.context, variables, ports: BTreeMap::new() };
+        let scope = Scope { context: former.context, variables, ..Scope::default() };
         let launch = self
             .own_role(&["router", "run", "errand"], &scope)
             .env("USHER_ROUTER", json!({"id": router, "router": former.router}))
@@ -168,7 +168,7 @@ mod tests {
         let former = Former { router, context: Default::default() };
         let offer = |serial: usize| {
             let variables = [("USHER_INSTANCE".into(), format!("shop/front/{serial}"))].into();
-            let scope = Scope { context: Default::default(), variables, ports: BTreeMap::new() };
+            let scope = Scope { variables, ..Scope::default() };
             commands.deputy(&"shop/front@a".parse().unwrap(), &former, &scope).unwrap()
         };
         let deputy = offer(1).unwrap();

@@ -61,14 +61,16 @@ pub enum Action {
         /// The main process, once it is worth the cost of asking where that listens instead.
         pid: Option<u32>,
     },
-    /// Run a watch's command, which need not outlive the agent.
+    /// Run a command that must not outlive the agent, and say how it ended.
     Ask {
         check: CheckId,
         command: Command,
         timeout: Duration,
         scope: Scope,
+        /// It is a `remove_when`, whose output no one else is shown.
+        for_watch: bool,
     },
-    /// Abandon a probe or a watch's command.
+    /// Abandon a probe or an asked command.
     Abandon(CheckId),
     Span(Span),
     /// A line for the agent's own log.
@@ -101,12 +103,14 @@ pub enum Role {
 }
 
 /// What a command or a probe runs in.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Scope {
     pub context: Context,
     /// Those that usher sets, besides the ports.
     pub variables: BTreeMap<String, String>,
     pub ports: Ports,
+    /// Its `$USHER_STATE_DIR`, relative to where the node keeps those.
+    pub state: Option<String>,
 }
 
 /// Why the agent gave up a stream.

@@ -12,7 +12,7 @@ pub struct ProcessId {
     pub number: u64,
 }
 
-/// One run of a probe, or of a watch's command.
+/// One run of a probe, or of an asked command.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct CheckId {
     pub unit: UnitId,

@@ -145,14 +145,22 @@ impl Node {
         let notice = unit.notice.unwrap_or_else(|| Notice {
             deadline: from + drain.deadline,
             trace: leaving.trace(id),
+            given: false,
             sent: false,
         });
-        let Notice { deadline, trace, sent } = notice;
+        let Notice { deadline, trace, given, sent } = notice;
+        if first {
+            self.with_unit(id, |unit, turn| {
+                unit.notice = Some(notice);
+                unit.seek_permit(turn, deadline);
+            });
+        }
         if let Some(why) = self.why_no_go(&notice) {
             return self.with_unit(id, |unit, turn| unit.stop(turn, trace, Some(&why)));
         }
-        if first || (led && !sent) {
-            self.with_unit(id, |unit, turn| unit.give_notice(turn, Notice { sent: led, ..notice }));
+        if !self.units[id].awaits_permit() && (!given || (led && !sent)) {
+            let notice = Notice { given: true, sent: led, ..notice };
+            self.with_unit(id, |unit, turn| unit.give_notice(turn, notice));
             let (within, min_available) = (deadline - now, self.min_available);
             self.report(Report::PreStop { unit: id.clone(), within, min_available, trace });
         }

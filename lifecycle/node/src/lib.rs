@@ -12,6 +12,7 @@ mod event;
 mod leave;
 mod link;
 mod node;
+mod orders;
 mod record;
 #[cfg(test)]
 mod tests;

@@ -47,6 +47,9 @@ pub struct Record {
     pub(crate) crashes: u32,
     pub(crate) last_exit: Option<Arc<Ending>>,
     pub(crate) note: String,
+    /// Why its latest main process failed `live` for good.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) hung: Option<String>,
     /// Its main process is stopped through its process group, whatever a later edition says: the shim
     /// of the first release would otherwise signal a shell and kill the program behind it. `None` in a
     /// record which that release wrote.
@@ -143,6 +146,7 @@ impl Record {
             crashes: 0,
             last_exit: None,
             note: String::new(),
+            hung: None,
             keeps_group: Some(false),
         }
     }
@@ -207,6 +211,15 @@ impl Record {
         self.go.as_ref()?.token
     }
 
+    /// Whether the process that runs now has ever been ready.
+    pub(crate) fn was_ready(&self) -> bool {
+        matches!(self.phase, Phase::Running { readiness: Readiness::Ready | Readiness::Lapsed, .. })
+    }
+
+    pub(crate) fn hung(&self) -> Option<&str> {
+        self.main().and(self.hung.as_deref())
+    }
+
     pub fn has_ended(&self) -> bool {
         matches!(self.phase, Phase::Ended(_))
     }
@@ -240,7 +253,7 @@ impl Record {
             failures: self.failures,
             last_exit: self.last_exit.as_deref().cloned(),
             note: self.note.clone(),
-            hung: None,
+            hung: self.hung().map(str::to_owned),
         }
     }
 }

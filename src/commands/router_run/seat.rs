@@ -3,7 +3,7 @@
 use std::fs::{self, DirBuilder};
 use std::net::SocketAddr;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
@@ -31,6 +31,9 @@ pub fn of(placed: Option<Placed>, globals: &Globals, client: &Client) -> Seat {
     let Some(Placed { unit, folder, other_user, key, port_from, deputy }) = placed else {
         let folder = globals.data_dir().join("routers");
         let folder = std::path::absolute(&folder).unwrap_or(folder);
+        // Services' users may pass through the data directory, on the way to their state folders.
+        let _ = DirBuilder::new().recursive(true).mode(0o700).create(&folder);
+        let _ = fs::set_permissions(&folder, fs::Permissions::from_mode(0o700));
         return Seat { folder, coordinators, ..Seat::default() };
     };
     let folder = other_user.then(|| in_temporary_folder(&folder)).flatten().unwrap_or(folder);

@@ -80,6 +80,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<(), Error> {
         labels: Labels::from_iter(args.labels),
         address: Some(Ipv4Addr::LOCALHOST.into()),
         data_dir: place.state,
+        outer_dir: Some(data_dir),
         dir: Some(place.folder),
         coordinator: connection.clone(),
     })

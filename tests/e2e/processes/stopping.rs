@@ -189,3 +189,17 @@ fn lease_run_passes_sigterm_through_a_shell_and_exits_as_the_program_does() {
     assert_eq!((run.wait().code(), &*fleet.read("pool")), (Some(0), FINISHED));
     assert!(!fleet.path("next").exists());
 }
+
+#[test]
+fn a_process_that_is_held_by_sigstop_does_not_use_up_its_grace_period() {
+    let fleet = crate::harness::Fleet::start();
+    fleet.agent("a");
+    for group in [false, true] {
+        let web = format!("{{run: [server], port: auto, stop: {{grace: 10m, group: {group}}}}}");
+        fleet.apply(&format!("name: shop\nservices:\n  web: {web}"));
+        let instance = crate::harness::Instance::at(fleet.wait_for_endpoints("shop/web", 1)[0]);
+        usher_testkit::pids::freeze(instance.pid);
+        fleet.ok(&["remove", "shop"]);
+        assert!(!instance.is_running());
+    }
+}

@@ -5,7 +5,7 @@ use std::io::{self, PipeWriter};
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
@@ -36,6 +36,8 @@ pub(super) enum NotStarted {
     Execute(String, io::Error),
     #[error("cannot work in the folder {0:?}: {1}; create it, or change `dir`")]
     Folder(String, io::Error),
+    #[error("cannot make its state folder {0:?}: {1}")]
+    State(PathBuf, io::Error),
     #[error("no such user {0:?} on this node; create it, or change `user`")]
     NoUser(String),
     #[error("cannot look up the user {0:?}: {1}")]
@@ -90,9 +92,14 @@ impl Prepared {
         if let Some(dir) = dir {
             command.current_dir(dir);
         }
-        let other_user = user.filter(|user| user.uid != Uid::effective());
-        let user = other_user.as_ref().map(|user| user.uid);
-        before_exec(&mut command, entry, other_user.map(Credentials::of).transpose()?);
+        let other_user = user.clone().filter(|user| user.uid != Uid::effective());
+        let credentials = other_user.map(Credentials::of).transpose()?;
+        if let Some(state) = &launch.state {
+            let made = state.make(user.as_ref());
+            made.map_err(|error| NotStarted::State(state.path.clone(), error))?;
+        }
+        let user = credentials.as_ref().map(|it| it.uid);
+        before_exec(&mut command, entry, credentials);
         Ok(Self { command, name, user })
     }
 

@@ -26,7 +26,7 @@ use super::guard;
 use super::stop::Stop;
 use super::tether::{Reach, Tether};
 use crate::cgroup::{self, Cgroup};
-use crate::procfs::Identity;
+use crate::procfs::{Identity, Stat, descendants_of};
 use crate::remains::Remains;
 use crate::signals::{exit_of, native};
 use crate::wire::Order;
@@ -147,11 +147,13 @@ impl Supervisor {
                 Ok(Order::Signal { signal, group: true }) => {
                     self.group_is_stopping = true;
                     self.signal(signal, true);
+                    thaw();
                 }
                 Ok(
                     Order::Signal { signal, group: false } | Order::Forward(signal @ Signal::TERM),
                 ) => {
                     self.stop_programs(signal);
+                    thaw();
                 }
                 Ok(Order::Forward(signal)) => {
                     self.signal(signal, matches!(signal.0, SIGINT | SIGQUIT | SIGWINCH));
@@ -269,4 +271,13 @@ impl Wakers {
 
 fn now() -> Time {
     Time(Duration::try_from(clock_gettime(ClockId::Boottime)).unwrap_or_default())
+}
+
+/// A process that SIGSTOP holds would not act on its stop signal, and so use up its grace period.
+fn thaw() {
+    for process in descendants_of(std::process::id()) {
+        if Stat::read(process.pid).is_ok_and(|stat| stat.state == 'T') {
+            process.signal(rustix::process::Signal::CONT);
+        }
+    }
 }

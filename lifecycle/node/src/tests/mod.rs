@@ -1,5 +1,7 @@
 //! Scenarios, played against the machine with a clock and a journal in memory.
 
+mod asking;
+mod hangs;
 mod leases;
 mod leaving;
 mod readiness;

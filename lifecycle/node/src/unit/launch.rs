@@ -5,8 +5,10 @@ use std::collections::BTreeMap;
 use usher_model::agent::{Exit, Program};
 use usher_model::time::{Time, WallTime};
 use usher_model::trace::{Span, Trace};
+use usher_model::variables::ORDINAL;
 
 use super::{Turn, Unit};
+use crate::record::instance;
 use crate::{Action, Launch, Role, Scope};
 
 impl Unit {
@@ -27,7 +29,19 @@ impl Unit {
         if let Some(trace) = trace {
             set("TRACEPARENT", trace.to_string());
         }
-        Scope { context: record.assignment.context.clone(), variables, ports: record.ports.clone() }
+        let own = instance(&record.assignment);
+        let ordinal = own.and_then(|it| it.ordinal);
+        if let Some(ordinal) = ordinal {
+            set(ORDINAL, ordinal.to_string());
+        }
+        let pinned = ordinal.filter(|_| own.is_some_and(|it| it.pinned));
+        let state = pinned.map(|ordinal| format!("{}/{ordinal}", unit.step));
+        Scope {
+            context: record.assignment.context.clone(),
+            variables,
+            ports: record.ports.clone(),
+            state,
+        }
     }
 
     /// Returns the new process's number. Its span, a child of `parent`, is its `$TRACEPARENT`.

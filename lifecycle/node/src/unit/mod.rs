@@ -1,6 +1,9 @@
 //! One unit's life. Events change its record; [`Unit::advance`] then does whatever is due.
 
+mod ask;
 mod launch;
+mod live;
+mod permit;
 mod probe;
 mod recover;
 mod router;
@@ -18,6 +21,10 @@ use usher_model::text;
 use usher_model::time::{Now, Time};
 use usher_model::trace::Trace;
 
+use self::ask::Questions;
+pub(crate) use self::ask::{Question, no_process};
+use self::live::Liveness;
+use self::permit::Plea;
 use self::probe::Prober;
 use crate::record::{Phase, instance};
 use crate::{Action, CheckId, Config, Record};
@@ -51,6 +58,11 @@ pub(crate) struct Unit {
     shortages: u32,
     prober: Option<Prober>,
     candidate_prober: Option<Prober>,
+    /// The candidate's `live` probe has passed.
+    live_proven: bool,
+    liveness: Option<Liveness>,
+    questions: Questions,
+    plea: Option<Plea>,
     /// When a watch next asks, or the number of the question under way.
     question: Option<Pending>,
     checks: u64,
@@ -65,6 +77,8 @@ pub(crate) struct Unit {
 pub(crate) struct Notice {
     pub deadline: Time,
     pub trace: Option<Trace>,
+    /// The wait for `stop.permit` is over, and that for the leader has begun.
+    pub given: bool,
     /// On this stream.
     pub sent: bool,
 }
@@ -90,6 +104,10 @@ impl Unit {
             shortages: 0,
             prober: None,
             candidate_prober: None,
+            live_proven: false,
+            liveness: None,
+            questions: Questions::default(),
+            plea: None,
             question: None,
             checks: 0,
             noted: None,
@@ -133,6 +151,7 @@ impl Unit {
 
     pub fn stream_ended(&mut self) {
         self.draining = false;
+        self.questions.stream_ended();
         if let Some(notice) = &mut self.notice {
             notice.sent = false;
         }
@@ -166,9 +185,11 @@ impl Unit {
                 Phase::Queued | Phase::Preparing { .. } | Phase::Exited | Phase::Ended(_) => {}
             }
             if discriminant(&self.record.phase) == before {
-                return;
+                break;
             }
         }
+        self.advance_questions(turn);
+        self.advance_plea(turn);
     }
 
     pub fn reassign(&mut self, turn: &mut Turn, next: Assignment) {
@@ -179,8 +200,9 @@ impl Unit {
         {
             return;
         }
-        let new_probe =
-            instance(&next).map(|it| &it.ready) != instance(current).map(|it| &it.ready);
+        let new_probe = instance(&next).map(|it| &it.ready)
+            != instance(current).map(|it| &it.ready)
+            || self.new_live(&next).is_some();
         let new_question = matches!(next.work, Work::Watch(_))
             && (&next.work, &next.context) != (&current.work, &current.context);
         self.drop_candidate(turn);
@@ -260,6 +282,8 @@ impl Unit {
         for prober in probers.into_iter().flatten() {
             self.abandon(turn, Some(prober.next));
         }
+        let liveness = self.liveness.take();
+        self.abandon(turn, liveness.map(|it| it.next));
         let question = self.question.take();
         self.abandon(turn, question);
         self.noted = None;

@@ -9,7 +9,7 @@ use usher_model::time::Time;
 
 use super::{Pending, Turn, Unit};
 use crate::Action;
-use crate::record::{Phase, Readiness};
+use crate::record::{Phase, Readiness, instance};
 
 /// The shortest pause between the probes of something that has just started.
 const EAGER: Duration = Duration::from_millis(20);
@@ -74,8 +74,11 @@ enum Which {
     Candidate,
 }
 
-fn probe_of(assignment: &Assignment) -> Option<&Probe> {
+fn probe_of(assignment: &Assignment, which: Which, tries_live: bool) -> Option<&Probe> {
     match &assignment.work {
+        Work::Instance(instance) if tries_live && matches!(which, Which::Candidate) => {
+            instance.live.as_ref()
+        }
         Work::Instance(instance) => Some(&instance.ready),
         Work::Task { ready, .. } => ready.as_ref(),
         Work::Watch(_) => None,
@@ -83,6 +86,18 @@ fn probe_of(assignment: &Assignment) -> Option<&Probe> {
 }
 
 impl Unit {
+    /// It must pass before it counts, or a mistake in it would have every instance replaced at once.
+    pub(super) fn new_live<'a>(&self, next: &'a Assignment) -> Option<&'a Probe> {
+        let current = instance(&self.record.assignment)?.live.as_ref();
+        instance(next)?.live.as_ref().filter(|live| Some(*live) != current)
+    }
+
+    /// Whether the candidate is at its `live` probe, which comes before its `ready`.
+    fn tries_live(&self) -> bool {
+        let candidate = self.record.candidate.as_ref();
+        !self.live_proven && candidate.is_some_and(|next| self.new_live(next).is_some())
+    }
+
     fn prober(&mut self, which: Which) -> Option<(Arc<Assignment>, &mut Option<Prober>)> {
         Some(match which {
             Which::InForce => (self.record.assignment.clone(), &mut self.prober),
@@ -91,17 +106,15 @@ impl Unit {
     }
 
     pub(super) fn probe(&mut self, turn: &mut Turn, since: Time) {
-        let was_ready = matches!(
-            self.record.phase,
-            Phase::Running { readiness: Readiness::Ready | Readiness::Lapsed, .. }
-        );
+        let was_ready = self.record.was_ready();
         self.probe_if_due(turn, Which::Candidate, Some(turn.now.time));
         self.probe_if_due(turn, Which::InForce, Some(since).filter(|_| !was_ready));
     }
 
     fn probe_if_due(&mut self, turn: &mut Turn, which: Which, eager_since: Option<Time>) {
+        let tries_live = self.tries_live();
         let Some((assignment, prober)) = self.prober(which) else { return };
-        let Some(probe) = probe_of(&assignment) else { return };
+        let Some(probe) = probe_of(&assignment, which, tries_live) else { return };
         let prober = prober.get_or_insert_with(|| Prober::new(turn.now.time, eager_since));
         let Pending::At(at) = prober.next else { return };
         // A note is about to be made.
@@ -137,19 +150,28 @@ impl Unit {
 
     /// Neither a pass nor a failure: readiness and the count of failures stay as they are.
     pub fn not_probed(&mut self, turn: &mut Turn, number: u64, why: &str) {
+        if self.is_live_check(number) {
+            return self.live_probed(turn, None);
+        }
+        let tries_live = self.tries_live();
         let Some((which, assignment, prober)) = self.asker(number) else { return };
-        let Some(probe) = probe_of(&assignment) else { return };
+        let Some(probe) = probe_of(&assignment, which, tries_live) else { return };
         prober.next = Pending::At(turn.now.time + probe.interval.max(EAGER));
         let eager_since = prober.eager_since;
         let ready = matches!(self.record.phase, Phase::Running { readiness: Readiness::Ready, .. });
-        if !ready || matches!(which, Which::Candidate) {
+        // The note of one that has lapsed says whether it is only busy, which still holds.
+        if !self.record.was_ready() || (ready && matches!(which, Which::Candidate)) {
             self.complain(turn, eager_since, why);
         }
     }
 
     pub fn probed(&mut self, turn: &mut Turn, number: u64, result: Result<(), String>) {
+        if self.is_live_check(number) {
+            return self.live_probed(turn, Some(result));
+        }
+        let tries_live = self.tries_live();
         let Some((which, assignment, prober)) = self.asker(number) else { return };
-        let Some(probe) = probe_of(&assignment) else { return };
+        let Some(probe) = probe_of(&assignment, which, tries_live) else { return };
         let eager_since = prober.eager_since;
         let finding = prober.take(turn.now.time, probe, result);
         let ready = matches!(self.record.phase, Phase::Running { readiness: Readiness::Ready, .. });
@@ -167,9 +189,13 @@ impl Unit {
                 self.complain(turn, eager_since, &why);
             }
             (Which::Candidate, Finding::Failed { why, .. }) if ready => {
-                self.complain(turn, eager_since, &format!("its new probe fails: {why}"));
+                let probe = if tries_live { "`live` probe" } else { "probe" };
+                self.complain(turn, eager_since, &format!("its new {probe} fails: {why}"));
             }
             (_, Finding::Failed { .. }) => {}
+            (Which::Candidate, Finding::Stable) if tries_live => {
+                (self.live_proven, self.candidate_prober) = (true, None);
+            }
             (Which::Candidate, Finding::Stable) => {
                 let old = std::mem::replace(&mut self.prober, self.candidate_prober.take());
                 self.abandon(turn, old.map(|prober| prober.next));
@@ -181,10 +207,13 @@ impl Unit {
     }
 
     pub(super) fn drop_candidate(&mut self, turn: &mut Turn) {
+        self.live_proven = false;
         if self.record.candidate.take().is_some() {
             let prober = self.candidate_prober.take();
             self.abandon(turn, prober.map(|prober| prober.next));
-            self.record.note.clear();
+            if self.record.hung().is_none() {
+                self.record.note.clear();
+            }
         }
     }
 

@@ -203,6 +203,7 @@ impl Unit {
         };
         self.record.incarnation.0 += 1;
         self.record.keeps_group = Some(false);
+        self.record.hung = None;
         self.record.note.clear();
         let process = self.spawn(turn, Role::Main(self.record.incarnation), program, trace);
         let (since, readiness) = (turn.now.time, Readiness::NotYet);
@@ -220,7 +221,10 @@ impl Unit {
     pub(super) fn supervise(&mut self, turn: &mut Turn, since: Time) {
         let assignment = self.record.assignment.clone();
         match assignment.work {
-            Work::Instance(_) if self.pid.is_some() => self.probe(turn, since),
+            Work::Instance(_) if self.pid.is_some() && self.record.hung().is_none() => {
+                self.probe(turn, since);
+                self.probe_live(turn);
+            }
             Work::Task { timeout: Some(timeout), .. } if self.due(turn, since + timeout) => {
                 self.time_out(turn);
             }

@@ -155,6 +155,8 @@ impl Unit {
         if let Some(Forced { why, .. }) = &forced {
             self.log(turn, true, format!("its drain is forced: {why}"));
         }
+        let problems = Vec::from_iter(self.unpermitted(forced.is_some()).filter(|_| serving));
+        problems.iter().for_each(|problem| self.log(turn, true, problem.clone()));
         self.end_main_span(turn, None);
         self.abandon_checks(turn);
         self.drop_candidate(turn);
@@ -167,7 +169,7 @@ impl Unit {
             helper: self.record.helper(),
             timed_out: false,
             trace,
-            end: End { forced, ..End::default() },
+            end: End { forced, problems, ..End::default() },
         });
     }
 

@@ -23,11 +23,11 @@ impl Unit {
             self.question = Some(Pending::Check(check.number));
             let (command, timeout) = (watch.run.clone(), watch.interval.max(TIMEOUT));
             let scope = self.scope(turn, None);
-            turn.actions.push(Action::Ask { check, command, timeout, scope });
+            turn.actions.push(Action::Ask { check, command, timeout, scope, for_watch: true });
         }
     }
 
-    pub fn answered(&mut self, turn: &mut Turn, number: u64, ending: Ending) {
+    pub(super) fn watch_answered(&mut self, turn: &mut Turn, number: u64, ending: Ending) {
         let Work::Watch(watch) = &self.record.assignment.work else { return };
         if self.question != Some(Pending::Check(number)) {
             return;

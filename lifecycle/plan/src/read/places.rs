@@ -47,8 +47,25 @@ pub(crate) struct Snippet {
 pub(crate) enum Purpose {
     /// The step's own work.
     Work,
+    /// It runs before the go, which brings addresses and the lease.
+    Prepare,
+    /// It asks about a running instance.
+    Question,
+    /// It asks about a canary.
+    Check,
     /// It has the ports of the instance that failed, but not its lease.
     Diagnose,
     /// It belongs to no instance.
     RemoveWhen,
+}
+
+impl Purpose {
+    pub fn of(key: &str) -> Self {
+        match key {
+            "prepare" => Self::Prepare,
+            "permit" | "last" => Self::Question,
+            "check" => Self::Check,
+            _ => Self::Work,
+        }
+    }
 }

@@ -226,7 +226,7 @@ impl<'a> Value<'a> {
     }
 
     pub fn command(self) -> Option<Command> {
-        self.command_for(Purpose::Work)
+        self.command_for(Purpose::of(self.key))
     }
 
     pub fn command_for(self, purpose: Purpose) -> Option<Command> {

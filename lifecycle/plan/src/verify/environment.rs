@@ -6,6 +6,7 @@ use usher_model::ids::StepName;
 use usher_model::spec::{Balancer, Kind, OnNodeLoss, Plan, Port, Replicas, Step};
 use usher_model::variables;
 
+use super::members;
 use crate::diagnostic::Problem;
 use crate::read::places::{Purpose, Snippet, StepPlaces};
 use crate::report::{Finding, Report, quote};
@@ -61,6 +62,7 @@ fn given(step: &Step) -> impl Iterator<Item = String> {
         .chain(special)
         .map(str::to_owned)
         .chain(ports.map(|name| variables::port(name)))
+        .chain(members::given(step))
 }
 
 #[derive(Clone, Copy)]
@@ -110,6 +112,7 @@ struct Scope<'a> {
 impl Scope<'_> {
     fn has(&self, variable: &str) -> bool {
         self.ours.contains(variable)
+            || [variables::PID, variables::CANARY_ADDRS].contains(&variable)
             || self.step.context.env.contains_key(variable)
             || INHERITED.contains(&variable)
     }
@@ -125,6 +128,16 @@ impl Scope<'_> {
                 Finding::error(Problem::BadValue, "`${` is never closed")
                     .help("close it with `}`, or write `$$` for a dollar sign"),
             ),
+            // A shell would go on with nothing in its place, as in `rm -r $USHER_STATE_DIR/tmp`.
+            Reference::Filled(variable) | Reference::Shell(variable)
+                if !self.step.context.env.contains_key(variable)
+                    && !self.addresses.contains_key(variable)
+                    && (snippet.consumer == Consumer::Argument
+                        || !copes_without(&snippet.text, variable))
+                    && let Some(help) = members::withheld(variable, self.step, snippet.purpose) =>
+            {
+                Some(Finding::error(Problem::UnknownVariable, not_set(variable)).help(help))
+            }
             Reference::Filled(variable)
                 if self.ours.contains(variable)
                     && let Some(help) = withheld(variable, snippet.purpose) =>
@@ -221,13 +234,26 @@ const ADDRESSES_HELP: &str =
 
 /// Why a command does not get a variable that its step's instances do.
 fn withheld(variable: &str, purpose: Purpose) -> Option<&'static str> {
-    if variable == "USHER_FENCING_TOKEN" && purpose != Purpose::Work {
-        Some("only the instance that holds the lease has it, and not `diagnose` or `remove_when`")
+    let running = matches!(purpose, Purpose::Work | Purpose::Question | Purpose::Check);
+    if variable == "USHER_FENCING_TOKEN" && !running {
+        Some(
+            "only the instance that holds the lease has it, and not `prepare`, `diagnose` or `remove_when`",
+        )
+    } else if is_addresses(variable) && purpose == Purpose::Prepare {
+        Some("`prepare` runs before addresses are given out; use it in `run`")
     } else if variable.starts_with("PORT") && purpose == Purpose::RemoveWhen {
         Some("ports belong to instances, and `remove_when` runs for none of them")
     } else {
         None
     }
+}
+
+/// Whether a script sets the variable itself, or says what to do if it is not set.
+fn copes_without(script: &str, variable: &str) -> bool {
+    let mut after = script.split(variable).skip(1);
+    let mut braced = script.split("${").skip(1).filter_map(|rest| rest.strip_prefix(variable));
+    after.any(|rest| rest.starts_with('='))
+        || braced.any(|rest| rest.starts_with([':', '-', '+', '?']))
 }
 
 fn is_addresses(variable: &str) -> bool {

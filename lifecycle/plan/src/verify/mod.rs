@@ -1,6 +1,7 @@
 //! The checks that involve more than one step.
 
 mod environment;
+mod members;
 mod order;
 
 use usher_model::ids::StepName;

@@ -4,6 +4,7 @@ mod deadlock;
 mod files;
 mod keys;
 mod limits;
+mod members;
 mod outputs;
 mod refusals;
 mod variables;

@@ -1,0 +1,49 @@
+//! `stop.permit`.
+
+use usher_testkit::{Signal, pids, wait};
+
+use super::{database, members};
+use crate::harness::Fleet;
+
+/// It notes whom it was asked about, and permits once the file `permitted` exists.
+const PERMIT: &str =
+    "permit: 'echo $USHER_PID >> asked; echo the backup is running; test -e permitted'";
+
+#[test]
+fn a_stop_from_outside_waits_for_the_permit() {
+    let fleet = Fleet::start();
+    let agent = fleet.agent("a");
+    fleet.apply(&database(&format!("drain: {{deadline: 10m}}\nstop: {{{PERMIT}}}")));
+    let member = members(&fleet, 1).remove(&0).unwrap();
+
+    agent.signal(Signal::TERM);
+    let twice = format!("{}\n", member.pid).repeat(2);
+    wait::until("it has been asked twice", || fleet.read("asked").starts_with(&twice));
+    assert_eq!(fleet.endpoints("shop/db"), [member.address]);
+    fleet.write("permitted", "");
+    assert!(agent.wait().success() && !member.is_running());
+    assert!(!fleet.ok(&["events", "shop"]).text().contains("stop.permit"));
+}
+
+#[test]
+fn a_stop_from_outside_that_is_never_permitted_drains_and_says_so() {
+    let fleet = Fleet::start();
+    let agent = fleet.agent("a");
+    fleet.apply(&database(&format!("drain: {{deadline: 6s}}\nstop: {{{PERMIT}}}")));
+    assert!(agent.terminate().success());
+    let events = fleet.wait_for_text(&["events", "shop"], "stop.permit never permitted");
+    events.expect_text("the backup is running");
+    assert_eq!(fleet.drain_outcomes("shop"), ["unrouted"]);
+}
+
+#[test]
+fn a_permit_under_way_dies_with_its_agent() {
+    let fleet = Fleet::start();
+    let agent = fleet.agent("a");
+    let permit = "permit: 'sleep 600 & echo $! > child; wait'";
+    fleet.apply(&database(&format!("drain: {{deadline: 10m}}\nstop: {{{permit}}}")));
+    agent.signal(Signal::TERM);
+    let child: u32 = wait::ok("it runs", || fleet.read("child").trim().parse());
+    agent.kill();
+    wait::until("it is gone", || !pids::is_running(child));
+}
