@@ -1,0 +1,50 @@
+# A three-member etcd on any three nodes. usher chooses them, and tells each member its peers.
+name: etcd
+vars:
+  release: 1
+  client_port: 2379
+  peer_port: 2380
+
+services:
+  member:
+    version: ${{ release }}
+    replicas: 3
+    on_node_loss: wait
+    port: ${{ client_port }}
+    ports:
+      peer: ${{ peer_port }}
+    run: |
+      cluster= ordinal=0
+      for peer in $(echo "$USHER_PEERS_PEER" | sed 's/^/@/; s/,/ @/g'); do
+        # etcd reads this list only at its first start, and would found a smaller cluster.
+        if [ "$peer" = @ ] && [ ! -d "$USHER_STATE_DIR/member" ]; then
+          echo "member $ordinal has no node: etcd needs three" >&2
+          exit 1
+        fi
+        [ "$peer" = @ ] || cluster=$cluster,m$ordinal=http://${peer#@}
+        ordinal=$((ordinal + 1))
+      done
+      client=http://$USHER_ADDRESS:$PORT peer=http://$USHER_ADDRESS:$PORT_PEER
+      exec etcd --name "m$USHER_ORDINAL" --data-dir "$USHER_STATE_DIR" --pre-vote \
+        --listen-client-urls "$client" --advertise-client-urls "$client" \
+        --listen-peer-urls "$peer" --initial-advertise-peer-urls "$peer" \
+        --initial-cluster "${cluster#,}"
+    # /health needs a quorum. /version does not, so a member is never restarted for the others' faults.
+    ready: {http: /health, timeout: 5s}
+    live: {http: /version, timeout: 5s}
+    stop:
+      last: curl -fsS "http://$USHER_ADDRESS:$PORT/metrics" | grep -x 'etcd_server_is_leader 1'
+      permit: |
+        own=$USHER_ADDRESS:$PORT
+        for peer in $(echo "$USHER_PEERS" | tr , ' '); do
+          [ "$peer" != "$own" ] || continue
+          if ! etcdctl --endpoints "$peer" endpoint health; then
+            echo "$peer is not healthy, so the quorum needs this member"
+            exit 1
+          fi
+          heir=$peer
+        done
+        if curl -fsS "http://$own/metrics" | grep -x 'etcd_server_is_leader 1'; then
+          id=$(etcdctl --endpoints "$heir" endpoint status | cut -d ' ' -f 2 | tr -d ,)
+          etcdctl --endpoints "$own" move-leader "$id"
+        fi
