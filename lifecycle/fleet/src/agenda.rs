@@ -24,13 +24,17 @@ pub(crate) enum Subject {
     Node(NodeName),
     /// A unit's standing in its step, and its endpoint.
     Unit(UnitId),
-    /// Whether a router stays on record.
+    /// Whether a router stays on record, and whether it counts requests.
     Router(RouterId),
     Lease(LeaseName),
     /// A step's `remove_when`.
     Watch(StepId),
     /// What a resource needs between runs.
     Upkeep(StepId),
+    /// Which slots a canary step gives to the new release.
+    Canaries(StepId),
+    /// Whether a release on trial is bad, or may go further.
+    Trial(StepId),
     /// Who fills a step's vacant slots.
     Vacancies(StepId),
     /// When a `usher exec` that has had SIGTERM begins to drain.
@@ -55,6 +59,7 @@ impl Subject {
             Self::Node(_) | Self::Unit(_) => true,
             Self::Router(_) | Self::Lease(_) | Self::Watch(_) | Self::Vacancies(_) => false,
             Self::Eviction(_) | Self::Rollout(_) | Self::Barrier(_) | Self::Action(_) => false,
+            Self::Canaries(_) | Self::Trial(_) => false,
             Self::Upkeep(_) | Self::Run(_) | Self::Cordon(_) | Self::Deadline(_) => false,
         }
     }

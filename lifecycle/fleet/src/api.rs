@@ -53,6 +53,15 @@ pub enum Request {
     Run(Intent, RunOptions),
     /// Halts the run under way. Asked again while that run cleans up, it ends the clean-up too.
     Cancel(PlanName),
+    /// Ends the canary step of this service, or of those that wait. `full` skips all that remain.
+    Promote {
+        plan: PlanName,
+        service: Option<StepName>,
+        full: bool,
+    },
+    /// No further step of the run under way starts, and no old instance drains.
+    Pause(PlanName),
+    Resume(PlanName),
     /// Follow it with [`crate::State::node`]. Asking again restarts a drain that failed.
     DrainNode {
         node: NodeName,
@@ -102,9 +111,9 @@ pub struct RunOptions {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Answer {
     Done,
-    /// The run that was begun or cancelled.
+    /// The run that was begun, cancelled, promoted, paused or resumed.
     Run(RunId),
-    /// There was nothing to apply, remove or cancel.
+    /// There was nothing to apply, remove or cancel, or the run was paused already.
     Unchanged,
     Lease {
         token: Token,

@@ -10,6 +10,7 @@
 //! | `input` | Records what an agent, a router or an operator said. |
 //! | `decide` | Functions from the read-only state to moves and waits, for one subject at a time. |
 //! | `act` | Carries out moves: transitions, with the events and orders that go with them. |
+//! | `judge` | The statistics by which a release is found bad. |
 //! | `track`, `agenda` | Note what each decision read, and decide it again when that changes. |
 //! | `view` | Answers to questions. |
 
@@ -22,6 +23,7 @@ mod api;
 mod decide;
 mod fleet;
 mod input;
+mod judge;
 mod named;
 pub mod planted;
 pub mod record;
@@ -36,4 +38,4 @@ mod work;
 pub use self::api::*;
 pub use self::fleet::Fleet;
 pub use self::state::{LoadError, State, restored};
-pub use self::wait::{RouterStep, Wait};
+pub use self::wait::{CanaryWait, RouterStep, Wait};

@@ -23,6 +23,22 @@ pub enum Bug {
     UnmendedDrift,
     /// A run leaves the instances that a restored store does not know.
     SparedStrays,
+    /// No release is found bad.
+    BlindJudge,
+    /// A dead node's failed requests count against the release.
+    HastyJudge,
+    /// Old instances drain while a release is watched.
+    OpenGate,
+    /// A canary step has one instance too many.
+    WideCanary,
+    /// `promote: manual` waits for nobody.
+    SelfPromotion,
+    /// A refusal of `stop.permit` counts as a permit.
+    NoPermit,
+    /// The answer of `stop.last` changes no order.
+    LeaderFirst,
+    /// An instance that hangs is stopped with no diagnosis.
+    NoEvidence,
 }
 
 #[cfg(feature = "planted")]

@@ -86,6 +86,10 @@ impl Clock {
         self.0.wall
     }
 
+    pub fn both(&self) -> Now {
+        self.0
+    }
+
     /// If it has not, the decision that asks is made again when it has.
     pub fn has_passed(&self, time: Time) -> bool {
         READS.with_borrow_mut(|reads| {

@@ -1,12 +1,13 @@
 //! Who is being waited for, and why.
 
 use std::fmt;
+use std::time::Duration;
 
-use usher_model::ids::{LeaseName, NodeName, RouterId, StepId, StepName, UnitId};
+use usher_model::ids::{LeaseName, NodeName, PlanName, RouterId, StepId, StepName, UnitId};
 use usher_model::spec::Labels;
 use usher_model::text::list;
 
-use crate::record::NodeState;
+use crate::record::{CanaryNumber, ENOUGH, NodeState};
 
 pub(crate) const MOST_WAITS: usize = 20;
 
@@ -81,8 +82,38 @@ pub enum Wait {
     },
     /// Units that may still use what is to be stopped or deleted.
     Users(Vec<UnitId>),
+    Paused {
+        plan: PlanName,
+        by: String,
+    },
+    Canary(StepId, CanaryNumber, CanaryWait),
+    /// `rollout.watch`.
+    Watch(Duration),
+    /// New instances fail requests, and this node may be why.
+    SignOfLife(NodeName),
+    /// `stop.permit` or `stop.last`, with the last line of its last refusal.
+    Consent {
+        unit: UnitId,
+        key: &'static str,
+        note: String,
+    },
+    /// `diagnose`, of an instance that hangs.
+    Diagnosis(UnitId),
+    /// The pause before this replaces an instance that hung.
+    Respite(UnitId),
+    /// Every member's address must be known before one starts.
+    Peers,
     /// A step's wait, where it stands among those of other steps.
     Of(StepId, Box<Wait>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CanaryWait {
+    Instances,
+    Time(Duration),
+    Requests(u32),
+    Check,
+    Promotion,
 }
 
 /// What a router has yet to confirm.
@@ -118,7 +149,25 @@ impl Wait {
             Self::Settle(_) => "settle",
             Self::Stop { .. } => "stop",
             Self::Users(_) => "users",
+            Self::Paused { .. } => "paused",
+            Self::Canary(.., CanaryWait::Promotion) => "promotion",
+            Self::Canary(..) => "canary",
+            Self::Watch(_) | Self::SignOfLife(_) => "judge",
+            Self::Consent { .. } => "permit",
+            Self::Diagnosis(_) | Self::Respite(_) => "live",
+            Self::Peers => "peers",
             Self::Of(_, wait) => wait.kind(),
+        }
+    }
+
+    /// What a person must run, if only that ends it.
+    pub fn command(&self) -> Option<String> {
+        if let Self::Paused { plan, .. } = self {
+            Some(format!("usher resume {plan}"))
+        } else if let Self::Canary(service, _, CanaryWait::Promotion) = self {
+            Some(format!("usher promote {service}"))
+        } else {
+            None
         }
     }
 
@@ -131,6 +180,7 @@ impl Wait {
                 | Self::Router { .. }
                 | Self::Relief { .. }
                 | Self::Settle(_)
+                | Self::Consent { .. }
                 | Self::Stop { .. }
         );
         if named { self } else { Self::Of(step.clone(), Box::new(self)) }
@@ -142,6 +192,8 @@ impl Wait {
             format!("{unit} to be prepared")
         } else if let Self::Ready { unit, .. } = self {
             format!("{unit} to be ready")
+        } else if let Self::Consent { unit, key, .. } = self {
+            format!("{key} of {unit}")
         } else if let Self::Router { unit, step: RouterStep::Add, .. } = self {
             format!("routers to add {unit}")
         } else if let Self::Router {
@@ -230,6 +282,26 @@ impl fmt::Display for Wait {
             }
             Self::Settle(unit) => write!(f, "drain.settle to pass for {unit}"),
             Self::Stop { unit, node } => write!(f, "{unit} on {node} to stop"),
+            Self::Paused { plan, by } => write!(f, "`usher resume {plan}`, as {by} paused the run"),
+            Self::Canary(service, step, wait) => match wait {
+                CanaryWait::Instances => write!(f, "the instances of {step}"),
+                CanaryWait::Time(wait) => write!(f, "{step} to last {wait:?}"),
+                CanaryWait::Requests(count) => write!(f, "{step} to answer {count} requests"),
+                CanaryWait::Check => write!(f, "the check of {step}"),
+                CanaryWait::Promotion => write!(f, "`usher promote {service}`, at {step}"),
+            },
+            Self::Watch(limit) => {
+                write!(f, "the new release to answer {ENOUGH} requests, for at most {limit:?}")
+            }
+            Self::SignOfLife(node) => {
+                write!(f, "a sign of life from node {node}, where new instances fail requests")
+            }
+            Self::Consent { unit, key, note } => write!(f, "{key} of {unit}{}", Aside(note)),
+            Self::Diagnosis(unit) => write!(f, "the diagnosis of {unit}, which hangs"),
+            Self::Respite(unit) => {
+                write!(f, "the pause before {unit} starts, as those before it hung")
+            }
+            Self::Peers => f.write_str("every member to have a node, so that each knows its peers"),
             Self::Of(step, wait) => write!(f, "{wait}, for {step}"),
             Self::Users(units) => write!(f, "{} to stop first", list(units)),
         }

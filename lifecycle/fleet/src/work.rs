@@ -1,6 +1,7 @@
 //! What an agent is told to run for a unit, and with which variables.
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use usher_model::agent::{Assignment, Instance, Program, Verb, Work};
@@ -13,7 +14,7 @@ use usher_model::trace::Trace;
 use usher_model::variables;
 
 use crate::State;
-use crate::decide::handover;
+use crate::decide::{handover, pins};
 use crate::record::{Role, RunKind, TaskKind, Unit};
 
 pub(crate) const DIAGNOSE_TIMEOUT: Duration = Duration::from_secs(60);
@@ -120,7 +121,12 @@ pub(crate) fn environment(state: &State, unit: &Unit, spec: &Step) -> BTreeMap<S
     if state.nodes.get(&unit.node).is_some_and(|node| node.level < Level(1)) {
         variables::cut_addresses(&mut env);
     }
-    if let (Role::Task(TaskKind::Diagnose, _), Some(service)) = (&unit.role, spec.service()) {
+    if unit.role == Role::Instance {
+        // An agent of the first release takes no ordinal from an assignment.
+        env.extend(unit.slot.map(|slot| (variables::ORDINAL.to_owned(), slot.to_string())));
+        env.extend(peers(state, &unit.id.step, spec));
+    } else if let (Role::Task(TaskKind::Diagnose, _), Some(service)) = (&unit.role, spec.service())
+    {
         env.extend(suspect_ports(state, unit, service));
     } else if spec.manifests().is_some() && unit.role != Role::Watch {
         env.extend(occasion(state, unit).into_iter().map(|(name, it)| (name.to_owned(), it)));
@@ -157,14 +163,36 @@ fn addresses(state: &State, step: &StepId, spec: &Step) -> BTreeMap<String, Stri
         let template = state.steps.get(&id).and_then(|installed| installed.template());
         if template.is_some_and(|template| template.spec.service().is_some()) {
             let serving = state.units.of_step(&id).filter(|unit| unit.is_serving());
-            let sockets = serving.filter_map(|unit| {
-                let endpoint = unit.endpoint.as_ref()?;
-                let only = endpoint.ports.keys().next().filter(|_| endpoint.ports.len() == 1);
-                endpoint.socket(only.map_or("", String::as_str))
-            });
-            let sockets: Vec<String> = sockets.map(|socket| socket.to_string()).collect();
-            env.insert(variables::addresses(need), sockets.join(","));
+            env.insert(variables::addresses(need), sockets(serving));
         }
+    }
+    env
+}
+
+/// The main port of each, or else its only one.
+pub(crate) fn sockets<'a>(units: impl Iterator<Item = &'a Unit>) -> String {
+    let sockets = units.filter_map(|unit| {
+        let endpoint = unit.endpoint.as_ref()?;
+        let only = endpoint.ports.keys().next().filter(|_| endpoint.ports.len() == 1);
+        endpoint.socket(only.map_or("", String::as_str))
+    });
+    sockets.map(|socket| socket.to_string()).collect::<Vec<_>>().join(",")
+}
+
+/// `USHER_PEERS` and `USHER_PEERS_<NAME>` of a pinned service, for each of its fixed ports.
+fn peers(state: &State, step: &StepId, spec: &Step) -> BTreeMap<String, String> {
+    let service = spec.service().filter(|_| spec.is_pinned());
+    let Some((service, step)) = service.zip(state.steps.get(step)) else { return BTreeMap::new() };
+    let members = pins::slots(&step.pins, spec);
+    let ordinals = 0..members.last_key_value().map_or(0, |(last, _)| last + 1);
+    let address = |ordinal| Some(state.nodes.get(members.get(&ordinal)?.as_ref()?)?.address);
+    let mut env = BTreeMap::new();
+    for (name, port) in &service.ports {
+        let Port::Fixed(port) = *port else { continue };
+        let socket = |ordinal| address(ordinal).map(|it| SocketAddr::new(it, port).to_string());
+        let list: Vec<String> = ordinals.clone().map(|it| socket(it).unwrap_or_default()).collect();
+        env.extend((service.ports.len() == 1).then(|| (variables::peers(""), list.join(","))));
+        env.insert(variables::peers(name), list.join(","));
     }
     env
 }

@@ -32,6 +32,7 @@ impl Level {
 fn service_key(service: &Service) -> Option<&'static str> {
     let keys = [
         (service.live.is_some(), "live"),
+        (service.rollout.canary.iter().any(|step| step.check.is_some()), "rollout.canary.check"),
         (service.stop.permit.is_some(), "stop.permit"),
         (service.stop.last.is_some(), "stop.last"),
         (matches!(service.run, Command::Shell(_)) && !service.stop.group, "stop.group"),

@@ -122,7 +122,7 @@ fn service(rng: &mut Rng, nodes: usize, port: u16, step: &mut Step) -> Kind {
         let (surge, unavailable) = pick(rng, &[(0, 1), (2, 0), (1, 1), (0, 2)]);
         let (surge, max_unavailable) =
             (Some(Amount::Count(surge)), Some(Amount::Count(unavailable)));
-        service.rollout = Rollout { surge, max_unavailable };
+        service.rollout = Rollout { surge, max_unavailable, ..Rollout::default() };
     }
     if step.replicas != Replicas::All {
         let most = if fixed { room(step, nodes) } else { 3 };

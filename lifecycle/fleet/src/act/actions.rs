@@ -7,7 +7,7 @@ use usher_model::spec::Step;
 use usher_model::trace::Span;
 
 use super::halt::{freeze, halt};
-use super::record;
+use super::{record, trials};
 use crate::decide::{deadline_of, pins};
 use crate::record::{
     ActionId, ActionState, Event, EventKind, Failure, Phase, Rolling, RunKind, Template,
@@ -40,6 +40,7 @@ fn begin_rolling(state: &mut State, action: &ActionId, spec: &Arc<Step>) {
     let (restart, revision) = (run.is_restart(), run.revision);
     let rank = schedule.ranks.get(&id.step).copied().unwrap_or_default();
     let step = state.steps.get(&id);
+    let trial = step.and_then(|step| trials::of_action(state, run, step, spec));
     let movable = step.filter(|step| run.moves.contains(&id.step) || !pins::has_data(state, step));
     let unpinned = movable.map(|step| pins::misfits(state, step, spec)).unwrap_or_default();
     let earlier_pins = step.map(|step| step.pins.clone()).unwrap_or_default();
@@ -54,8 +55,10 @@ fn begin_rolling(state: &mut State, action: &ActionId, spec: &Arc<Step>) {
         }
     };
     let held = state.runs.action(action).is_some_and(|action| !action.uses.is_empty());
-    let rolling = Rolling { edition, since: state.log.last_serial(), restart, held, earlier_pins };
+    let since = state.log.last_serial();
+    let rolling = Rolling { edition, since, restart, held, earlier_pins, trial };
     state.steps.begin_rolling(&id, rolling, template, &unpinned);
+    trials::open(state, &id);
 }
 
 fn announce(state: &mut State, id: &ActionId, kind: EventKind, what: &str) {
@@ -88,7 +91,9 @@ pub(super) fn fail(state: &mut State, id: &ActionId, why: String) {
 
 pub(super) fn finish(state: &mut State, id: &ActionId, end: ActionState, message: String) {
     let now = state.clock.wall();
+    trials::close(state, id, end);
     state.runs.finish(id, end, message.clone(), now);
+    state.deadlines.set(&Deadline::Hold(id.clone()), None);
     state.deadlines.set(&Deadline::Action(id.clone()), None);
     match end {
         ActionState::Done => {

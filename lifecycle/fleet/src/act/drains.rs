@@ -9,7 +9,7 @@ use usher_model::time::WallTime;
 use usher_model::trace::Span;
 
 use super::nodes::{close, instruct};
-use super::{record, units};
+use super::{drop_consent, record, units};
 use crate::decide::{cordon_of, drain_of};
 use crate::record::{
     Cause, DrainOutcome, DrainReport, Draining, Event, EventKind, Go, Life, RouterTimes,
@@ -40,6 +40,7 @@ pub(super) fn begin(state: &mut State, id: &UnitId, cause: Cause) {
     let (started, parent_span) = (state.clock.wall(), parent.map(|parent| parent.span_id));
     let draining = Draining { cause, action, started, doubt: None, cut: None, trace, parent_span };
     state.units.drain(id, draining, deadline);
+    drop_consent(state, &id.step);
     state.deadlines.set(&Deadline::Singleton(id.clone()), None);
 
     let draining = Some(Withdrawal { revision, trace });

@@ -56,18 +56,20 @@ fn stop_task(state: &mut State, id: &UnitId) {
 /// is until it has been diagnosed.
 pub(super) fn freeze(state: &mut State, action: &ActionId, evidence: bool) {
     let id = action.step_id();
-    let since = state.steps.get(&id).and_then(|step| step.rolling()).map(|rolling| rolling.since);
+    let rolling = state.steps.get(&id).and_then(|step| step.rolling()).cloned();
+    let withdrawn = state.runs.action(action).is_some_and(|action| action.withdrawn);
     let mut own: Vec<Unit> = state.units.own(&id, 0).cloned().collect();
     if action.phase != Phase::Diagnose {
         let serving = own.iter().filter(|unit| unit.served && unit.is_wanted());
-        state.steps.halt(&id, &serving.filter_map(|unit| Some((unit.slot?, &unit.node))).collect());
+        let serving = serving.filter_map(|unit| Some((unit.slot?, &unit.node)));
+        state.steps.halt(&id, &serving.collect(), withdrawn);
     }
     own.sort_by_key(|unit| unit.last_exit().is_none());
     let mut witnesses = 0;
     let crashing = own.iter().any(|unit| state.deadlines.relapses(&unit.id) == RELAPSES);
     for unit in own {
         let failed = !unit.served || (crashing && state.deadlines.relapses(&unit.id) > 0);
-        let new = since.is_some_and(|since| unit.id.serial > since);
+        let new = rolling.as_ref().is_some_and(|rolling| rolling.has_made(&unit));
         if unit
             .draining()
             .is_some_and(|it| it.action.as_ref() == Some(action) && it.cause != Cause::Signal)
@@ -79,9 +81,9 @@ pub(super) fn freeze(state: &mut State, action: &ActionId, evidence: bool) {
             && !evidence
         {
             stop_task(state, &unit.id);
-        } else if unit.is_replica() && unit.is_wanted() && new && failed {
+        } else if unit.is_replica() && unit.is_wanted() && new && (failed || withdrawn) {
             let last_exit = unit.status.as_ref().and_then(|status| status.last_exit.clone());
-            let telling = last_exit.is_some() || (unit.may_run() && !unit.is_ready());
+            let telling = last_exit.is_some() || (unit.may_run() && (!unit.is_ready() || !failed));
             let witness = evidence && telling && witnesses < WITNESSES;
             if witness {
                 witnesses += 1;
@@ -90,7 +92,8 @@ pub(super) fn freeze(state: &mut State, action: &ActionId, evidence: bool) {
                     units::end_attempt(state, &unit.id, false, last_exit);
                 }
             }
-            if !witness || !unit.may_run() {
+            // What serves a withdrawn release goes within the budget, as in any rollout.
+            if failed && (!witness || !unit.may_run()) {
                 state.units.discard(&unit.id, Cause::Unready);
             }
         }

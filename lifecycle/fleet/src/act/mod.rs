@@ -9,9 +9,10 @@ pub(crate) mod leases;
 pub(crate) mod nodes;
 pub(crate) mod routers;
 pub(crate) mod runs;
+pub(crate) mod trials;
 pub(crate) mod units;
 
-use usher_model::agent::Exit;
+use usher_model::agent::{Exit, Order};
 use usher_model::ids::StepId;
 
 pub(crate) use self::halt::{abort, halt};
@@ -19,7 +20,7 @@ pub(crate) use self::routers::send_endpoints;
 use crate::agenda::Subject;
 use crate::decide::{Move, drain_of};
 use crate::record::{Event, EventKind, Go, Life, Presence};
-use crate::state::Deadline;
+use crate::state::{Deadline, Topic};
 use crate::work::trace_of;
 use crate::{Effect, State};
 
@@ -43,6 +44,7 @@ pub(crate) fn carry_out(state: &mut State, next: Move) {
         }
         Move::DropRouter(id, kind, what) => routers::remove(state, &id, kind, what, None),
         Move::DisconnectRouter(id) => routers::disconnect(state, &id),
+        Move::Count(id, on) => routers::count(state, &id, on),
 
         Move::SetSlots(step, slots) => state.roster.set_slots(&step, slots),
         Move::KeepBoundSlots(step) => state.roster.keep_bound_slots(&step),
@@ -54,6 +56,19 @@ pub(crate) fn carry_out(state: &mut State, next: Move) {
         Move::DropCopy(step, node) => state.steps.set_copy(&step, &node, None),
         Move::BeginLeaving(step) => state.steps.begin_leaving(&step),
         Move::Stay(step) => state.steps.stay(&step),
+
+        Move::SetCanaries(step, slots) => state.steps.edit_trial(&step, |it| it.slots = slots),
+        Move::EnterStage(step, stage) => trials::enter(state, &step, stage),
+        Move::NextLeg { step, full } => trials::next_leg(state, &step, full),
+        Move::Ping(step, node) => {
+            state.trials.note_ping(&step);
+            nodes::instruct(state, &node, Order::Ping);
+        }
+        Move::Acquit(step) => state.trials.acquit(&step),
+        Move::Condemn(action, why) => trials::condemn(state, &action, why),
+        Move::Ask(ask) => units::ask(state, ask),
+        Move::DropConsent(step) => drop_consent(state, &step),
+        Move::NoteHang { unit, why, diagnosis } => units::note_hang(state, &unit, why, diagnosis),
 
         Move::Create { step, node, role, edition, slot } => {
             _ = units::create(state, step, node, role, edition, slot)
@@ -90,6 +105,7 @@ pub(crate) fn carry_out(state: &mut State, next: Move) {
         Move::SetHome(plan, selector, node) => state.plans.set_home(&plan, selector, node),
         Move::Finish(action, end, message) => actions::finish(state, &action, end, message),
         Move::Fail(action, why) => actions::fail(state, &action, why),
+        Move::GiveUp(plan) => trials::give_up(state, &plan),
         Move::OpenLevel(plan) => state.runs.open_level(&plan),
         Move::Enter(run, phase) => runs::advance(state, &run, phase),
         Move::EndRun(run) => runs::conclude(state, &run),
@@ -110,6 +126,11 @@ pub(crate) fn record(state: &mut State, mut event: Event) {
         let event = state.log.append(event);
         state.outbox.send(Effect::Event(Box::new(event)));
     }
+}
+
+fn drop_consent(state: &mut State, step: &StepId) {
+    state.questions.clear(step, Topic::Last);
+    state.questions.clear(step, Topic::Permit);
 }
 
 fn set_verdict(state: &mut State, id: &StepId, verdict: Option<(usher_model::ids::Edition, bool)>) {
@@ -145,6 +166,8 @@ pub(crate) fn tell_watchers(state: &mut State, subject: &Subject, moved: bool) {
             outbox.plan_changed(&step.plan)
         }
         Subject::Vacancies(step) | Subject::Rollout(step) => outbox.plan_changed(&step.plan),
+        Subject::Trial(step) | Subject::Canaries(step) if moved => outbox.plan_changed(&step.plan),
+        Subject::Trial(_) | Subject::Canaries(_) => {}
         Subject::Action(action) => outbox.plan_changed(&action.run.plan),
         Subject::Run(plan) => outbox.plan_changed(plan),
         Subject::Deadline(Deadline::Restore(step)) => outbox.plan_changed(&step.plan),

@@ -9,6 +9,7 @@ use super::nodes::close;
 use super::record;
 use crate::decide::{drain_of, has_drained};
 use crate::record::{Cause, Event, EventKind, Unit};
+use crate::state::Counting;
 use crate::{Effect, State};
 
 pub(crate) fn tell(state: &mut State, id: &RouterId, update: Update) {
@@ -17,6 +18,11 @@ pub(crate) fn tell(state: &mut State, id: &RouterId, update: Update) {
 
 pub(crate) fn disconnect(state: &mut State, id: &RouterId) {
     state.routers.stream(id).inspect(|stream| close(state, *stream));
+}
+
+pub(super) fn count(state: &mut State, id: &RouterId, on: bool) {
+    state.routers.set_counting(id, if on { Counting::Asked } else { Counting::Off });
+    tell(state, id, Update::Count(on));
 }
 
 pub(super) fn retire(state: &mut State, id: &UnitId, cause: Cause) {

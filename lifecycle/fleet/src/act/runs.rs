@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use usher_model::ids::PlanName;
+use usher_model::ids::{PlanName, StepId};
 use usher_model::time::WallTime;
 use usher_model::trace::Span;
 
-use super::{actions, halt, record};
+use super::{actions, halt, record, trials};
 use crate::decide::run;
 use crate::input::runs::rollback_revision;
 use crate::record::{
@@ -56,6 +56,7 @@ pub(crate) fn begin(
         skip,
         moves,
         key,
+        paused_by: None,
         phase: Phase::Clear,
         started: state.clock.wall(),
         ended: None,
@@ -85,6 +86,9 @@ pub(super) fn advance(state: &mut State, id: &RunId, phase: Phase) {
 
 pub(super) fn enter(state: &mut State, id: &RunId, phase: Phase) {
     state.runs.set_phase(id, phase);
+    if !phase.halts() {
+        trials::set_paused(state, id, None);
+    }
     let Some(run) = state.runs.get(id) else { return };
     let actions = run::actions(state, run);
     state.runs.set_schedule(run::schedule(state, run, actions.iter()), actions);
@@ -101,7 +105,9 @@ pub(super) fn resume(state: &mut State, run: &Run) {
     let active = state.runs.actions(&run.id).filter(|action| action.state == ActionState::Active);
     for id in active.map(|action| action.id.clone()).collect::<Vec<_>>() {
         actions::set_deadline(state, &id);
+        trials::open(state, &id.step_id());
     }
+    trials::set_paused(state, &run.id, run.paused_by.clone());
 }
 
 fn bound_halt(state: &mut State, id: &RunId, phase: Phase) {
@@ -128,6 +134,7 @@ pub(super) fn conclude(state: &mut State, id: &RunId) {
 }
 
 pub(super) fn end(state: &mut State, id: &RunId) {
+    trials::set_paused(state, id, None);
     state.runs.end(id, state.clock.wall());
     state.deadlines.set(&Deadline::Halt(id.plan.clone()), None);
     let Some(run) = state.runs.get(id).cloned() else { return };
@@ -149,11 +156,13 @@ pub(super) fn end(state: &mut State, id: &RunId) {
 }
 
 fn keep_runs(state: &mut State, name: &PlanName, count: usize) {
-    let State { runs, steps, units, .. } = state;
+    let State { runs, steps, units, hangs, .. } = state;
     runs.trim(name, count);
     let actions = runs.of_plan(name).flat_map(|run| runs.actions(&run.id));
     let known: BTreeSet<_> = actions.map(|action| &action.id.step).collect();
-    units.forget_pasts(name, |step| known.contains(&step.step) || steps.get(step).is_some());
+    let keep = |step: &StepId| known.contains(&step.step) || steps.get(step).is_some();
+    units.forget_pasts(name, keep);
+    hangs.forget(name, keep);
 }
 
 fn export(state: &mut State, run: &Run) {

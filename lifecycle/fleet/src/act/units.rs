@@ -7,15 +7,14 @@ use usher_model::backoff::Backoff;
 use usher_model::ids::{Edition, NodeName, StepId, UnitId};
 use usher_model::level::Level;
 use usher_model::spec::Replicas;
-use usher_model::time::Now;
 
 use super::nodes::instruct;
 use super::{drains, leases, record, routers};
 use crate::State;
 use crate::decide::ready::upgrade_for;
-use crate::decide::{Task, handover, what_happened};
+use crate::decide::{Ask, Task, handover, what_happened};
 use crate::record::{
-    ActionId, Attempt, Event, EventKind, Go, Life, ResourceCopy, Role, TaskKind, Unit,
+    ActionId, Attempt, Cause, Event, EventKind, Go, Hang, Life, ResourceCopy, Role, TaskKind, Unit,
 };
 use crate::state::Deadline;
 use crate::work::{assignment, environment, trace_of};
@@ -100,6 +99,23 @@ pub(crate) fn stop(state: &mut State, id: &UnitId, go: Go) {
     instruct(state, &node, Order::Stop { unit: id.clone(), trace: go.trace });
 }
 
+pub(super) fn ask(state: &mut State, Ask { unit, topic, command, env, timeout }: Ask) {
+    let node = state.units[&unit].node.clone();
+    let Some(stream) = state.nodes.stream(&node) else { return };
+    let question = state.questions.ask(&unit, topic, stream, state.clock.both());
+    instruct(state, &node, Order::Ask { unit, question, command, env, timeout });
+}
+
+/// The evidence is stored in the batch that gives the instance up, and so before it is stopped.
+pub(super) fn note_hang(state: &mut State, id: &UnitId, why: String, diagnosis: Option<Ending>) {
+    let (unit, now) = (state.units[id].clone(), state.clock.both());
+    let message = format!("{id} on {} hangs, and will be replaced: {why}", unit.node);
+    record(state, Event::new(EventKind::InstanceHung, message).of_unit(&unit));
+    state.hangs.add(Hang { unit: id.clone(), node: unit.node, time: now.wall, why, diagnosis });
+    state.units.discard(id, Cause::Hung);
+    unit.slot.inspect(|slot| state.deadlines.note_hang(&id.step, *slot, now.time));
+}
+
 /// A task on a lost node may or may not have done its work. It is stopped if the node returns.
 pub(super) fn abandon_task(state: &mut State, id: &UnitId) {
     fail_task(state, id, Exit::Unknown);
@@ -119,8 +135,7 @@ pub(crate) fn write_off(state: &mut State, id: &UnitId) {
 }
 
 pub(crate) fn end(state: &mut State, id: &UnitId) {
-    let (unit, now) =
-        (state.units[id].clone(), Now { time: state.clock.now(), wall: state.clock.wall() });
+    let (unit, now) = (state.units[id].clone(), state.clock.both());
     if unit.life == Life::Ended {
         return;
     } else if unit.draining().is_some() {
@@ -141,6 +156,7 @@ pub(super) fn forget(state: &mut State, id: &UnitId) {
     let node = state.units[id].node.clone();
     state.units.forget(id);
     state.roster.rate(id, Vec::new());
+    state.questions.forget(id);
     if !state.nodes.strays(&node).any(|stray| stray.unit == *id) {
         instruct(state, &node, Order::Forget { unit: id.clone() });
     }

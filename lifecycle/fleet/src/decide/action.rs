@@ -9,12 +9,12 @@ use usher_model::text::list;
 
 use super::ready::end_of;
 use super::replica::fatal;
-use super::{Decision, Move, router, tasks};
+use super::{Decision, Move, router, tasks, trial};
 use crate::record::{
     Action, ActionId, ActionState, Installed, Phase, PlanState, Progress, Role, Run, RunKind,
     TaskKind, Unit,
 };
-use crate::state::Tag;
+use crate::state::{Deadline, Tag};
 use crate::work::DIAGNOSE_TIMEOUT;
 use crate::{State, Wait};
 
@@ -107,6 +107,9 @@ pub(super) fn decide(state: &State, id: &ActionId) -> Option<Decision> {
     if waiting && (!runs.is_open(plan, action.level) || action.needs.iter().any(is_left)) {
         return Some(Decision::default());
     }
+    if waiting && runs.pause(plan).is_some() {
+        return Some(Decision::default());
+    }
     let put_off = waiting && runs.started_in_this_flush() * state.nodes.present() > NODES_LOOKED_AT;
     if put_off && !state.clock.has_passed(state.clock.now() + PAUSE) {
         return Some(Decision::default());
@@ -154,13 +157,16 @@ fn roll(state: &State, action: &ActionId, spec: &Step, held: bool) -> Work {
     else {
         return Work::Failed("it is no longer installed".to_owned());
     };
-    let mut failing =
-        state.roster.with(&id, Tag::Failing).filter(|unit| unit.serial > rolling.since);
+    let failing = state.roster.with(&id, Tag::Failing).map(|unit| &state.units[&unit]);
+    let mut failing = failing.filter(|unit| rolling.has_made(unit));
     let is_new = |unit: &Unit| unit.is_replica() && unit.is_wanted();
     if rolling.held != held {
         Work::Moving(vec![Move::Hold(id.clone(), held)])
-    } else if let Some(why) = failing.find_map(|unit| fatal(state, &state.units[&unit], spec)) {
-        Work::Failed(why)
+    } else if let Some((unit, why)) = failing.find_map(|it| Some((it, fatal(state, it, spec)?))) {
+        let condemn = |why| Work::Moving(vec![Move::Condemn(action.clone(), why)]);
+        if unit.served { condemn(why) } else { Work::Failed(why) }
+    } else if let Some(next) = mind_deadlines(state, action, step, spec) {
+        Work::Moving(vec![next])
     } else if !state.waits.is_empty(&id) {
         Work::Waiting(state.waits.of(&id))
     } else if step.is_removed() {
@@ -172,6 +178,16 @@ fn roll(state: &State, action: &ActionId, spec: &Step, held: bool) -> Work {
     } else {
         Work::Done("")
     }
+}
+
+/// A pause or a hold sets the step's deadline aside. It starts afresh afterwards.
+fn mind_deadlines(state: &State, id: &ActionId, step: &Installed, spec: &Step) -> Option<Move> {
+    let hold = trial::hold(step);
+    let own = (hold.is_none() && state.runs.pause(&id.run.plan).is_none()).then_some(spec.deadline);
+    let limits = [(Deadline::Hold(id.clone()), hold), (Deadline::Action(id.clone()), own)];
+    let (deadline, limit) =
+        limits.into_iter().find(|(it, limit)| state.deadlines.is_running(it) != limit.is_some())?;
+    Some(Move::SetDeadline(deadline, limit.map(|limit| state.clock.now() + limit)))
 }
 
 /// Once it has begun it goes on, and a `remove_when` that holds by then is followed afterwards.

@@ -58,6 +58,12 @@ pub(super) fn of_deadline(state: &State, deadline: &Deadline) -> Option<Decision
             let why = format!("its deadline of {limit:?} passed while it waited for {waits}");
             Move::Fail(id.clone(), why)
         }),
+        Deadline::Hold(id) => state.runs.action(id).map(|action| {
+            let waits = list(&state.runs.waits_of(action));
+            Move::Fail(id.clone(), format!("its rollout.hold passed while it waited for {waits}"))
+        }),
+        Deadline::Pause(plan) => Some(Move::GiveUp(plan.clone())),
+        Deadline::Hangs(..) | Deadline::Respite(..) => None,
         Deadline::Singleton(unit) => Some(Move::Discard(unit.clone(), Cause::Unready)),
         Deadline::Task(id) => {
             state.units.get(id).filter(|it| it.is_wanted()).map(|_| Move::TimeOut(id.clone()))

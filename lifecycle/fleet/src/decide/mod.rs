@@ -4,10 +4,14 @@
 //! something that it read changes, so it need only find the next move.
 
 mod action;
+mod ask;
 mod barrier;
 mod budget;
+mod canary;
+mod consent;
 mod eviction;
 pub(crate) mod handover;
+mod hang;
 mod liveness;
 mod moves;
 mod needs;
@@ -22,6 +26,7 @@ pub(crate) mod run;
 mod slots;
 mod strays;
 mod tasks;
+pub(crate) mod trial;
 mod unit;
 pub(crate) mod upkeep;
 mod watch;
@@ -29,6 +34,7 @@ mod watch;
 use usher_model::ids::StepId;
 
 pub(crate) use self::action::{action_spec, deadline_of};
+pub(crate) use self::ask::Ask;
 pub(crate) use self::barrier::{cordon_of, drain_of, has_drained};
 pub(crate) use self::moves::{Move, Task};
 pub(crate) use self::node::node_waits;
@@ -67,6 +73,8 @@ pub(crate) fn decide(state: &State, subject: &Subject) -> Option<Decision> {
         Subject::Vacancies(id) => slots::fill(state, state.steps.get(id)?),
         Subject::Watch(id) => Some(watch::decide(state, state.steps.get(id)?)),
         Subject::Upkeep(id) => upkeep::decide(state, state.steps.get(id)?),
+        Subject::Canaries(id) => canary::slots(state, id),
+        Subject::Trial(id) => trial::decide(state, id),
         Subject::Rollout(id) => Some(rollout::decide(state, state.steps.get(id)?)),
         Subject::Node(name) => node::decide(state, name),
         Subject::Cordon(name) => node::cordon(state, name),

@@ -1,17 +1,19 @@
 //! What a decision can ask for.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use usher_model::agent::Ending;
 use usher_model::ids::{Edition, LeaseName, NodeName, PlanName, RouterId, StepId, UnitId};
 use usher_model::route::Endpoint;
 use usher_model::spec::{Labels, Step};
 use usher_model::time::Time;
 
+use super::Ask;
 use crate::Wait;
 use crate::record::{
     ActionId, ActionState, Cause, DrainOutcome, EventKind, Phase, Role, RouterTimes, RunId,
-    TaskKind,
+    TaskKind, TrialStage,
 };
 use crate::state::{Deadline, Standing};
 
@@ -48,6 +50,8 @@ pub(crate) enum Move {
     DropRouter(RouterId, EventKind, &'static str),
     /// On its next stream it confirms afresh.
     DisconnectRouter(RouterId),
+    /// Whether it is to report how requests end.
+    Count(RouterId, bool),
 
     SetSlots(StepId, BTreeMap<u32, Option<NodeName>>),
     /// Closes the slots that are bound to no node.
@@ -68,6 +72,27 @@ pub(crate) enum Move {
     BeginLeaving(StepId),
     Stay(StepId),
 
+    SetCanaries(StepId, BTreeSet<u32>),
+    EnterStage(StepId, TrialStage),
+    /// Ends a canary step, or with `full` all that remain.
+    NextLeg {
+        step: StepId,
+        full: bool,
+    },
+    Ping(StepId, NodeName),
+    /// The failures that the judge saw were a node's.
+    Acquit(StepId),
+    /// Fails the action, and withdraws its release if that is on trial.
+    Condemn(ActionId, String),
+    Ask(Ask),
+    /// Forgets the answers of `stop.last` and `stop.permit`.
+    DropConsent(StepId),
+    NoteHang {
+        unit: UnitId,
+        why: String,
+        diagnosis: Option<Ending>,
+    },
+
     Create {
         step: StepId,
         node: NodeName,
@@ -77,6 +102,7 @@ pub(crate) enum Move {
     },
     Spawn(Task),
     Rate(UnitId, Standing),
+    /// Only for a unit that has had no slot.
     Seat(UnitId, u32),
     /// Gives a unit another edition, which restarts nothing.
     Reassign(UnitId, Edition),
@@ -113,6 +139,8 @@ pub(crate) enum Move {
     SetHome(PlanName, Labels, NodeName),
     Finish(ActionId, ActionState, String),
     Fail(ActionId, String),
+    /// A pause has lasted too long.
+    GiveUp(PlanName),
     OpenLevel(PlanName),
     Enter(RunId, Phase),
     EndRun(RunId),

@@ -39,17 +39,15 @@ pub(crate) fn gets_requests(state: &State, unit: &Unit) -> bool {
 }
 
 /// Whether the rollout that is under way made it, and it has served.
-pub(crate) fn is_on_trial(state: &State, unit: &Unit) -> bool {
+pub(crate) fn is_relied_on(state: &State, unit: &Unit) -> bool {
     let rolling = || state.steps.get(&unit.id.step).and_then(|step| step.rolling());
-    unit.role == Role::Instance
-        && unit.served
-        && rolling().is_some_and(|it| unit.id.serial > it.since)
+    unit.role == Role::Instance && unit.served && rolling().is_some_and(|it| it.has_made(unit))
 }
 
-/// How often it has lately crashed on trial. A probe can pass before a program has loaded, as where
+/// How often it has lately crashed in its rollout. A probe can pass before a program has loaded, as where
 /// a server binds its port first.
 pub(super) fn relapses(state: &State, unit: &Unit) -> u32 {
-    if is_on_trial(state, unit) { state.deadlines.relapses(&unit.id) } else { 0 }
+    if is_relied_on(state, unit) { state.deadlines.relapses(&unit.id) } else { 0 }
 }
 
 /// Whether it would be counted if it were in service.

@@ -5,7 +5,7 @@ use usher_model::spec::Step;
 
 use super::handover::{awaits_successor, can_take_over, has_handed_over};
 use super::ready::{self, gets_requests, is_live_router, works, would_count};
-use super::{Decision, Move, needs, strays};
+use super::{Decision, Move, needs, pins, strays};
 use crate::record::{CRASH_LOOP, Cause, Installed, Life, Phase, Presence, Role, Unit};
 use crate::state::{Deadline, RELAPSES, Rank, Standing, Tag};
 use crate::{RouterStep, State, Wait};
@@ -57,7 +57,8 @@ pub(super) fn fate(state: &State, step: &Installed, unit: &Unit) -> Fate {
         _ if step.is_going() => Cause::Removal,
         Presence::Leaving => Cause::Signal,
         _ if node.is_draining() => Cause::NodeDrain,
-        Presence::Up if step.is_halted() || (fresh && fits && !redone) => return Fate::Candidate,
+        Presence::Up if step.is_halted() || step.spares(unit.slot) => return Fate::Candidate,
+        Presence::Up if fresh && fits && !redone => return Fate::Candidate,
         Presence::Up => Cause::Rollout,
         Presence::Left | Presence::Lost if unit.life == Life::Pending => Cause::Replaced,
         Presence::Left | Presence::Lost => return Fate::Stranded,
@@ -102,6 +103,9 @@ pub(super) fn decide(
                 leave(state, unit, Cause::ScaleDown, standing, decision);
             }
         }
+        // A new instance that never served is left for the diagnosis of its withdrawn release.
+        (Some(Fate::Leaver(Cause::Rollout)), None)
+            if unit.owner.is_some() && !unit.served && is_diagnosing(state, step) => {}
         (Some(Fate::Leaver(cause)), None) => leave(state, unit, cause, standing, decision),
         (Some(Fate::Stranded), None) => {
             let bound =
@@ -119,9 +123,13 @@ pub(super) fn decide(
         })
     };
     let unleased = target.spec.is_singleton() && !template.spec.is_singleton();
+    // What an agent is about to stop anyway does not use up the surge. Nor does what hangs.
+    let running =
+        unit.may_run() && state.nodes.is_up(&unit.node) && unit.discarded != Some(Cause::Hung);
     let sets = [
-        // What an agent is about to stop anyway does not use up the surge.
-        (Tag::Running, unit.may_run() && state.nodes.is_up(&unit.node)),
+        (Tag::Running, running),
+        (Tag::Going, running && !unit.is_wanted()),
+        (Tag::New, running && step.tries(unit)),
         (Tag::Contender, extra && template.spec.shares_a_port(&target.spec)),
         (Tag::Apart, extra && apart()),
         (Tag::Unleased, unleased && unit.may_run() && present),
@@ -134,9 +142,12 @@ pub(super) fn decide(
 
 /// After a halt, an instance with no slot is left while it serves or is being diagnosed.
 fn is_spared(state: &State, step: &Installed, unit: &Unit) -> bool {
-    let diagnosing =
-        || state.runs.schedule(&step.id.plan).is_some_and(|it| it.phase == Phase::Diagnose);
-    step.target().is_none() || (step.is_halted() && (gets_requests(state, unit) || diagnosing()))
+    step.target().is_none()
+        || (step.is_halted() && (gets_requests(state, unit) || is_diagnosing(state, step)))
+}
+
+fn is_diagnosing(state: &State, step: &Installed) -> bool {
+    state.runs.schedule(&step.id.plan).is_some_and(|it| it.phase == Phase::Diagnose)
 }
 
 fn keep(
@@ -147,8 +158,8 @@ fn keep(
     decision: &mut Decision,
 ) {
     let id = || unit.id.clone();
-    let edition = step.target().map(|(edition, _)| edition);
-    if let Some(edition) = edition.filter(|it| *it != unit.edition && !step.is_halted()) {
+    let target = step.target().filter(|_| !step.is_halted() && !step.spares(unit.slot));
+    if let Some((edition, _)) = target.filter(|(edition, _)| *edition != unit.edition) {
         decision.moves.push(Move::Reassign(id(), edition));
     }
     if !unit.served && is_live_router(state, unit) {
@@ -171,11 +182,24 @@ fn keep(
     } else if state.nodes.is_reachable(&unit.node) && !step.awaits_verdict() {
         let needs =
             (!ready::is_standby(state, unit)).then(|| needs::of_unit(state, unit)).flatten();
-        let needs = needs.or_else(|| strays::before(state, unit));
+        let needs =
+            needs.or_else(|| strays::before(state, unit)).or_else(|| pause(state, step, unit));
         if needs.is_none() && in_the_way(state, unit).next().is_none() {
             standing.push((Tag::Startable, 0));
         }
         decision.wait(&step.id, Rank::Unstarted, needs);
+    }
+}
+
+/// What else a prepared keeper waits for: the backoff after a hang, or its peers' addresses.
+fn pause(state: &State, step: &Installed, unit: &Unit) -> Option<Wait> {
+    let spec = state.spec_of(unit)?;
+    let unplaced = || pins::slots(&step.pins, spec).values().any(Option::is_none);
+    if state.deadlines.is_running(&Deadline::Respite(step.id.clone(), unit.slot?)) {
+        Some(Wait::Respite(unit.id.clone()))
+    } else {
+        let is_new = step.rolling().is_some_and(|rolling| rolling.has_made(unit));
+        (is_new && spec.is_pinned() && spec.is_exclusive() && unplaced()).then_some(Wait::Peers)
     }
 }
 
@@ -244,7 +268,9 @@ fn leave(
         _ if awaits_successor(state, unit) => return,
         Cause::NodeDrain => running.then(|| needs::users_on_node(state, unit)).flatten(),
         Cause::Rollout | Cause::ScaleDown | Cause::Removal => silent_router(state, unit),
-        Cause::Replaced | Cause::LeaseLost | Cause::Unready => silent_router(state, unit),
+        Cause::Replaced | Cause::LeaseLost | Cause::Unready | Cause::Hung => {
+            silent_router(state, unit)
+        }
     };
     if wait.is_some() {
         return decision.wait(&unit.id.step, Rank::Budget, wait);
@@ -277,7 +303,9 @@ fn silent_router(state: &State, unit: &Unit) -> Option<Wait> {
 pub(super) fn fatal(state: &State, unit: &Unit, spec: &Step) -> Option<String> {
     let (status, exit) = (unit.status.as_ref()?, unit.last_exit()?);
     let (id, node, failures) = (&unit.id, &unit.node, status.failures);
-    if unit.served {
+    if unit.served && status.state == Reported::Exited {
+        return Some(format!("{id} on {node} {exit} after it was ready"));
+    } else if unit.served {
         return (ready::relapses(state, unit) == RELAPSES)
             .then(|| format!("{id} on {node} {exit}, {RELAPSES} times soon after it was ready"));
     }

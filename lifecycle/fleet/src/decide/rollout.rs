@@ -10,9 +10,10 @@ use usher_model::ids::{Edition, LeaseName, UnitId};
 use super::budget::{self, Budget};
 use super::ready::{self, Strictness, addition, unadded};
 use super::replica::Cost;
-use super::{Decision, Move, router, strays};
-use crate::record::{Cause, Holder, Installed, Role};
-use crate::state::{Rank, Tag};
+use super::{Decision, Move, consent, router, strays};
+use crate::planted::Bug;
+use crate::record::{Cause, Holder, Installed, Role, TrialStage};
+use crate::state::{Rank, Tag, Topic};
 use crate::wait::MOST_WAITS;
 use crate::{State, Wait};
 
@@ -20,7 +21,12 @@ pub(super) fn decide(state: &State, step: &Installed) -> Decision {
     let (id, roster) = (&step.id, &state.roster);
     let mut decision =
         Decision::from(unused_edition(state, step).map(|it| Move::DropEdition(id.clone(), it)));
-    let budget = budget::of(state, step);
+    let mut budget = budget::of(state, step);
+    let pause = step.rolling().and_then(|_| state.runs.pause(&id.plan));
+    let is_left = |cause| roster.any(id, Tag::Leaver(cause));
+    if pause.is_some() && !is_left(Cause::NodeDrain) && !is_left(Cause::Signal) {
+        budget.ceiling = budget.ceiling.min(roster.slot_count(id));
+    }
     // An instance on a lost node is adopted again if the node returns, unless others do its work.
     let staffed = || roster.count(id, Tag::Keeper) - roster.count(id, Tag::Idle) >= budget.needed;
     if roster.any(id, Tag::Stranded) && step.target().is_some() && staffed() {
@@ -29,8 +35,12 @@ pub(super) fn decide(state: &State, step: &Installed) -> Decision {
     }
     start(state, step, budget, &mut decision);
     if decision.moves.is_empty() {
-        evict(state, step, budget.floor, &mut decision);
+        let gate = if pause.is_some() { Gate::Shut } else { Gate::of(state, step, budget) };
+        evict(state, step, (budget.floor, gate), &mut decision);
     }
+    let is_held =
+        || is_left(Cause::Rollout) || is_left(Cause::ScaleDown) || roster.any(id, Tag::Startable);
+    decision.wait(id, Rank::Trial, pause.filter(|_| is_held()));
     let unadded =
         unadded(state, id, Strictness::USUAL).filter(|(it, _)| roster.has(it, Tag::Keeper));
     let unadded: Vec<Wait> = unadded.map(|(_, wait)| wait).take(MOST_WAITS).collect();
@@ -79,13 +89,67 @@ fn start_singleton(state: &State, id: UnitId, decision: &mut Decision) {
     decision.wait(&id.step, Rank::Unstarted, wait);
 }
 
-fn evict(state: &State, step: &Installed, floor: usize, decision: &mut Decision) {
+/// Which of the old instances that a run wants gone may go, budget aside.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Gate {
+    Open,
+    /// Those that are in a new one's way, and so many more for room in the surge.
+    Canary(usize),
+    /// One, so that there can be a new instance to watch.
+    First(usize),
+    Shut,
+}
+
+impl Gate {
+    fn of(state: &State, step: &Installed, budget: Budget) -> Self {
+        let count = |tag| state.roster.count(&step.id, tag);
+        let room = || {
+            (count(Tag::Running) + count(Tag::Startable))
+                .saturating_sub(count(Tag::Going) + budget.ceiling)
+        };
+        match step.trial().filter(|(trial, _)| trial.stage != TrialStage::Rolling) {
+            None => Self::Open,
+            Some(_) if Bug::OpenGate.is_planted() => Self::Open,
+            Some(_) if step.canary().is_some() => Self::Canary(room()),
+            Some(_) if count(Tag::New) + count(Tag::Going) == 0 => Self::First(room()),
+            Some(_) => Self::Shut,
+        }
+    }
+
+    fn lets_go(self, cause: Cause, in_the_way: bool) -> bool {
+        match self {
+            _ if !matches!(cause, Cause::Rollout | Cause::ScaleDown) => true,
+            Self::Open => true,
+            Self::Canary(room) | Self::First(room) => in_the_way || room > 0,
+            Self::Shut => false,
+        }
+    }
+
+    /// Once one more has begun to drain.
+    fn next(self) -> Self {
+        match self {
+            Self::Open => self,
+            Self::Canary(room) => Self::Canary(room.saturating_sub(1)),
+            Self::First(_) | Self::Shut => Self::Shut,
+        }
+    }
+}
+
+fn evict(
+    state: &State,
+    step: &Installed,
+    (floor, mut gate): (usize, Gate),
+    decision: &mut Decision,
+) {
     let (id, roster) = (&step.id, &state.roster);
     let causes: Vec<Cause> =
         Cause::ALL.into_iter().filter(|it| roster.any(id, Tag::Leaver(*it))).collect();
     if causes.is_empty() {
-        return;
+        let asked = |topic| state.questions.of(id, topic).next().is_some();
+        let stale = step.canary().is_none() && (asked(Topic::Last) || asked(Topic::Permit));
+        return decision.moves.extend(stale.then(|| Move::DropConsent(id.clone())));
     }
+    let guarded = step.template().map(|it| &*it.spec).filter(|spec| consent::is_needed(spec));
     let shared =
         step.template().and_then(|it| it.spec.router()).is_some_and(|it| it.balancer.is_shared());
     let unplaced = step.target().is_some() && roster.has_vacancy(id);
@@ -115,9 +179,9 @@ fn evict(state: &State, step: &Installed, floor: usize, decision: &mut Decision)
     let mut available = roster.count(id, Tag::Counted) - lagging;
     let held = state.routers.of(id).flat_map(|router| ready::held_down_by(state, router));
     let held: BTreeSet<&UnitId> = held.map(|unit| &unit.id).collect();
-    let mut gone = BTreeSet::new();
+    let (mut gone, mut asked) = (BTreeSet::new(), None);
     // Those that get no requests go first, and then those whose place a new replica waits for.
-    for cost in [None, Some(Cost::InTheWay), Some(Cost::Counted)] {
+    'queues: for cost in [None, Some(Cost::InTheWay), Some(Cost::Counted)] {
         for cause in causes.iter().copied().filter(|cause| replacements_prepared(*cause)) {
             let unheard =
                 held.iter().filter(|it| cost.is_none() && roster.has(it, Tag::Leaver(cause)));
@@ -125,6 +189,8 @@ fn evict(state: &State, step: &Installed, floor: usize, decision: &mut Decision)
             for unit in unheard.map(|unit| (*unit).clone()).chain(queued) {
                 if gone.contains(&unit) {
                     continue;
+                } else if !gate.lets_go(cause, roster.has(&unit, Tag::InTheWay)) {
+                    break;
                 }
                 let added =
                     counted(&unit) && addition(state, &state.units[&unit], strictness).is_none();
@@ -135,7 +201,8 @@ fn evict(state: &State, step: &Installed, floor: usize, decision: &mut Decision)
                         left < floor || roster.any(id, Tag::InTheWay)
                     }
                     Cause::Rollout | Cause::NodeDrain | Cause::ScaleDown => left < floor,
-                    Cause::Removal | Cause::Replaced | Cause::LeaseLost | Cause::Unready => false,
+                    Cause::Removal | Cause::Replaced | Cause::LeaseLost => false,
+                    Cause::Unready | Cause::Hung => false,
                 };
                 if waits {
                     let install = step.target().is_none().then_some(Wait::Install);
@@ -146,10 +213,24 @@ fn evict(state: &State, step: &Installed, floor: usize, decision: &mut Decision)
                     );
                     break;
                 }
-                available = left;
+                if guarded.is_some() && cause.is_budgeted() {
+                    // One that leads is asked only if no other can be.
+                    if !consent::leads(state, &unit) {
+                        asked = Some((unit, cause));
+                        break 'queues;
+                    }
+                    asked.get_or_insert((unit, cause));
+                    continue;
+                }
+                (available, gate) = (left, gate.next());
                 gone.insert(unit.clone());
                 decision.moves.push(go(unit, cause));
             }
         }
+    }
+    if let Some((spec, (unit, cause))) = guarded.zip(asked).filter(|_| gone.is_empty())
+        && consent::is_given(state, spec, &state.units[&unit], decision)
+    {
+        decision.moves.push(go(unit, cause));
     }
 }

@@ -10,7 +10,7 @@ use super::handover::speaks_for_router;
 use super::ready::{is_live_router, router_wait};
 use super::{Decision, Move};
 use crate::record::{Cause, EventKind, Installed, Life, Presence, Progress, Unit};
-use crate::state::Tag;
+use crate::state::{Counting, Tag};
 use crate::{RouterStep, State, Wait};
 
 fn spec<'a>(state: &'a State, unit: &'a Unit) -> Option<&'a RouterSpec> {
@@ -18,7 +18,11 @@ fn spec<'a>(state: &'a State, unit: &'a Unit) -> Option<&'a RouterSpec> {
 }
 
 pub(super) fn decide(state: &State, id: &RouterId) -> Option<Decision> {
-    let (router, _) = state.routers.get(id).zip(state.routers.contact(id))?;
+    let (router, contact) = state.routers.get(id).zip(state.routers.contact(id))?;
+    let counts = router.abilities.counts && state.trials.is_open(&router.service);
+    if contact.counting().is_some_and(|counting| (counting != Counting::Off) != counts) {
+        return Some([Move::Count(id.clone(), counts)].into());
+    }
     let Some((step, node)) = id.placement() else { return Some(Decision::default()) };
     let template = state.steps.get(&step).and_then(Installed::template);
     if template.and_then(|it| it.spec.router()).is_some_and(|it| it.forget_with_node)

@@ -9,8 +9,8 @@ use usher_model::spec::{Cleanup, Plan, Step, When};
 use super::{Decision, Move, action_spec};
 use crate::State;
 use crate::record::{
-    Action, ActionId, ActionState, Cause, Installed, Life, Phase, Run, RunKind, StepKind, TaskKind,
-    Unit,
+    Action, ActionId, ActionState, Cause, Installed, Life, Phase, Run, RunId, RunKind, StepKind,
+    TaskKind, Unit,
 };
 use crate::state::{Deadline, Schedule};
 use crate::work::task_work;
@@ -25,7 +25,7 @@ pub(super) fn decide(state: &State, plan: &PlanName) -> Option<Decision> {
     }
     let halting = || {
         state.deadlines.is_running(&Deadline::Halt(plan.clone()))
-            && halting(state, plan).next().is_some()
+            && (halting(state, plan).next().is_some() || is_withdrawing(state, run))
     };
     let next = match phase {
         Phase::Clear => Phase::Install,
@@ -47,6 +47,12 @@ fn halting<'a>(state: &'a State, plan: &'a PlanName) -> impl Iterator<Item = &'a
             (unit.is_task() && !unit.is_wanted()) || unit.discarded == Some(Cause::Unready);
         stopped && unit.life != Life::Ended && state.nodes.is_present(&unit.node)
     })
+}
+
+/// Whether a service whose release was withdrawn has yet to get its old instances back.
+fn is_withdrawing(state: &State, run: &RunId) -> bool {
+    let mut withdrawn = state.runs.actions(run).filter(|action| action.withdrawn);
+    withdrawn.any(|action| !state.waits.is_empty(&action.id.step_id()))
 }
 
 fn plan_of<'a>(state: &'a State, run: &Run) -> Option<&'a Plan> {
@@ -249,5 +255,7 @@ fn blank(run: &Run, step: &StepName, kind: StepKind, stage: Option<String>) -> A
         waited: Vec::new(),
         drains: Vec::new(),
         outcomes: BTreeMap::new(),
+        legs: Vec::new(),
+        withdrawn: false,
     }
 }

@@ -4,14 +4,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use usher_model::ids::{NodeName, UnitId};
+use usher_model::ids::{Edition, NodeName};
 use usher_model::spec::{Replicas, Step};
 
 use super::place::{choose_nodes, no_node};
 use super::replica::{Fate, fate, merit};
 use super::{Decision, Move, pins, strays};
 use crate::State;
-use crate::record::{Installed, Node, Role};
+use crate::record::{Cause, Installed, Node, Role, Unit};
 use crate::state::{Rank, Tag};
 use crate::wait::MOST_WAITS;
 
@@ -55,17 +55,35 @@ pub(super) fn on_node(state: &State, step: &Installed, spec: &Step, name: &NodeN
 }
 
 pub(super) fn fill(state: &State, step: &Installed) -> Option<Decision> {
-    let (id, roster) = (&step.id, &state.roster);
     let mut decision = Decision::from(seat(state, step));
     let Some((edition, template)) = step.target() else { return Some(decision) };
-    let spec = &template.spec;
-    if !decision.moves.is_empty()
-        || step.awaits_verdict()
-        || step.is_going()
-        || spec.resource().is_some()
-    {
+    if step.awaits_verdict() || step.is_going() || template.spec.resource().is_some() {
         return Some(decision);
     }
+    // During a canary, the slots that it spares are filled with the old release.
+    let old = step.canary().and(step.current).and_then(|it| step.templates.get_key_value(&it));
+    let old = old.map(|(edition, template)| (*edition, template, true));
+    for (edition, template, spared) in [(edition, template, false)].into_iter().chain(old) {
+        if decision.moves.is_empty() {
+            let slots =
+                state.roster.vacancies(&step.id).filter(|it| step.spares(Some(*it)) == spared);
+            create(state, step, (edition, &template.spec), slots, &mut decision);
+        }
+    }
+    if template.spec.replicas == Replicas::All && state.roster.slot_count(&step.id) == 0 {
+        decision.wait(&step.id, Rank::Vacant, [no_node(state, &template.spec)]);
+    }
+    Some(decision)
+}
+
+fn create(
+    state: &State,
+    step: &Installed,
+    (edition, spec): (Edition, &Step),
+    slots: impl Iterator<Item = u32>,
+    decision: &mut Decision,
+) {
+    let (id, roster) = (&step.id, &state.roster);
     let role = if spec.router().is_some() { Role::Router } else { Role::Instance };
     let create = |slot, node| Move::Create {
         step: id.clone(),
@@ -75,7 +93,7 @@ pub(super) fn fill(state: &State, step: &Installed) -> Option<Decision> {
         slot: Some(slot),
     };
     let mut unbound = Vec::new();
-    for slot in roster.vacancies(id) {
+    for slot in slots {
         match roster.slot(id, slot).flatten() {
             None => unbound.push(slot),
             Some(node) if let Some(wait) = state.nodes.closure(node) => {
@@ -85,6 +103,11 @@ pub(super) fn fill(state: &State, step: &Installed) -> Option<Decision> {
                     (decision.waits.len() < MOST_WAITS).then_some(wait),
                 );
             }
+            // Only the new release selects this node.
+            Some(node)
+                if step.spares(Some(slot))
+                    && !spec.is_pinned()
+                    && !state.nodes.fits(node, spec) => {}
             Some(node) => decision.moves.push(create(slot, node.clone())),
         }
     }
@@ -94,47 +117,37 @@ pub(super) fn fill(state: &State, step: &Installed) -> Option<Decision> {
             roster.with(id, Tag::Keeper).map(|it| state.units[&it].node.clone()).collect();
         nodes = choose_nodes(state, id, spec, &taken, unbound.len());
     }
-    if nodes.len() < unbound.len() || (spec.replicas == Replicas::All && roster.slot_count(id) == 0)
-    {
-        decision.wait(id, Rank::Vacant, [no_node(state, spec)]);
-    }
+    decision.wait(id, Rank::Vacant, (nodes.len() < unbound.len()).then(|| no_node(state, spec)));
     decision.moves.extend(unbound.into_iter().zip(nodes).map(|(slot, node)| create(slot, node)));
-    Some(decision)
 }
 
-/// A replica with no slot takes a vacant one, or that of a keeper which works less well than it does.
+/// An instance has been told its slot as its ordinal, and so never takes another. Only routers, and the
+/// instances of format 1, take a vacant one.
 fn seat(state: &State, step: &Installed) -> Vec<Move> {
     let (id, roster) = (&step.id, &state.roster);
     if !roster.any(id, Tag::Unseated) || !(roster.has_vacancy(id) || roster.any(id, Tag::Idle)) {
         return Vec::new();
     }
-    let (mut moves, mut unbound, mut seated) = (Vec::new(), Vec::new(), BTreeSet::new());
+    let unseated = || roster.with(id, Tag::Unseated).map(|it| &state.units[&it]);
+    let is_free = |unit: &&Unit| unit.slot.is_none() || unit.role == Role::Router;
+    let mut free: Vec<&Unit> = unseated().filter(is_free).collect();
+    free.sort_by_cached_key(|unit| merit(state, unit));
+    let (mut free, mut moves, mut seated) = (free.into_iter(), Vec::new(), BTreeSet::new());
+    let pinned = step.template().is_some_and(|it| it.spec.is_pinned());
     for slot in roster.vacancies(id) {
-        let Some(node) = roster.slot(id, slot).flatten() else {
-            unbound.push((slot, None));
-            continue;
+        let unit = match roster.slot(id, slot).flatten() {
+            Some(node) => (state.units.beside(id, node).filter(is_free))
+                .find(|unit| roster.has(&unit.id, Tag::Unseated) && !seated.contains(&unit.id)),
+            None => free.find(|unit| !pinned && !seated.contains(&unit.id)),
         };
-        let free = |unit: &&UnitId| roster.has(unit, Tag::Unseated) && !seated.contains(unit);
-        if let Some(unit) = state.units.beside(id, node).map(|unit| &unit.id).find(free) {
-            seated.insert(unit);
-            moves.push(Move::Seat(unit.clone(), slot));
-        }
+        seated.extend(unit.map(|unit| &unit.id));
+        moves.extend(unit.map(|unit| Move::Seat(unit.id.clone(), slot)));
     }
-    let idle = roster.with(id, Tag::Idle).map(|it| &state.units[&it]);
-    let idle = idle.filter_map(|unit| Some((unit.slot?, Some(unit))));
-    unbound.extend(idle.filter(|(slot, _)| roster.slot(id, *slot) == Some(None)));
-    if unbound.is_empty()
-        || state.steps.get(id).and_then(Installed::template).is_some_and(|it| it.spec.is_pinned())
-    {
+    // A scale-down would wait for ever for an old keeper that does not work, so that is replaced.
+    let Some(rolling) = step.rolling().filter(|_| moves.is_empty() && !pinned) else {
         return moves;
-    }
-    let mut unseated: Vec<_> = roster.with(id, Tag::Unseated).map(|it| &state.units[&it]).collect();
-    unseated.retain(|unit| !seated.contains(&unit.id));
-    unseated.sort_by_cached_key(|unit| merit(state, unit));
-    for ((slot, keeper), unit) in unbound.into_iter().zip(unseated) {
-        if keeper.is_none_or(|keeper| merit(state, unit) < merit(state, keeper)) {
-            moves.push(Move::Seat(unit.id.clone(), slot));
-        }
-    }
-    moves
+    };
+    let idle = roster.with(id, Tag::Idle).filter(|unit| unit.serial <= rolling.since);
+    let surplus = unseated().filter(|unit| roster.has(&unit.id, Tag::Working));
+    idle.zip(surplus).map(|(unit, _)| Move::Discard(unit, Cause::ScaleDown)).collect()
 }

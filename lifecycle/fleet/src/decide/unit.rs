@@ -3,7 +3,7 @@
 use usher_model::route::Endpoint;
 
 use super::ready::{end_of, relapses, works, would_count};
-use super::{Decision, Move, replica};
+use super::{Decision, Move, canary, hang, replica};
 use crate::State;
 use crate::record::{Life, Role, Unit};
 use crate::state::{Rank, Standing, Tag};
@@ -30,6 +30,8 @@ pub(super) fn decide(state: &State, unit: &Unit) -> Decision {
     if let Some(step) = own.then(|| state.steps.get(&unit.id.step)).flatten() {
         if unit.is_replica() && unit.life != Life::Ended {
             replica::decide(state, step, unit, &mut standing, &mut decision);
+            standing.extend((counted && step.tries(unit)).then_some((Tag::NewCounted, 0)));
+            hang::decide(state, step, unit, &mut decision);
         }
         // A rollout does not wait for a lost node. A removal does, unless what ran there was given
         // up for lost before.
@@ -90,11 +92,9 @@ fn endpoint(state: &State, unit: &Unit) -> Option<Endpoint> {
 
 fn serving(state: &State, unit: &Unit) -> Option<Endpoint> {
     let status = unit.status.as_ref().filter(|_| unit.is_ready() && unit.discarded.is_none())?;
-    let held = || {
-        let rolling = state.steps.get(&unit.id.step).and_then(|step| step.rolling());
-        rolling.is_some_and(|rolling| rolling.held && unit.id.serial > rolling.since)
-    };
-    let node = state.nodes.get(&unit.node).filter(|_| unit.served || unit.is_guest() || !held())?;
+    let step = (!unit.is_guest()).then(|| state.steps.get(&unit.id.step)).flatten();
+    let held = step.and_then(|it| it.rolling()).is_some_and(|it| it.held && it.has_made(unit));
+    let node = state.nodes.get(&unit.node).filter(|_| unit.served || !held)?;
     Some(Endpoint {
         unit: unit.id.clone(),
         incarnation: status.incarnation,
@@ -102,7 +102,7 @@ fn serving(state: &State, unit: &Unit) -> Option<Endpoint> {
         address: node.address,
         ports: status.ports.clone(),
         draining: None,
-        weight: None,
+        weight: step.and_then(|step| canary::weight(state, step, unit)),
     })
 }
 

@@ -8,7 +8,7 @@ use usher_model::agent::{Hello, Order, Refusal, Renewal, Report, State as Report
 use usher_model::ids::{NodeName, UnitId};
 use usher_model::trace::Trace;
 
-use super::reports::observe;
+use super::reports::{answer, observe};
 use crate::act::nodes::{close, depart, ids_on, instruct};
 use crate::act::{leases, record, units};
 use crate::record::{Event, EventKind, Go, Holder, Life, Node, Presence, Role};
@@ -158,7 +158,7 @@ pub(super) fn report(state: &mut State, stream: StreamId, report: Report) {
             state.nodes.begin_leaving(&name);
         }
         Report::Leaving => {}
-        Report::Answer { .. } => {}
+        Report::Answer { unit, question, ending } => answer(state, &name, &unit, question, ending),
         Report::PreStop { unit, within, min_available, trace }
             if state.units.is_on(&unit, &name) =>
         {

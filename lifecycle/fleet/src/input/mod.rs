@@ -6,6 +6,7 @@ mod nodes;
 mod reports;
 mod routers;
 pub(crate) mod runs;
+mod trials;
 
 use crate::act::{self, record};
 use crate::record::{Event, EventKind};
@@ -41,6 +42,11 @@ fn request(
     Ok(Some(match request {
         Request::Run(intent, options) => runs::begin(state, caller, intent, options)?,
         Request::Cancel(plan) => runs::cancel(state, caller, &plan)?,
+        Request::Promote { plan, service, full } => {
+            trials::promote(state, caller, &plan, service, full)?
+        }
+        Request::Pause(plan) => trials::pause(state, caller, &plan, true)?,
+        Request::Resume(plan) => trials::pause(state, caller, &plan, false)?,
         Request::DrainNode { node, force, allow_outage, deadline } => {
             nodes::refuse_drain(state, &node, allow_outage)?;
             nodes::drain(state, caller, &node, force, deadline)

@@ -8,7 +8,7 @@ use usher_model::text::{head, tail};
 use crate::State;
 use crate::act::nodes::instruct;
 use crate::act::{drains, leases, record, units};
-use crate::decide::ready::is_on_trial;
+use crate::decide::ready::is_relied_on;
 use crate::record::{CRASH_LOOP, Event, EventKind, Life, Node, Role, Unit};
 
 const NOTE_LIMIT: usize = 1024;
@@ -21,6 +21,19 @@ fn bounded(mut status: Status) -> Status {
         ending.output = tail(&ending.output, OUTPUT_LIMIT).to_owned();
     }
     status
+}
+
+pub(super) fn answer(
+    state: &mut State,
+    node: &NodeName,
+    id: &UnitId,
+    question: u64,
+    ending: Ending,
+) {
+    if state.units.is_on(id, node) {
+        let output = tail(&ending.output, OUTPUT_LIMIT).to_owned();
+        state.questions.answer(id, question, Ending { output, ..ending }, state.clock.now());
+    }
 }
 
 pub(super) fn observe(state: &mut State, node: &NodeName, status: Status) {
@@ -38,6 +51,7 @@ pub(super) fn observe(state: &mut State, node: &NodeName, status: Status) {
     let end = if let Reported::Ended(end) = &status.state { Some(end.clone()) } else { None };
     if is_relapse(state, unit, &status) {
         state.deadlines.note_relapse(&id, state.clock.now());
+        state.trials.note_crash(&id.step);
     }
     state.units.observe(&id, Some(status));
     // Routers see no request in flight to a dead process, and so call its drain done.
@@ -118,7 +132,7 @@ fn is_relapse(state: &State, unit: &Unit, status: &Status) -> bool {
     let blameless = |ending: &Ending| matches!(ending.exit, Exit::Code(0) | Exit::LeaseLost);
     down(status).is_some_and(|it| unit.status.as_ref().and_then(down) != Some(it))
         && !status.last_exit.as_ref().is_some_and(blameless)
-        && is_on_trial(state, unit)
+        && is_relied_on(state, unit)
 }
 
 /// What to say of its drain, if this status shows that the process which the routers had has ended.

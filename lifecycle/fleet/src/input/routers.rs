@@ -54,7 +54,7 @@ pub(super) fn hello(state: &mut State, stream: StreamId, hello: Hello) {
     }
     let retire =
         sender_of(state, &hello).is_some_and(|unit| matches!(unit.life, Life::Retiring(_)));
-    let Hello { id, process, service, port, kind, transient, unit, .. } = hello;
+    let Hello { id, process, service, port, kind, transient, unit, abilities, .. } = hello;
     let unit =
         unit.and_then(|unit| state.units.get(&unit)).filter(|it| it.router_id() == id).cloned();
     disconnect(state, &id);
@@ -66,7 +66,8 @@ pub(super) fn hello(state: &mut State, stream: StreamId, hello: Hello) {
     }
     let known = state.routers.get(&id).map(|router| router.registered);
     let registered = known.unwrap_or(state.clock.wall());
-    let router = Router { id: id.clone(), service, port, kind, transient, registered, unit };
+    let router =
+        Router { id: id.clone(), service, port, kind, transient, registered, abilities, unit };
     if known.is_none() {
         let message = format!("router {id} routes {}", router.service);
         record(state, Event::new(EventKind::RouterRegistered, message).of_router(&router));
@@ -118,7 +119,7 @@ pub(super) fn confirmation(state: &mut State, stream: StreamId, confirmation: Co
                 }
             }
         }
-        Confirmation::Counts { .. } => {}
+        Confirmation::Counts { idle, counts } => super::trials::counts(state, &id, idle, counts),
         Confirmation::Fault(fault) => {
             state.routers.note_fault(&id, head(&fault, FAULT_LIMIT).to_owned())
         }

@@ -35,6 +35,7 @@ pub(super) fn begin(
     let kind = match intent {
         Intent::Apply(plan) => {
             check(state, &plan, &options)?;
+            super::trials::check(state, &plan, &options)?;
             if is_installed(state, &plan, &options) {
                 return Ok(Answer::Unchanged);
             } else if state.plans.latest(&name).is_none_or(|latest| *latest.plan != plan) {

@@ -11,7 +11,7 @@ use usher_model::spec::Kind;
 use usher_model::time::WallTime;
 use usher_model::trace::Trace;
 
-use super::{DrainOutcome, DrainReport, Phase, RunId};
+use super::{DrainOutcome, DrainReport, Leg, Phase, RunId};
 use crate::named::named;
 
 const WAITS_KEPT: usize = 100;
@@ -74,6 +74,12 @@ pub struct Action {
     /// Read it through [`Self::outcome_counts`].
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub outcomes: BTreeMap<DrainOutcome, u32>,
+    /// The parts of its release's trial that are over.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub legs: Vec<Leg>,
+    /// Its release was taken back, and the old one returns to its full count.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub withdrawn: bool,
     pub trace: Option<Trace>,
 }
 

@@ -8,6 +8,7 @@ mod peer;
 mod plan;
 mod run;
 mod step;
+mod trial;
 mod unit;
 
 pub use self::action::{
@@ -20,6 +21,8 @@ pub use self::peer::{
 pub use self::plan::{PlanRecord, PlanRevision, PlanState, RevisionId};
 pub use self::run::{Failure, Phase, Run, RunId, RunKind, RunOutcome};
 pub use self::step::{Installed, Progress, ResourceCopy, Rolling, Template};
+pub(crate) use self::trial::ENOUGH;
+pub use self::trial::{Answers, CanaryNumber, Finding, Hang, Leg, Trial, TrialStage};
 pub(crate) use self::unit::CRASH_LOOP;
 pub use self::unit::{Cause, Draining, Go, Life, Past, Role, TaskKind, Unit};
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use usher_model::ids::{LeaseName, NodeName, Nonce, RouterId, StepId, Token, UnitId};
 use usher_model::level::Level;
+use usher_model::route::Abilities;
 use usher_model::spec::{Drain, Labels};
 use usher_model::time::WallTime;
 use usher_model::trace::Trace;
@@ -112,6 +113,8 @@ pub struct Router {
     pub kind: String,
     pub transient: bool,
     pub registered: WallTime,
+    #[serde(default)]
+    pub abilities: Abilities,
     /// The unit that last spoke for it, if that is a proxy which can hand its port over.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unit: Option<UnitId>,

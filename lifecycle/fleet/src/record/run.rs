@@ -43,6 +43,9 @@ pub struct Run {
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub moves: BTreeSet<StepName>,
     pub key: Option<String>,
+    /// Who paused it, until it is resumed or halts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub paused_by: Option<String>,
     /// The phase under way, or the last one.
     pub phase: Phase,
     pub started: WallTime,

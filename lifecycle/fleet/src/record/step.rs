@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use usher_model::ids::{Edition, NodeName, StepId};
-use usher_model::spec::Step;
+use usher_model::spec::{CanaryStep, Rollout, Step};
+
+use super::{CanaryNumber, Trial, Unit};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Installed {
@@ -62,6 +64,15 @@ pub struct Rolling {
     /// The pins from before the run, to go back to if it halts.
     #[serde(default)]
     pub earlier_pins: BTreeMap<u32, NodeName>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trial: Option<Trial>,
+}
+
+impl Rolling {
+    /// False for an instance of the old release that replaced a lost one during a canary.
+    pub fn has_made(&self, unit: &Unit) -> bool {
+        unit.id.serial > self.since && unit.edition == self.edition
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -108,6 +119,29 @@ impl Installed {
     /// The target, or else what a failed first install left.
     pub fn template(&self) -> Option<&Template> {
         self.target().map(|(_, template)| template).or(self.templates.values().next_back())
+    }
+
+    /// With the keys of the release that is on trial.
+    pub fn trial(&self) -> Option<(&Trial, &Rollout)> {
+        let trial = self.rolling()?.trial.as_ref()?;
+        Some((trial, &self.target()?.1.spec.service()?.rollout))
+    }
+
+    /// The canary step under way.
+    pub fn canary(&self) -> Option<(&Trial, &CanaryStep, CanaryNumber)> {
+        let (trial, Rollout { canary, .. }) = self.trial()?;
+        let number = CanaryNumber { number: trial.step + 1, of: canary.len() };
+        Some((trial, canary.get(trial.step)?, number))
+    }
+
+    /// Whether a canary leaves this slot to the old release.
+    pub(crate) fn spares(&self, slot: Option<u32>) -> bool {
+        self.canary().is_some_and(|(trial, ..)| slot.is_none_or(|it| !trial.slots.contains(&it)))
+    }
+
+    /// Whether this unit runs a release that is on trial.
+    pub(crate) fn tries(&self, unit: &Unit) -> bool {
+        self.rolling().is_some_and(|it| it.trial.is_some() && it.edition == unit.edition)
     }
 
     /// Whether `remove_when` has removed it.

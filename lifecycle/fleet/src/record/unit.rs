@@ -22,7 +22,7 @@ pub struct Unit {
     pub node: NodeName,
     pub role: Role,
     pub edition: Edition,
-    /// Which of its step's slots a replica was made for. Those of format 1 are given one later.
+    /// Which of its step's slots a replica was made for: its ordinal. Those of format 1 get one later.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub slot: Option<u32>,
     pub life: Life,
@@ -145,6 +145,8 @@ named! {
         LeaseLost = "lease_lost",
         /// It did not get ready in time, or before its run halted.
         Unready = "unready",
+        /// Its `live` probe failed.
+        Hung = "hung",
         ScaleDown = "scale_down",
         NodeDrain = "node_drain",
         Rollout = "rollout",
@@ -153,9 +155,9 @@ named! {
 
 impl Cause {
     /// In the order in which their instances go.
-    pub(crate) const ALL: [Self; 8] = {
-        use Cause::{LeaseLost, NodeDrain, Removal, Replaced, Rollout, ScaleDown, Signal, Unready};
-        [Removal, Replaced, LeaseLost, Unready, Signal, ScaleDown, NodeDrain, Rollout]
+    pub(crate) const ALL: [Self; 9] = {
+        use Cause::*;
+        [Removal, Replaced, LeaseLost, Unready, Hung, Signal, ScaleDown, NodeDrain, Rollout]
     };
 
     /// Whether the service's budget can hold such a stop back.

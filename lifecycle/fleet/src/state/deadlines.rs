@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use usher_model::backoff::Backoff;
 use usher_model::ids::{NodeName, PlanName, StepId, UnitId};
 use usher_model::time::Time;
 
@@ -12,6 +13,14 @@ use crate::track::Map;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Deadline {
     Action(ActionId),
+    /// It stands in for an action's own while a release is watched, or waits for a person.
+    Hold(ActionId),
+    /// A paused run must be resumed.
+    Pause(PlanName),
+    /// So many instances in this slot have lately hung.
+    Hangs(StepId, u32, u32),
+    /// The pause before one that hung again is replaced.
+    Respite(StepId, u32),
     /// A singleton that holds the lease must be ready.
     Singleton(UnitId),
     /// A new instance has crashed so many times since it was ready, and has yet to show that it lasts.
@@ -49,7 +58,21 @@ const PROBATION: Duration = Duration::from_secs(10);
 /// So many crashes, each within the probation of the one before, fail a rollout.
 pub(crate) const RELAPSES: u32 = 3;
 
+/// A hang is held against its slot for so long.
+const HANG_MEMORY: Duration = Duration::from_secs(600);
+const RESPITE: Backoff = Backoff { first: Duration::from_secs(1), cap: Duration::from_secs(30) };
+
 impl Deadlines {
+    /// The first hang is mended at once, and each later one after a longer pause.
+    pub fn note_hang(&mut self, step: &StepId, slot: u32, now: Time) {
+        const MOST: u32 = 6;
+        let count = |count: u32| Deadline::Hangs(step.clone(), slot, count);
+        let earlier = (1..=MOST).rfind(|it| self.is_running(&count(*it))).unwrap_or(0);
+        self.set(&count((earlier + 1).min(MOST)), Some(now + HANG_MEMORY));
+        let respite = (earlier > 0).then(|| now + RESPITE.after(earlier));
+        self.set(&Deadline::Respite(step.clone(), slot), respite);
+    }
+
     /// 0 unless it is on probation.
     pub fn relapses(&self, unit: &UnitId) -> u32 {
         let reached = |count: &u32| self.is_running(&Deadline::Probation(unit.clone(), *count));

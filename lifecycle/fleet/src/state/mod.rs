@@ -1,17 +1,20 @@
 //! All that the leader knows. Each part has one owner, whose fields are private.
 
 mod deadlines;
+mod hangs;
 mod leases;
 mod log;
 mod nodes;
 mod outbox;
 mod plans;
+mod questions;
 mod roster;
 mod routers;
 mod runs;
 mod steps;
 mod stopping;
 mod table;
+mod trials;
 mod units;
 mod waits;
 
@@ -22,18 +25,21 @@ use usher_model::spec::Step;
 use usher_model::time::{Time, WallTime};
 
 pub(crate) use self::deadlines::{Deadline, Deadlines, RELAPSES};
+pub(crate) use self::hangs::Hangs;
 pub(crate) use self::leases::{Leases, Waiter};
 pub(crate) use self::log::Log;
 pub(crate) use self::nodes::Nodes;
 pub(crate) use self::outbox::{Outbox, Peer};
 pub(crate) use self::plans::Plans;
+pub(crate) use self::questions::{Questions, Topic};
 pub(crate) use self::roster::{Roster, Standing, Tag};
-pub(crate) use self::routers::{Contact, Routers};
+pub(crate) use self::routers::{Contact, Counting, Routers};
 pub(crate) use self::runs::{Runs, Schedule};
 pub(crate) use self::steps::Steps;
 pub(crate) use self::stopping::{Barrier, Eviction};
 pub(crate) use self::table::Lookup;
 use self::table::Stored;
+pub(crate) use self::trials::{Evidence, Look, Trials};
 pub(crate) use self::units::Units;
 pub(crate) use self::waits::{Rank, Waits};
 use crate::agenda::Subject;
@@ -72,6 +78,9 @@ pub struct State {
     pub(crate) nodes: Nodes,
     pub(crate) routers: Routers,
     pub(crate) leases: Leases,
+    pub(crate) trials: Trials,
+    pub(crate) questions: Questions,
+    pub(crate) hangs: Hangs,
     pub(crate) deadlines: Deadlines,
     pub(crate) waits: Waits,
     pub(crate) log: Log,
@@ -103,6 +112,9 @@ impl State {
             nodes: Nodes::default(),
             routers: Routers::default(),
             leases: Leases::default(),
+            trials: Trials::default(),
+            questions: Questions::default(),
+            hangs: Hangs::default(),
             deadlines: Deadlines::default(),
             waits: Waits::default(),
             log: Log::default(),
@@ -110,9 +122,9 @@ impl State {
         }
     }
 
-    fn stored(&mut self) -> [&mut dyn Stored; 8] {
-        let Self { plans, runs, steps, units, nodes, routers, leases, log, .. } = self;
-        [units, log, nodes, runs, plans, steps, routers, leases]
+    fn stored(&mut self) -> [&mut dyn Stored; 9] {
+        let Self { plans, runs, steps, units, nodes, routers, leases, hangs, log, .. } = self;
+        [units, log, nodes, runs, plans, steps, routers, leases, hangs]
     }
 
     /// Follows one write that a leader has stored. `None` deletes the record.
@@ -139,6 +151,7 @@ impl State {
         let Self { runs, steps, units, nodes, routers, leases, deadlines, .. } = self;
         (nodes.subjects().chain(routers.subjects()).chain(steps.subjects()).chain(units.subjects()))
             .chain(leases.subjects().chain(runs.subjects()).chain(deadlines.subjects()))
+            .chain(self.trials.subjects())
     }
 
     /// What an instance, a router or a watch was made from.

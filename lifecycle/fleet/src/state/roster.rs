@@ -38,6 +38,12 @@ pub(crate) enum Tag {
     Unleased,
     /// It uses up the surge.
     Running,
+    /// It uses up the surge, and is being drained or stopped.
+    Going,
+    /// It runs a release that is on trial, and uses up the surge.
+    New,
+    /// It runs a release that is on trial, and is counted.
+    NewCounted,
     /// It does its job: see `decide::ready`. By the revision that listed it.
     Working,
     /// It works, and counts towards the budget.

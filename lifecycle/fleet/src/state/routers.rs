@@ -36,6 +36,16 @@ pub(crate) struct Link {
     pub pending: Arc<Pending>,
     pub blind: bool,
     pub fault: Option<String>,
+    pub counting: Counting,
+}
+
+/// Whether a router reports how requests end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Counting {
+    Off,
+    /// It has yet to say whether its service has traffic.
+    Asked,
+    Reporting,
 }
 
 impl Contact {
@@ -64,6 +74,10 @@ impl Contact {
     /// Whether waiting for it looks hopeless. One that is merely reconnecting is not.
     pub fn is_out(&self) -> bool {
         self.silent || self.stalled || self.link.as_ref().is_some_and(|link| link.fault.is_some())
+    }
+
+    pub fn counting(&self) -> Option<Counting> {
+        self.link.as_ref().map(|link| link.counting)
     }
 
     pub fn is_live(&self) -> bool {
@@ -199,6 +213,7 @@ impl Routers {
             pending,
             blind,
             fault,
+            counting: Counting::Off,
         });
         let stalled = self.contact(&id).is_some_and(|contact| contact.stalled);
         self.contacts.set(&id, Some(Contact { silent: false, stalled, link }));
@@ -254,6 +269,10 @@ impl Routers {
         if self.owed.get(id).is_some_and(|(owed, _)| *owed <= revision) {
             self.owed.set(id, None);
         }
+    }
+
+    pub fn set_counting(&mut self, id: &RouterId, counting: Counting) {
+        self.edit_link(id, |link| link.counting = counting);
     }
 
     pub fn note_fault(&mut self, id: &RouterId, fault: String) {

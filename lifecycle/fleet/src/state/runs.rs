@@ -13,7 +13,7 @@ use crate::Wait;
 use crate::agenda::Subject;
 use crate::record::{
     Action, ActionId, ActionState, Attempt, DrainId, DrainOutcome, DrainReport, Failure, LateDrain,
-    Phase, Run, RunId,
+    Leg, Phase, Run, RunId,
 };
 use crate::track::{Groups, Map};
 
@@ -114,6 +114,11 @@ impl Runs {
         self.get(&self.schedule(plan)?.run)
     }
 
+    /// The wait for `usher resume`, if the plan's run is paused.
+    pub fn pause(&self, plan: &PlanName) -> Option<Wait> {
+        Some(Wait::Paused { plan: plan.clone(), by: self.under_way(plan)?.paused_by.clone()? })
+    }
+
     pub fn count_under_way(&self) -> usize {
         self.schedules.len()
     }
@@ -173,7 +178,7 @@ impl Runs {
             Some((stage, gate)) if !self.is_open(plan, action.level) => {
                 vec![Wait::Stage { stage: stage.clone(), steps: self.pending(plan, gate) }]
             }
-            _ if needs.is_empty() => Vec::new(),
+            _ if needs.is_empty() => self.pause(plan).into_iter().collect(),
             _ => vec![Wait::Needs(needs)],
         }
     }
@@ -216,6 +221,10 @@ impl Runs {
         for step in schedule.iter().flat_map(|it| it.gates.get(level)).flat_map(|(_, gate)| gate) {
             self.gate.set(plan, step, self.left.get(plan, step).copied());
         }
+    }
+
+    pub fn set_paused(&mut self, id: &RunId, by: Option<String>) {
+        self.runs.edit(id, |run| run.paused_by = by);
     }
 
     /// The first failure stands.
@@ -270,6 +279,14 @@ impl Runs {
 
     pub fn aim(&mut self, id: &ActionId, targets: Vec<NodeName>) {
         self.actions.edit(id, |action| action.targets = targets);
+    }
+
+    pub fn add_leg(&mut self, id: &ActionId, leg: Leg) {
+        self.actions.edit(id, |action| action.legs.push(leg));
+    }
+
+    pub fn note_withdrawal(&mut self, id: &ActionId) {
+        self.actions.edit(id, |action| action.withdrawn = true);
     }
 
     pub fn add_attempt(&mut self, id: &ActionId, attempt: Attempt) {

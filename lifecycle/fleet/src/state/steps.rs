@@ -7,7 +7,7 @@ use usher_model::spec::Replicas;
 
 use super::table::{Change, Followed, Stored, Table, Write, record};
 use crate::agenda::Subject;
-use crate::record::{Installed, Progress, ResourceCopy, Rolling, Template, format1};
+use crate::record::{Installed, Progress, ResourceCopy, Rolling, Template, Trial, format1};
 use crate::track::Map;
 
 record!(Installed in "step" by id: StepId,
@@ -91,6 +91,14 @@ impl Steps {
         });
     }
 
+    pub fn edit_trial(&mut self, id: &StepId, change: impl FnOnce(&mut Trial)) {
+        self.edit(id, |step| {
+            if let Progress::Rolling(Rolling { trial: Some(trial), .. }) = &mut step.progress {
+                change(trial);
+            }
+        });
+    }
+
     /// The edition that was rolled out is now the current one, and a resource is on these nodes.
     pub fn adopt(&mut self, id: &StepId, targets: &[NodeName]) {
         self.edit(id, |step| {
@@ -118,8 +126,9 @@ impl Steps {
         });
     }
 
-    /// A slot that the run has moved goes back to its data, unless it serves on its new node.
-    pub fn halt(&mut self, id: &StepId, serving: &BTreeSet<(u32, &NodeName)>) {
+    /// A slot that the run has moved goes back to its data, unless it serves on its new node. If its
+    /// release is `withdrawn`, the step returns to its current edition.
+    pub fn halt(&mut self, id: &StepId, serving: &BTreeSet<(u32, &NodeName)>, withdrawn: bool) {
         // With `replicas: all` any pin is a member, so one that never served must not stay.
         let everywhere = self.everywhere.has(id);
         self.edit(id, |step| {
@@ -134,7 +143,7 @@ impl Steps {
                 }
                 step.remember(earlier);
             }
-            step.progress = Progress::Halted;
+            step.progress = if withdrawn { Progress::Steady } else { Progress::Halted };
         });
     }
 

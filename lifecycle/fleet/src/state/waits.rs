@@ -12,6 +12,8 @@ use crate::wait::{MOST_WAITS, distinct};
 /// Orders a step's waits, the most telling first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Rank {
+    /// A pause, a promotion, or the judge.
+    Trial,
     Draining,
     Starting,
     Stopping,

@@ -2,8 +2,10 @@
 
 mod barrier;
 mod busy;
+mod canaries;
 mod cost;
 mod evidence;
+mod judge;
 mod leases;
 mod nodes;
 mod pins;
@@ -11,9 +13,11 @@ mod resources;
 mod restores;
 mod routers;
 mod runs;
+mod stateful;
 mod steps;
 mod storage;
 mod together;
+mod trials;
 mod upgrades;
 
 use std::collections::BTreeMap;

@@ -180,6 +180,19 @@ fn a_watch_that_ends_degrades_the_plan_until_the_next_lasts_and_holds_up_no_drai
 }
 
 #[test]
+fn a_watch_that_ended_while_its_agent_was_away_starts_again_at_once() {
+    let mut stage = Stage::new(&["a"]);
+    stage.succeed(Intent::Apply(plan([("app", objects("1"))])), &[("app", Create), ("app", Prune)]);
+    stage.fail_over();
+    for status in stage.units.get_mut("a").unwrap().values_mut() {
+        status.state = State::Ended(End::default());
+        status.last_exit = Some(Ending { exit: Exit::Code(143), output: String::new() });
+    }
+    stage.connect("a");
+    assert_eq!((stage.watches(), stage.conditions()), (1, WELL.into()));
+}
+
+#[test]
 fn an_agent_of_the_first_release_gets_only_what_that_release_had_and_its_upgrade_changes_nothing() {
     let mut stage = Stage::new(&[]);
     stage.connect_old("a");

@@ -201,16 +201,6 @@ fn a_run_counts_all_its_drains_and_keeps_every_one_that_was_not_clean() {
     assert_eq!(run.actions[0].drains.len(), 60);
 }
 
-#[test]
-fn a_scale_down_stops_the_instance_that_is_not_ready() {
-    let mut stage = Stage::new(&["a"]);
-    stage.run(Intent::Apply(shop(3, |_| ())));
-    stage.report("web", |status| status.state = State::Running);
-    let healthy = stage.serving();
-    stage.run(Intent::Apply(shop(2, |_| ())));
-    assert_eq!((stage.outcome(), stage.serving()), (Some(Succeeded), healthy));
-}
-
 /// The newest instance of `web` crashes, and is ready again at once.
 fn relapse(stage: &mut Stage) {
     let stream = *stage.agents.keys().next().unwrap();

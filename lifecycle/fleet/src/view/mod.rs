@@ -13,8 +13,8 @@ use usher_model::route::Endpoint;
 use usher_model::spec::Plan;
 
 pub use self::types::*;
-use crate::decide::pins;
-use crate::record::{Action, Event, Life, PlanRevision, Revocation, Run, RunId, Unit};
+use crate::decide::{pins, trial};
+use crate::record::{Action, ActionState, Event, Life, PlanRevision, Revocation, Run, RunId, Unit};
 use crate::{Rejection, State};
 
 pub(crate) fn only_exec(name: impl std::fmt::Display) -> Rejection {
@@ -57,7 +57,14 @@ impl State {
     fn action_view<'a>(&'a self, action: &'a Action) -> ActionView<'a> {
         let late = self.runs.late_drains(&action.id).map(|late| &late.report);
         let drains = action.drains.iter().chain(late).collect();
-        ActionView { action, drains, waits: self.runs.waits_of(action) }
+        let trial =
+            self.trial_view(&action.id.step_id()).filter(|_| action.state == ActionState::Active);
+        ActionView { action, drains, waits: self.runs.waits_of(action), trial }
+    }
+
+    fn trial_view(&self, id: &StepId) -> Option<TrialView> {
+        let step = self.steps.get(id)?;
+        Some(TrialView { stage: step.trial()?.0.stage, leg: trial::leg(self, step)? })
     }
 
     /// The service's endpoints, draining ones too, and the revision that they are of.

@@ -91,6 +91,8 @@ impl State {
             conditions: Vec::new(),
             waits: self.step_waits(&id),
             units: self.units.of_step(&id).filter_map(|unit| self.unit_view(unit)).collect(),
+            trial: self.trial_view(&id),
+            hangs: self.hangs.of(&id),
             id,
         };
         match (spec, installed) {

@@ -9,7 +9,9 @@ use usher_model::ids::{NodeName, PlanName, Revision, StepId, UnitId};
 
 use crate::Wait;
 use crate::named::named;
-use crate::record::{Action, DrainReport, Lease, Node, Router, Run, StepKind, Unit};
+use crate::record::{
+    Action, DrainReport, Hang, Lease, Leg, Node, Router, Run, StepKind, TrialStage, Unit,
+};
 
 named! {
     pub enum ConditionKind {
@@ -124,6 +126,17 @@ pub struct StepStatus<'a> {
     pub waits: Vec<Wait>,
     /// Its instances, and its tasks under way.
     pub units: Vec<UnitView<'a>>,
+    pub trial: Option<TrialView>,
+    /// The last few, oldest first.
+    pub hangs: Vec<&'a Hang>,
+}
+
+/// A release that is on trial now.
+#[derive(Clone, Debug)]
+pub struct TrialView {
+    pub stage: TrialStage,
+    /// The leg under way, as far as it has got.
+    pub leg: Leg,
 }
 
 #[derive(Clone, Debug)]
@@ -150,6 +163,7 @@ pub struct ActionView<'a> {
     pub drains: Vec<&'a DrainReport>,
     /// What it waits for now.
     pub waits: Vec<Wait>,
+    pub trial: Option<TrialView>,
 }
 
 #[derive(Clone, Debug)]

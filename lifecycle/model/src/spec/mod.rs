@@ -5,6 +5,7 @@ pub mod format1;
 mod http;
 mod process;
 mod resource;
+mod rollout;
 mod router;
 mod service;
 
@@ -18,8 +19,9 @@ pub use self::balancers::Balancer;
 pub use self::http::{Network, Statuses, check_header};
 pub use self::process::{Check, Command, Context, Hook, Port, Ports, Probe, Signal, Stop};
 pub use self::resource::{Cleanup, Helm, Manifests, Provider, Render, Resource};
+pub use self::rollout::{Amount, CanaryStep, Promote, Rollout, Share};
 pub use self::router::{BalancerKind, Former, Place, Router, Succession};
-pub use self::service::{Amount, Drain, OnNodeLoss, RemoveWhen, Restart, Rollout, Service};
+pub use self::service::{Drain, OnNodeLoss, RemoveWhen, Restart, Service};
 use crate::blob::Digest;
 use crate::ids::{PlanName, StepName};
 use crate::keys::keys;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Check, Command, Hook, Port, Ports, Probe, Stop};
+use super::{Check, Command, Hook, Port, Ports, Probe, Rollout, Stop};
 use crate::keys::keys;
 
 keys! {
@@ -21,7 +21,7 @@ keys! {
         pub on_node_loss: OnNodeLoss = Word(&["replace", "wait"]).or("replace"),
         /// One replica runs, under a lease; any others stand by, prepared.
         pub singleton: bool = Flag.or("false"),
-        /// How many instances change at once.
+        /// How many instances change at once, and how a release is tried.
         pub rollout: Rollout = Section(&Rollout::SECTION).or(""),
         /// How long routers are waited for.
         pub drain: Drain = Section(&Drain::SECTION).or(""),
@@ -80,46 +80,6 @@ pub enum Restart {
 pub enum OnNodeLoss {
     Replace,
     Wait,
-}
-
-keys! {
-    /// As written: the defaults depend on whether a spare node exists at the time.
-    #[derive(Copy, Default)]
-    pub struct Rollout("`rollout`", "{surge: 1, max_unavailable: 0}") {
-        /// Instances above the replica count. Default: 1.
-        pub surge: Option<Amount> = Amount.optional(),
-        /// Instances below the replica count. Default: 0.
-        pub max_unavailable: Option<Amount> = Amount.optional(),
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Amount {
-    Count(u32),
-    Percent(u32),
-}
-
-impl Rollout {
-    /// `(surge, max_unavailable)` for so many replicas. `overlap` says whether an old and a new
-    /// instance can run together. A percentage rounds up for the surge and down for
-    /// `max_unavailable`, but never to a budget in which nothing can move.
-    pub fn budget(self, replicas: usize, overlap: bool) -> (usize, usize) {
-        let surge = match self.surge {
-            _ if !overlap => 0,
-            None => 1,
-            Some(Amount::Count(count)) => count as usize,
-            Some(Amount::Percent(percent)) => (replicas * percent as usize).div_ceil(100),
-        };
-        let least = usize::from(surge == 0);
-        let unavailable = match self.max_unavailable {
-            None => least,
-            Some(Amount::Count(count)) => count as usize,
-            Some(Amount::Percent(0)) => 0,
-            Some(Amount::Percent(percent)) => (replicas * percent as usize / 100).max(least),
-        };
-        (surge, unavailable)
-    }
 }
 
 keys! {

@@ -36,7 +36,7 @@ pub(super) fn read(fields: Fields<'_>, replicas: Replicas) -> Option<Service> {
         live.refuse::<()>(Problem::Conflict, message, "remove one; `ready` alone withdraws it");
     }
     if let Some(budget) = fields.read("rollout", |value| value.fields(&Rollout::SECTION)) {
-        check_budget(budget, service.rollout, cannot_overlap(&service, replicas));
+        check_budget(budget, &service.rollout, cannot_overlap(&service, replicas));
     }
     Some(service)
 }
@@ -112,7 +112,7 @@ fn cannot_overlap(service: &Service, replicas: Replicas) -> Option<&'static str>
     }
 }
 
-fn check_budget(fields: Fields<'_>, rollout: Rollout, cannot_overlap: Option<&str>) {
+fn check_budget(fields: Fields<'_>, rollout: &Rollout, cannot_overlap: Option<&str>) {
     let zero =
         |amount: Option<Amount>| amount.map(|(Amount::Count(n) | Amount::Percent(n))| n == 0);
     let stop_first = "write `rollout: {surge: 0, max_unavailable: 1}`, or leave `rollout` out";

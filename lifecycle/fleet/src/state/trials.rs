@@ -1,0 +1,115 @@
+//! What the leader has seen of each release on trial. A new leader starts from nothing.
+
+use usher_model::ids::{NodeName, StepId};
+use usher_model::time::{Time, WallTime};
+
+use crate::agenda::Subject;
+use crate::judge::{Judge, Standard};
+use crate::record::Answers;
+use crate::track::Map;
+
+/// Of the leg under way.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Evidence {
+    pub started: WallTime,
+    /// Since when its new instances have served.
+    pub watched: Option<Time>,
+    /// A router has lately had requests for the service.
+    pub traffic: bool,
+    pub judge: Judge,
+    /// A router has withdrawn a new instance for answering nothing.
+    pub silent: bool,
+    /// The node of the new instance that failed the most in the last report, and when that came.
+    pub scene: Option<(NodeName, Time)>,
+    /// That node has been asked for a sign of life.
+    pub pinged: bool,
+    /// Of new instances that had been ready, in all legs.
+    pub crashes: u32,
+}
+
+impl Evidence {
+    pub fn is_damning(&self) -> bool {
+        self.silent || self.judge.is_worse() || self.judge.is_over_bound()
+    }
+}
+
+/// One router's report, by side.
+#[derive(Debug, Default)]
+pub(crate) struct Look {
+    pub idle: bool,
+    pub new: Answers,
+    pub old: Answers,
+    pub silent: bool,
+    pub scene: Option<NodeName>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Trials {
+    /// Apart from the evidence, which changes ten times a second.
+    open: Map<StepId>,
+    evidence: Map<StepId, Evidence>,
+}
+
+impl Default for Trials {
+    fn default() -> Self {
+        Self { open: Map::of(&[Subject::Canaries, Subject::Trial]), evidence: Map::default() }
+    }
+}
+
+impl Trials {
+    pub fn is_open(&self, step: &StepId) -> bool {
+        self.open.has(step)
+    }
+
+    pub fn evidence(&self, step: &StepId) -> Option<&Evidence> {
+        self.evidence.get(step)
+    }
+
+    pub(super) fn subjects(&self) -> impl Iterator<Item = Subject> {
+        self.open.subjects()
+    }
+
+    pub fn begin_leg(&mut self, step: &StepId, started: WallTime) {
+        let (traffic, crashes) =
+            self.evidence(step).map(|it| (it.traffic, it.crashes)).unwrap_or_default();
+        self.open.set(step, Some(()));
+        self.evidence
+            .set(step, Some(Evidence { started, traffic, crashes, ..Evidence::default() }));
+    }
+
+    pub fn close(&mut self, step: &StepId) {
+        self.open.set(step, None);
+        self.evidence.set(step, None);
+    }
+
+    pub fn watch(&mut self, step: &StepId, now: Time) {
+        self.evidence.edit(step, |it| it.watched = Some(now));
+    }
+
+    /// Evidence that is damning stays as it is.
+    pub fn note(&mut self, step: &StepId, look: Look, standard: Standard, now: Time) {
+        self.evidence.edit(step, |it| {
+            if !it.is_damning() {
+                it.traffic |= !look.idle || look.new.requests > 0 || look.old.requests > 0;
+                it.silent = look.silent && standard.compare;
+                it.scene = look.scene.map(|node| (node, now)).or(it.scene.take());
+                it.judge.note(look.new, look.old, standard, now);
+            }
+        });
+    }
+
+    pub fn note_ping(&mut self, step: &StepId) {
+        self.evidence.edit(step, |it| it.pinged = true);
+    }
+
+    /// The failures were a node's, so the counts start again.
+    pub fn acquit(&mut self, step: &StepId) {
+        self.evidence.edit(step, |it| {
+            (it.judge, it.silent, it.scene, it.pinged) = (Judge::default(), false, None, false);
+        });
+    }
+
+    pub fn note_crash(&mut self, step: &StepId) {
+        self.evidence.edit(step, |it| it.crashes += 1);
+    }
+}
