@@ -4,12 +4,62 @@ use std::net::{Ipv6Addr, SocketAddr};
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
-use usher_client::route::{Balancer, Targets, Traffic};
+use tokio_util::task::AbortOnDropHandle;
+use usher_client::route::{Balancer, Counter, Targets, Traffic};
 use usher_testkit::http::Connection;
 use usher_testkit::{endpoints, wait};
 
 pub fn targets(serving: &[SocketAddr], draining: &[SocketAddr]) -> Targets {
     Targets { serving: endpoints(serving), draining: endpoints(draining) }
+}
+
+pub fn weighted(canary: SocketAddr, weight: u32, others: &[SocketAddr]) -> Targets {
+    let mut targets = targets(&[others, &[canary]].concat(), &[]);
+    targets.serving.get_mut(&canary).unwrap().weight = Some(weight);
+    targets
+}
+
+/// The requests and errors of each address that has any.
+pub async fn counted(counter: &mut dyn Counter) -> Vec<(SocketAddr, u64, u64)> {
+    let tallies = counter.read().await.unwrap().tallies.into_iter();
+    let counts = tallies.map(|(address, tally)| (address, tally.requests, tally.errors));
+    counts.filter(|(_, requests, errors)| requests + errors > 0).collect()
+}
+
+/// A server that gives every request the same answer, and hangs up.
+pub struct Parrot {
+    pub address: SocketAddr,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Parrot {
+    pub async fn with_status(status: u16) -> Self {
+        Self::saying(format!(
+            "HTTP/1.1 {status} X\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
+        ))
+        .await
+    }
+
+    pub async fn saying(answer: String) -> Self {
+        let Origin { address, listener } = Origin::start().await;
+        let task = tokio::spawn(async move {
+            while let Ok((mut stream, _)) = listener.accept().await {
+                let mut head = Vec::new();
+                while !head.ends_with(b"\r\n\r\n")
+                    && stream.read_buf(&mut head).await.is_ok_and(|read| read > 0)
+                {}
+                stream.write_all(answer.as_bytes()).await.ok();
+                stream.shutdown().await.ok();
+            }
+        });
+        Self { address, _task: AbortOnDropHandle::new(task) }
+    }
+}
+
+/// Sends `count` requests, one after another, and returns how many were answered with `status`.
+pub async fn answers(front: SocketAddr, count: usize, status: u16) -> usize {
+    let get = move || usher_testkit::http::get(front, "/").is_ok_and(|it| it.status == status);
+    tokio::task::spawn_blocking(move || (0..count).filter(|_| get()).count()).await.unwrap()
 }
 
 pub async fn traffic(balancer: &mut impl Balancer, address: SocketAddr) -> Traffic {

@@ -85,7 +85,9 @@ impl Opened {
                 let tenure = Tenure::begin(&router, settings, seat).await?;
                 return Ok(Self { router, balancer: Driven::BuiltIn(Box::new(tenure)) });
             }
-            spec::Balancer::Haproxy(settings) => Box::new(Haproxy::new(settings)?),
+            spec::Balancer::Haproxy(settings) => {
+                Box::new(Haproxy::new(settings, Some(file("weighted")))?)
+            }
             spec::Balancer::Nginx(settings) => Box::new(Nginx::new(settings)),
             spec::Balancer::Exec(settings) => {
                 let formers = if_placed("balancers").map(|file| (file, seat.deputy.clone()));

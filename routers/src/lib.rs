@@ -13,6 +13,7 @@ mod nginx;
 mod outcome;
 mod repairs;
 mod status;
+mod weights;
 
 pub use self::errand::errand;
 pub use self::frame::{Controls, End, Opened, Seat};

@@ -21,7 +21,7 @@ use tower::{BoxError, Service, ServiceExt};
 use usher_model::ids::StepId;
 
 use super::Endpoints;
-use crate::route::{Backends, Flight, Router};
+use crate::route::{Attempt, Backends, Flight, Router};
 use crate::{Error, host_name};
 
 /// How long a call waits for a connection before it tries another endpoint.
@@ -35,7 +35,8 @@ const LEAVE_LIMIT: Duration = Duration::from_secs(10);
 
 type Configure = dyn Fn(SocketAddr) -> Result<Endpoint, tonic::transport::Error> + Send + Sync;
 
-/// A channel for generated tonic clients that takes the service's instances in turn.
+/// A channel for generated tonic clients that spreads calls over the service's instances, by their
+/// weights and to those with fewer calls waiting. It withdraws one that answers nothing.
 ///
 /// It is a router of the service: no instance is stopped before this channel has ceased to pick it
 /// and its calls there, streams included, have ended (or `drain.deadline` has passed). A call that
@@ -81,7 +82,7 @@ impl Endpoints {
         let id = format!("client:{}:{}:{:08x}", host_name(), process::id(), fastrand::u32(..));
         let id = id.parse().expect("a host's name is short, and has been made safe");
         let router = Router { id, service: service.clone(), port, transient: true, memory: None };
-        let (backends, mut balancer) = Backends::new("client", |_, _| Arc::default());
+        let (backends, mut balancer) = Backends::counting("client", |_, _| Arc::default());
         let (unused, ended) = (CancellationToken::new(), CancellationToken::new());
         let (_in_use, running) = (unused.clone().drop_guard(), ended.clone().drop_guard());
         let task = tokio::spawn(async move {
@@ -115,16 +116,22 @@ impl Balanced {
         let mut tried = Vec::new();
         let mut trouble = "it has no ready instance".to_owned();
         while let Some(backend) = self.0.backends.pick(&tried).filter(|_| tried.len() < ATTEMPTS) {
+            let mut attempt = backend.flight.attempt();
             match self.connect(backend.address, &backend.upstream).await {
                 Ok(channel) => {
                     let response = channel.oneshot(request).await;
-                    if response.is_err() {
-                        backend.upstream.lock().await.take();
+                    match &response {
+                        Ok(head) => attempt.answered(head.status(), head.headers()),
+                        Err(_) => {
+                            attempt.failed();
+                            backend.upstream.lock().await.take();
+                        }
                     }
                     let held = Some((backend.flight, self));
-                    return Ok(response?.map(|body| Body::new(Counted { body, held })));
+                    return Ok(response?.map(|body| Body::new(Counted { body, attempt, held })));
                 }
                 Err(error) => {
+                    attempt.failed();
                     let cause =
                         std::iter::successors(Some(&*error as &dyn std::error::Error), |e| {
                             e.source()
@@ -173,6 +180,7 @@ impl fmt::Debug for Balanced {
 /// A response that keeps its call in flight until its status has come, or it is dropped.
 struct Counted {
     body: Body,
+    attempt: Attempt,
     held: Option<(Flight, Balanced)>,
 }
 
@@ -185,6 +193,11 @@ impl http_body::Body for Counted {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
         let frame = ready!(Pin::new(&mut self.body).poll_frame(cx));
+        match frame.as_ref().map(|frame| frame.as_ref().map(Frame::trailers_ref)) {
+            Some(Ok(Some(trailers))) => self.attempt.trailers(trailers),
+            Some(Err(_)) => self.attempt.failed(),
+            Some(Ok(None)) | None => {}
+        }
         self.held.take_if(|_| !matches!(&frame, Some(Ok(frame)) if frame.is_data()));
         Poll::Ready(frame)
     }
@@ -195,5 +208,47 @@ impl http_body::Body for Counted {
 
     fn size_hint(&self) -> SizeHint {
         self.body.size_hint()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::poll_fn;
+
+    use http::{HeaderMap, StatusCode};
+    use http_body::Body as _;
+
+    use super::*;
+    use crate::route::tests::{at, balanced};
+
+    struct Ending(Option<Result<Frame<Bytes>, Status>>);
+
+    impl http_body::Body for Ending {
+        type Data = Bytes;
+        type Error = Status;
+
+        fn poll_frame(
+            mut self: Pin<&mut Self>,
+            _: &mut Context<'_>,
+        ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
+            Poll::Ready(self.0.take())
+        }
+    }
+
+    #[tokio::test]
+    async fn a_call_is_an_error_if_it_is_cut_or_its_trailers_blame_the_server() {
+        let (backends, balancer) = balanced(&[None]).await;
+        let mut counter = crate::route::Balancer::counter(&balancer).unwrap();
+        let status = |code: u16| {
+            Ok(Frame::trailers(HeaderMap::from_iter([(Status::GRPC_STATUS, code.into())])))
+        };
+        for (end, errors) in [(status(5), 0), (status(13), 1), (Err(Status::unknown("cut")), 1)] {
+            let mut attempt = backends.pick(&[]).unwrap().flight.attempt();
+            attempt.answered(StatusCode::OK, &HeaderMap::new());
+            let mut body = Counted { body: Body::new(Ending(Some(end))), attempt, held: None };
+            poll_fn(|cx| Pin::new(&mut body).poll_frame(cx)).await;
+            let tally = counter.read().await.unwrap().tallies[&at(1)];
+            assert_eq!((tally.requests, tally.errors), (1, errors));
+        }
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::net::SocketAddr;
 
 use async_trait::async_trait;
-use usher_confirm::{Fault, InFlight, Profile, Targets};
+use usher_confirm::{Fault, InFlight, Profile, Reading, Targets};
 use usher_model::route::Pending;
 
 /// A load balancer, as a router drives it.
@@ -25,6 +25,18 @@ use usher_model::route::Pending;
 pub trait Balancer: Send {
     /// Read once, at the start.
     fn profile(&self) -> Profile;
+
+    /// Whether [`apply`](Self::apply) gives each endpoint the share of requests that its `weight`
+    /// asks for, also when nothing else has changed. Read once, at the start.
+    fn follows_weights(&self) -> bool {
+        false
+    }
+
+    /// What reads its counts, if it sees answers, so that releases are judged by them. Taken once, at
+    /// the start.
+    fn counter(&self) -> Option<Box<dyn Counter>> {
+        None
+    }
 
     /// Makes the balancer send new requests to all of `targets.serving` and to nothing else that
     /// the router manages, and returns once that is so. It does not wait for requests in flight.
@@ -71,4 +83,14 @@ pub trait Balancer: Send {
     async fn release(&mut self) -> Result<(), Fault> {
         self.apply(&Targets::default()).await
     }
+}
+
+/// A load balancer's counts of requests and errors.
+///
+/// It is read ten times a second while a release is judged, and not otherwise. A reading runs beside
+/// the calls on the [`Balancer`], so a slow one holds up no drain.
+#[async_trait]
+pub trait Counter: Send {
+    /// The counts since the last reading that worked. Of the first for each release, only `idle` is used.
+    async fn read(&mut self) -> Result<Reading, Fault>;
 }

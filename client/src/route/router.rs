@@ -7,20 +7,21 @@ use std::path::PathBuf;
 use std::pin::pin;
 use std::time::Duration;
 
-use futures_util::FutureExt;
+use futures_util::stream::{self, BoxStream};
+use futures_util::{FutureExt, StreamExt};
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 use tonic::Status;
 use usher_confirm::{Call, Effect, Hangup, Input, Notice, Outcome};
 use usher_model::agent::Refusal;
 use usher_model::ids::{Nonce, RouterId, StepId};
-use usher_model::route::{Confirmation, Hello, Update};
+use usher_model::route::{Abilities, Confirmation, Hello, Update};
 use usher_model::text::printable;
 use usher_telemetry::{clock, metrics, trace};
 
 use super::continuity::{Continuity, LastSet, REFRESH};
 use super::memory::Memory;
 use super::wire::Wire;
-use super::{Balancer, Targets, Traffic};
+use super::{Balancer, Counter, Profile, Targets, Traffic};
 use crate::{Client, Error};
 
 /// How long a leader gets to send the present set, before a remembered one is served.
@@ -69,7 +70,11 @@ impl Router {
         continuity: Option<Continuity>,
         leave: impl Future<Output = ()>,
     ) -> Result<(), Error> {
-        let mut driver = Driver::new(self, client, balancer, continuity);
+        let counter = balancer.counter();
+        let abilities =
+            Abilities { counts: counter.is_some(), weights: balancer.follows_weights() };
+        let mut driver = Driver::new(self, client, balancer.profile(), abilities, continuity);
+        let mut readings = readings(counter);
         let mut leave = pin!(leave.fuse());
         let mut reminder = interval_at(Instant::now() + RECALL_AFTER, REFRESH);
         reminder.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -85,6 +90,10 @@ impl Router {
                         driver.doubt(answer)
                     }
                     heard = driver.wire.next(|| driver.machine.hello()) => driver.judge(heard)?,
+                    Some(reading) = readings.next(), if driver.counting => {
+                        driver.counting = false;
+                        reading
+                    }
                     () = clock::sleep_until(wake_at.unwrap_or_default()), if wake_at.is_some() => Input::Tick,
                     _ = reminder.tick(), if driver.last_set.is_some() => driver.remind(),
                     () = &mut leave => driver.leave(),
@@ -95,6 +104,16 @@ impl Router {
             }
         }
     }
+}
+
+/// As a stream, so that a reading under way outlasts each `select!` that polls it.
+fn readings(counter: Option<Box<dyn Counter>>) -> BoxStream<'static, Input> {
+    let read = |counter: Option<Box<dyn Counter>>| async move {
+        let mut counter = counter?;
+        let reading = counter.read().await;
+        Some((Input::Counted(reading), Some(counter)))
+    };
+    stream::unfold(counter, read).fuse().boxed()
 }
 
 async fn perform(balancer: &mut dyn Balancer, call: Option<Call>) -> Input {
@@ -131,6 +150,8 @@ struct Driver {
     leaving: bool,
     /// Asked for, and not yet begun.
     call: Option<Call>,
+    /// A reading of the counts is asked for, or under way.
+    counting: bool,
     accepted: bool,
     /// The last reason logged for having no stream.
     complaint: Option<String>,
@@ -140,10 +161,10 @@ impl Driver {
     fn new(
         router: Router,
         client: &Client,
-        balancer: &dyn Balancer,
+        profile: Profile,
+        abilities: Abilities,
         continuity: Option<Continuity>,
     ) -> Self {
-        let profile = balancer.profile();
         let memory = router.memory.clone();
         let memory = memory.map(|file| Memory::new(file, &client.config().coordinators));
         let mut hello = Hello {
@@ -155,7 +176,7 @@ impl Driver {
             transient: router.transient,
             cluster: memory.as_ref().and_then(Memory::recall),
             unit: None,
-            abilities: Default::default(),
+            abilities,
         };
         let (mut last_set, mut recalled, mut call) = (None, None, None);
         if let Some(Continuity { process, unit, file, owner, inherited }) = continuity {
@@ -181,6 +202,7 @@ impl Driver {
             unseen,
             leaving,
             call,
+            counting: false,
             accepted,
             complaint: None,
         }
@@ -250,6 +272,7 @@ impl Driver {
                 }
                 Effect::Hangup(why) => self.hang_up(&why),
                 Effect::Call(call) => self.call = Some(call),
+                Effect::Count => self.counting = true,
                 Effect::Span(span) => trace::export(span),
                 Effect::Notice(notice) => self.note(notice),
                 Effect::Finish(Outcome::Unregistered) => return ControlFlow::Break(Ok(())),

@@ -51,6 +51,26 @@ pub enum Traffic {
 /// An answer for each address that was asked about. One that is left out counts as busy.
 pub type InFlight = BTreeMap<SocketAddr, Traffic>;
 
+/// What became of the requests to one address.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Tally {
+    /// Those that got the head of an answer, or failed without one.
+    pub requests: u64,
+    /// A 5xx, a gRPC status that blames the server, or a connection that failed or was cut. An answer
+    /// that breaks off may have been among the `requests` of an earlier reading.
+    pub errors: u64,
+    /// The balancer has withdrawn it for answering nothing.
+    pub silent: bool,
+}
+
+/// A balancer's counts since they were last read.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Reading {
+    /// The service has had no request for [`IDLE_AFTER`](usher_model::route::IDLE_AFTER).
+    pub idle: bool,
+    pub tallies: BTreeMap<SocketAddr, Tally>,
+}
+
 /// Why a balancer cannot be driven or read. `usher status` shows the text, so it says what failed,
 /// on what, and what to do.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

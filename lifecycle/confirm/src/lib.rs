@@ -6,13 +6,17 @@
 //!
 //! Every confirmation rests on calls that began after the snapshot of the stream that carries it.
 //! The balancer is driven whether or not there is a stream.
+//!
+//! [`Hangs`] decides, for a balancer inside the router's process, which instances answer nothing.
 
 // A new variant must stop the build wherever it matters.
 #![cfg_attr(not(test), warn(clippy::wildcard_enum_match_arm))]
 
 mod balancer;
 mod drains;
+mod hangs;
 mod link;
+mod looks;
 mod message;
 mod router;
 mod routes;
@@ -20,7 +24,8 @@ mod set;
 #[cfg(test)]
 mod tests;
 
-pub use self::balancer::{Fault, InFlight, Profile, Targets, Traffic};
+pub use self::balancer::{Fault, InFlight, Profile, Reading, Tally, Targets, Traffic};
+pub use self::hangs::{Hangs, Sample};
 pub use self::message::{Call, Effect, Hangup, Input, Notice, Outcome};
 pub use self::router::Router;
 pub use self::set::{Lineage, Set};

@@ -9,7 +9,7 @@ use usher_model::ids::{ClusterId, Epoch};
 use usher_model::route::{Confirmation, Pending, Update};
 use usher_model::trace::Span;
 
-use crate::{Fault, InFlight, Targets};
+use crate::{Fault, InFlight, Reading, Targets};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Input {
@@ -24,6 +24,8 @@ pub enum Input {
     Inspected(Result<InFlight, Fault>),
     /// Answers [`Call::Release`].
     Released(Result<(), Fault>),
+    /// Answers [`Effect::Count`].
+    Counted(Result<Reading, Fault>),
     /// The balancer may have drifted, or an address may have fallen idle.
     Changed,
     /// Retire without being told to: the balancer ends with this process.
@@ -39,6 +41,8 @@ pub enum Effect {
     Hangup(Hangup),
     /// Only an `Inspect` can still be under way. Drop it, and never deliver its answer.
     Call(Call),
+    /// Read the counts. This goes on beside the calls, and no other follows before its answer.
+    Count,
     Span(Span),
     Notice(Notice),
     /// Close the stream. The machine does nothing more.

@@ -341,6 +341,10 @@ fn a_bad_field_is_refused_by_name() {
     assert_eq!(refused(|wire| wire.address = "example.com".into()), "address");
     assert_eq!(refused(|wire| wire.ports = [(String::new(), 65536)].into()), "ports");
     assert_eq!(refused(|wire| wire.ports = [(String::new(), 0)].into()), "ports");
+    assert_eq!(refused(|wire| wire.weight = Some(0)), "weight");
+    assert_eq!(refused(|wire| wire.weight = Some(Endpoint::MAX_WEIGHT + 1)), "weight");
+    let count = v1::Count { instance: unit().into(), requests: 1, errors: 2, silent: false };
+    assert_eq!(route::Count::try_from(count).unwrap_err().field, "errors");
     assert!(FromAgent::try_from(v1::AttachRequest::default()).is_err());
     assert!(Command::try_from(v1::Command::default()).is_err());
 }

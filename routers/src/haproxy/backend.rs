@@ -34,7 +34,9 @@ pub(super) struct Server {
     pub agent: Check,
     admin_state: u32,
     op_state: u32,
-    weight: u32,
+    pub weight: u32,
+    /// The weight that it was added or loaded with.
+    pub first_weight: u32,
 }
 
 /// The bits of `srv_check_state` or `srv_agent_state`.
@@ -109,12 +111,14 @@ impl Backend {
             "srv_admin_state",
             "srv_op_state",
             "srv_uweight",
+            "srv_iweight",
             "srv_check_state",
             "srv_agent_state",
         ];
-        let server = |[name, ip, port, numbers @ ..]: [&str; 8]| {
+        let server = |[name, ip, port, numbers @ ..]: [&str; 9]| {
             let address = ip.parse().ok().zip(port.parse().ok());
-            let [admin_state, op_state, weight, health, agent] = numbers.map(|it| it.parse().ok());
+            let [admin_state, op_state, weight, first_weight, health, agent] =
+                numbers.map(|it| it.parse().ok());
             Some(Server {
                 name: name.into(),
                 address: address.map(|(ip, port)| SocketAddr::new(ip, port)),
@@ -123,6 +127,7 @@ impl Backend {
                 admin_state: admin_state?,
                 op_state: op_state?,
                 weight: weight?,
+                first_weight: first_weight?,
             })
         };
         let rows = table(answer, "be_id", ' ', columns)?;
@@ -281,7 +286,7 @@ pub(super) fn worker_pids(answer: &str) -> Option<Vec<u32>> {
 
 /// Some columns of the table whose heading starts with `# FIRST`. `None` unless the blank line that
 /// ends it is there: a server missing from half a table would pass for drained.
-fn table<'a, const N: usize>(
+pub(super) fn table<'a, const N: usize>(
     answer: &'a str,
     first: &str,
     separator: char,
@@ -309,7 +314,7 @@ mod tests {
     use super::*;
 
     const STATE: &str = "1\n# be_id srv_name srv_addr srv_admin_state srv_port srv_op_state \
-        srv_uweight srv_check_state srv_agent_state\n3 usher-::1-80 ::1 1 80 0 1 0 0\n";
+        srv_uweight srv_iweight srv_check_state srv_agent_state\n3 usher-::1-80 ::1 1 80 0 1 1 0 0\n";
 
     #[test]
     fn only_the_names_that_we_give_are_ours() {

@@ -21,6 +21,8 @@ pub(super) struct Config {
     pub hard_stop_after: Option<Duration>,
     /// `mworker-max-reloads`, by which the master kills old workers.
     pub limits_reloads: bool,
+    /// By `default-server` in `defaults`, which applies to our lines in the server file.
+    pub default_weight: Option<u32>,
     /// Frontends outside the server file that close idle connections at a reload.
     pub hasty_frontends: Vec<String>,
 }
@@ -77,7 +79,9 @@ impl Config {
         let global = |keyword: &str| layout.global().filter(|line| line[0] == keyword).last();
         let hard_stop = global("hard-stop-after").map(|line| duration(line.get(1)?));
         let words = lines.iter().copied().flatten().map(String::as_str);
+        let defaults = layout.inherited(backend).into_iter().filter(|it| it[0] == "default-server");
         Self {
+            default_weight: weight_in(defaults.flatten().map(String::as_str)),
             // A time that comes from the environment cannot be read.
             is_whole: hard_stop != Some(None),
             cuts: words.chain(options.split(' ')).any(|word| word == "shutdown-sessions"),
@@ -90,6 +94,12 @@ impl Config {
                 .collect(),
         }
     }
+}
+
+/// The last `weight N` among a server's options.
+pub(super) fn weight_in<'a>(words: impl Iterator<Item = &'a str>) -> Option<u32> {
+    let words: Vec<&str> = words.collect();
+    words.windows(2).rfind(|pair| pair[0] == "weight")?[1].parse().ok()
 }
 
 /// A bare number is in milliseconds.

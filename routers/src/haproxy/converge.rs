@@ -8,18 +8,20 @@ use usher_client::route::{Fault, Pending, Targets};
 use super::backend::Backend;
 use super::{Haproxy, Look, SetUp};
 
-/// Bounds the looks of one apply. A change takes up to three, and a reload may undo it.
-const ROUNDS: usize = 8;
+/// Bounds the looks of one apply. A change takes up to four, and a reload may undo it.
+const ROUNDS: usize = 10;
 
 impl Haproxy {
     /// Brings the current worker and the server file into line.
     pub(super) async fn converge(&mut self, targets: &Targets) -> Result<Backend, Fault> {
-        let mut refused = Pending::new();
+        let (mut refused, mut weighed) = (Pending::new(), Ok(()));
         for round in 0..ROUNDS {
             let is_steady =
                 targets.draining.is_empty() && self.proven.iter().eq(targets.serving.keys());
             let look = self.look(!is_steady).await?;
-            if self.put_in(targets, &look, &mut refused).await? {
+            // Weights first, so that a canary never gets more than its share.
+            let reweighed = self.weigh(&self.weighing.to_give(&look), &mut weighed).await?;
+            if self.put_in(targets, &look, &mut refused).await? || reweighed {
                 continue;
             }
             self.judge(targets, &look, &refused);
@@ -29,15 +31,32 @@ impl Haproxy {
             let ours = look.backend.ours().into_keys();
             let leaving =
                 ours.filter(|at| !targets.serving.contains_key(at) && Some(*at) != self.stand_in);
-            if !self.take_out(&leaving.collect(), &look).await? {
+            if !self.take_out(&leaving.collect(), &look).await?
+                && !self.weigh(&self.weighing.to_restore(&look), &mut weighed).await?
+            {
                 self.repairs.applied(targets, round > 0 && is_steady);
-                return saved.map(|()| look.backend);
+                saved.and(weighed)?;
+                self.weighing.settle();
+                return Ok(look.backend);
             }
         }
         Err(Fault(format!(
             "the servers of backend {} keep changing back; is another router driving it?",
             self.servers.backend
         )))
+    }
+
+    /// Returns whether it took any order. A refusal goes to `weighed`, and holds up no withdrawal.
+    async fn weigh(
+        &self,
+        weights: &[(SocketAddr, u32)],
+        weighed: &mut Result<(), Fault>,
+    ) -> Result<bool, Fault> {
+        if weights.is_empty() || weighed.is_err() {
+            return Ok(false);
+        }
+        *weighed = self.servers.weigh(weights).await?;
+        Ok(true)
     }
 
     /// Adds and enables the serving addresses. Returns whether that took any order.
@@ -116,7 +135,8 @@ impl Haproxy {
         let stand_in = self.stand_in.filter(|address| targets.draining.contains_key(address));
         match self.server_file.as_ref().filter(|_| self.set_up != SetUp::Refused) {
             Some(file) => {
-                file.keep(targets.serving.keys().copied().chain(stand_in).collect()).await
+                let servers = targets.serving.keys().copied().chain(stand_in);
+                file.keep(servers.map(|at| (at, self.weighing.wanted(&at))).collect()).await
             }
             None => Ok(()),
         }

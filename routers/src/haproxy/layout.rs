@@ -66,6 +66,13 @@ impl Layout {
         own.flat_map(|index| self.lineage(index)).flat_map(Part::lines).collect()
     }
 
+    /// The lines of the `defaults` that a backend inherits, with those that prevail last.
+    pub fn inherited(&self, name: &str) -> Vec<&[String]> {
+        let own = (0..self.0.len()).filter(|&index| self.0[index].is_backend(name));
+        let defaults = own.flat_map(|index| self.lineage(index).into_iter().skip(1).rev());
+        defaults.flat_map(Part::lines).collect()
+    }
+
     /// The HTTP frontends that may lead to `backend`, and neither set nor clear the option.
     pub fn hasty_frontends(&self, backend: &str) -> Vec<&Part> {
         let is_hasty = |&index: &usize| {

@@ -7,6 +7,7 @@
 mod backend;
 mod config;
 mod converge;
+mod counter;
 mod drains;
 mod exit;
 mod layout;
@@ -16,25 +17,29 @@ mod servers;
 mod socket;
 #[cfg(test)]
 mod tests;
+mod weights;
 mod workers;
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use usher_client::route::{Balancer, Fault, InFlight, Pending, Profile, Targets, Traffic};
+use usher_client::route::{Balancer, Counter, Fault, InFlight, Pending, Profile, Targets, Traffic};
 use usher_model::spec::balancers::{HAPROXY_BACKEND, HAPROXY_OPTIONS, Haproxy as Settings};
 use usher_process::procfs::Identity;
 use usher_telemetry::clock;
 
 use self::backend::{Backend, Sessions, Sight, named_address, worker_pid, worker_start};
 use self::config::Config;
+use self::counter::Statistics;
 use self::drains::Drains;
 use self::section::Section;
 use self::server_file::ServerFile;
 use self::servers::Servers;
 use self::socket::{Socket, excerpt};
+use self::weights::Weighing;
 use self::workers::{Current, Workers};
 use crate::outcome::Outcome;
 use crate::repairs::Repairs;
@@ -57,6 +62,7 @@ pub struct Haproxy {
     /// A draining address that stays in service, because no other gets requests yet.
     stand_in: Option<SocketAddr>,
     pending: Pending,
+    weighing: Weighing,
     repairs: Repairs,
     set_up: SetUp,
 }
@@ -80,7 +86,9 @@ struct Look {
 
 impl Haproxy {
     /// Checks the text that it sends to HAProxy again, as the first release stored more than is safe.
-    pub fn new(settings: &Settings) -> Result<Self, Fault> {
+    ///
+    /// `marker` is a file of the router's own, which exists while it has changed the servers' weights.
+    pub fn new(settings: &Settings, marker: Option<PathBuf>) -> Result<Self, Fault> {
         let Settings { socket, backend, master_socket, server_options, server_file } = settings;
         let options = server_options.as_deref().unwrap_or_default().trim();
         for (rule, text) in [(HAPROXY_BACKEND, backend.as_str()), (HAPROXY_OPTIONS, options)] {
@@ -96,6 +104,7 @@ impl Haproxy {
                 path: path.into(),
                 section: Section { backend: backend.clone(), options: options.clone() },
             }),
+            weighing: Weighing::new(&options, marker),
             servers: Servers { socket: Socket::runtime(socket), backend, options },
             workers: Workers::new(master_socket.as_deref().map(Socket::master)),
             config: None,
@@ -219,7 +228,17 @@ impl Balancer for Haproxy {
         }
     }
 
+    fn follows_weights(&self) -> bool {
+        true
+    }
+
+    fn counter(&self) -> Option<Box<dyn Counter>> {
+        let Servers { socket, backend, .. } = &self.servers;
+        Some(Box::new(Statistics::new(socket.clone(), backend.clone())))
+    }
+
     async fn apply(&mut self, targets: &Targets) -> Result<(), Fault> {
+        self.weighing.follow(targets);
         self.drains.follow(targets.draining.keys().copied().collect());
         // Routes follow the endpoints even where the set-up is faulty.
         let checked = self.check_set_up().await;

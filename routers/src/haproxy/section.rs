@@ -1,12 +1,15 @@
 //! Our `server` lines in the text of a configuration file. `fuzz/` compiles this file too.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
 use super::backend::{named_address, server_name};
 
 /// The keywords that begin a section with `server` lines. Any other section has none of ours.
 const SECTIONS_WITH_SERVERS: [&str; 4] = ["backend", "listen", "peers", "ring"];
+
+/// The servers, each with the weight that is to replace its own.
+pub(super) type Lines = BTreeMap<SocketAddr, Option<u32>>;
 
 #[derive(Clone, Debug)]
 pub(super) struct Section {
@@ -18,7 +21,7 @@ pub(super) struct Section {
 impl Section {
     /// Puts our lines right under the section's first. There the backend's `default-server` lines
     /// do not apply to them, just as they do not to a server added at run time.
-    pub fn edit(&self, old: &[u8], servers: &BTreeSet<SocketAddr>) -> Option<Vec<u8>> {
+    pub fn edit(&self, old: &[u8], servers: &Lines) -> Option<Vec<u8>> {
         let mut new = Vec::with_capacity(old.len());
         let (mut found, mut inside) = (false, false);
         for line in old.split_inclusive(|byte| *byte == b'\n') {
@@ -35,15 +38,19 @@ impl Section {
                 if inside {
                     found = true;
                     new.extend((!line.ends_with(b"\n")).then_some(b'\n'));
-                    new.extend(servers.iter().flat_map(|&server| self.line(server).into_bytes()));
+                    new.extend(
+                        servers.iter().flat_map(|(at, it)| self.line(*at, *it).into_bytes()),
+                    );
                 }
             }
         }
         found.then_some(new)
     }
 
-    fn line(&self, server: SocketAddr) -> String {
-        format!("    server {} {server}{}\n", server_name(server), self.options)
+    /// Of two weights on a line, HAProxy takes the last.
+    fn line(&self, server: SocketAddr, weight: Option<u32>) -> String {
+        let weight = weight.map(|weight| format!(" weight {weight}")).unwrap_or_default();
+        format!("    server {} {server}{}{weight}\n", server_name(server), self.options)
     }
 }
 
@@ -53,7 +60,7 @@ mod tests {
 
     fn edit(old: &str, server: &str) -> Option<String> {
         let section = Section { backend: "web".into(), options: " check".into() };
-        let new = section.edit(old.as_bytes(), &[server.parse().unwrap()].into())?;
+        let new = section.edit(old.as_bytes(), &[(server.parse().unwrap(), None)].into())?;
         Some(String::from_utf8(new).unwrap())
     }
 

@@ -4,17 +4,15 @@
 //! user's and holds the whole backend, and only our lines in that section change. Its frontends get
 //! the one option without which a reload loses requests.
 
-use std::collections::BTreeSet;
 use std::fs::{self, File, TryLockError};
 use std::io;
-use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use usher_client::route::Fault;
 
 use super::layout::spare_idle_clients;
-use super::section::Section;
+use super::section::{Lines, Section};
 use crate::managed_file;
 
 const LOCK_ATTEMPTS: u32 = 500;
@@ -28,7 +26,7 @@ pub(super) struct ServerFile {
 
 impl ServerFile {
     /// Writes only if the file lists other servers than these.
-    pub async fn keep(&self, servers: BTreeSet<SocketAddr>) -> Result<(), Fault> {
+    pub async fn keep(&self, servers: Lines) -> Result<(), Fault> {
         let failed = |error: io::Error| {
             Fault(format!(
                 "cannot update server_file {}: {error}; it must be a file that HAProxy loads, with \

@@ -13,6 +13,12 @@ use super::socket::{Socket, excerpt};
 /// Stands in for an endpoint in the check of the options. It never leaves maintenance.
 const PLACEHOLDER: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 1);
 
+const DYNAMIC: &str =
+    "use `balance roundrobin`, `leastconn` or `random`, or `hash-type consistent`";
+
+/// So many orders fit on a line, within HAProxy's default buffer of 16 KiB.
+const ORDERS_TO_A_LINE: usize = 50;
+
 #[derive(Debug)]
 pub(super) struct Servers {
     pub socket: Socket,
@@ -40,7 +46,7 @@ impl Servers {
             return Ok(Ok(()));
         }
         let advice = if answer.contains("dynamic load balancing") {
-            "use `balance roundrobin`, `leastconn` or `random`, or `hash-type consistent`"
+            DYNAMIC
         } else {
             "check server_options against what `add server` takes"
         };
@@ -109,6 +115,23 @@ impl Servers {
             tracing::info!(%address, "withdrew a server");
         }
         Ok(true)
+    }
+
+    /// Sets these weights, on few lines so that the shares are never far off. The inner error is
+    /// HAProxy's refusal.
+    pub async fn weigh(&self, weights: &[(SocketAddr, u32)]) -> Result<Result<(), Fault>, Fault> {
+        for weights in weights.chunks(ORDERS_TO_A_LINE) {
+            let order =
+                |&(at, weight): &(_, u32)| format!("set server {} weight {weight}", self.name(at));
+            let line = weights.iter().map(order).collect::<Vec<_>>().join("; ");
+            if self.socket.ask(&line).await?.text.contains("static LB algorithm") {
+                return Ok(Err(Fault(format!(
+                    "HAProxy changes no weight in backend {}, whose algorithm is static; {DYNAMIC}",
+                    self.backend
+                ))));
+            }
+        }
+        Ok(Ok(()))
     }
 
     /// Returns whether HAProxy has agreed.

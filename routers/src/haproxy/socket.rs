@@ -12,7 +12,7 @@ use usher_model::text;
 const TIMEOUT: Duration = Duration::from_secs(10);
 const ANSWER_LIMIT: u64 = 64 << 20;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Socket {
     path: PathBuf,
     /// What to do if it is not there.

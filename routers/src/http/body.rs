@@ -1,5 +1,6 @@
 //! A response's body on its way from an endpoint to a client.
 
+use std::error::Error as _;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
@@ -8,6 +9,7 @@ use http_body_util::{Either, Full};
 use hyper::body::{Bytes, Incoming};
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
+use usher_client::route::Attempt;
 
 use super::link::Ticket;
 use super::{http1, http2};
@@ -19,6 +21,8 @@ pub(super) type Body = Either<Relay, Full<Bytes>>;
 pub(super) struct Relay {
     body: Incoming,
     ended: bool,
+    /// To be told if the answer ends badly.
+    pub attempt: Option<Attempt>,
     carrier: Option<Carrier>,
     /// Last, so that the connection is closed before the drain is confirmed.
     ticket: Ticket,
@@ -34,7 +38,7 @@ pub(super) enum Carrier {
 
 impl Relay {
     pub fn new(body: Incoming, carrier: Carrier, ticket: Ticket) -> Self {
-        Self { body, ended: false, carrier: Some(carrier), ticket }
+        Self { body, ended: false, attempt: None, carrier: Some(carrier), ticket }
     }
 
     /// Joins the two sides of an upgraded connection, until both have closed.
@@ -65,8 +69,16 @@ impl http_body::Body for Relay {
             frame = Pin::new(&mut this.body).poll_frame(cx);
         }
         match &frame {
-            Poll::Ready(Some(Ok(frame))) => this.ended = frame.is_trailers(),
+            Poll::Ready(Some(Ok(frame))) => {
+                this.ended = frame.is_trailers();
+                if let (Some(attempt), Some(trailers)) = (&mut this.attempt, frame.trailers_ref()) {
+                    attempt.trailers(trailers);
+                }
+            }
             Poll::Ready(Some(Err(error))) => {
+                if let Some(attempt) = this.attempt.as_mut().filter(|_| !is_own_reset(error)) {
+                    attempt.failed();
+                }
                 let Ticket { address, link, .. } = &this.ticket;
                 link.complaints.log(format_args!("the answer from {address} broke off"), error);
             }
@@ -83,6 +95,12 @@ impl http_body::Body for Relay {
     fn size_hint(&self) -> SizeHint {
         self.body.size_hint()
     }
+}
+
+/// Whether the proxy itself ended the stream, as it does when a client breaks off its request.
+fn is_own_reset(error: &hyper::Error) -> bool {
+    let cause = error.source().and_then(|cause| cause.downcast_ref::<h2::Error>());
+    cause.is_some_and(|it| it.is_reset() && !it.is_remote() && !it.is_library())
 }
 
 impl Drop for Relay {

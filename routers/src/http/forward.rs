@@ -117,14 +117,22 @@ impl Forwarder {
         };
         loop {
             let Backend { address, upstream, flight } = backend;
+            let mut attempt = flight.attempt();
             let ticket = Ticket { address, flight, link: Arc::clone(link), interim };
             let error = match upstream::send(upstream, ticket, request).await {
-                Ok(response) => return Ok(response),
+                Ok(mut response) => {
+                    attempt.answered(response.status(), response.headers());
+                    if let Either::Left(relay) = response.body_mut() {
+                        relay.attempt = Some(attempt);
+                    }
+                    return Ok(response);
+                }
                 Err(Failure::Lost(error)) => {
                     return Err(match source.progress() {
                         Progress::Stalled => STALLED,
                         Progress::Broken => BROKEN,
                         _ => {
+                            attempt.failed();
                             link.complaints
                                 .log(format_args!("502: no valid answer from {address}"), &error);
                             NO_ANSWER
@@ -136,6 +144,7 @@ impl Forwarder {
                     error
                 }
             };
+            attempt.failed();
             tried.push(address);
             let Some(next) = self.backends.pick(&tried).filter(|_| tried.len() < ATTEMPTS) else {
                 let count = tried.len();

@@ -51,7 +51,7 @@ impl Proxy {
         trusted_proxies: Vec<Network>,
     ) -> io::Result<(Self, impl Balancer)> {
         let (listener, tasks) = (TcpListener::from_std(listener)?, Tasks::default());
-        let (backends, balancer) = Backends::new("http", {
+        let (backends, balancer) = Backends::counting("http", {
             let tasks = tasks.clone();
             move |address, flight| Arc::new(Upstream::new(address, flight, &tasks))
         });

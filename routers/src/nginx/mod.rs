@@ -164,6 +164,10 @@ impl Balancer for Nginx {
         }
     }
 
+    fn follows_weights(&self) -> bool {
+        true
+    }
+
     async fn apply(&mut self, targets: &Targets) -> Result<(), Fault> {
         if self.unread.as_ref().is_some_and(Opens::is_empty) {
             return Err(self.not_included());
@@ -173,7 +177,7 @@ impl Balancer for Nginx {
         self.history.drains.values_mut().for_each(Drain::look);
         let untouched = self.loaded.is_some() && self.loaded == self.file.stamp().ok();
         // Before looking for nginx, which cannot start without the file.
-        let stamp = self.file.keep(targets.serving.keys()).await?;
+        let stamp = self.file.keep(targets).await?;
         let master = Master::find(&self.pid_file)?;
         if self.loaded != Some(stamp) {
             self.loaded = None;

@@ -8,7 +8,7 @@ use usher_testkit::{Nginx as Real, Signal, address, http, pids, wait};
 use usher_client::route::Traffic;
 
 use super::*;
-use crate::fixtures::{Origin, fault, settled, targets, traffic};
+use crate::fixtures::{Origin, Parrot, answers, fault, settled, targets, traffic, weighted};
 
 fn router(real: &Real) -> Nginx {
     router_of(real.upstream_file().to_str().unwrap(), real.pid_file().to_str().unwrap())
@@ -241,4 +241,27 @@ async fn wrong_paths_are_explained_and_harm_nothing() {
 fn router_of(upstream_file: &str, pid_file: &str) -> Nginx {
     let (upstream_file, pid_file) = (upstream_file.into(), pid_file.into());
     Nginx::new(&Settings { upstream_file, pid_file, server_options: String::new() })
+}
+
+#[tokio::test]
+async fn a_canary_gets_its_share_and_then_the_users_weight_is_back() {
+    let real = Real::start();
+    let (canary, old) = (Parrot::with_status(201).await, Parrot::with_status(200).await);
+    let [upstream_file, pid_file] =
+        [real.upstream_file(), real.pid_file()].map(|path| path.to_str().unwrap().to_owned());
+    let server_options = "weight=5 max_fails=0".into();
+    let mut router = Nginx::new(&Settings { upstream_file, pid_file, server_options });
+    let mut share = async |wanted: &Targets| {
+        router.apply(wanted).await.unwrap();
+        wait_for_old_workers(&real);
+        let reloads = real.reloads();
+        router.apply(wanted).await.unwrap();
+        assert_eq!(real.reloads(), reloads);
+        (answers(real.address(), 100, 201).await, fs::read_to_string(real.upstream_file()).unwrap())
+    };
+    let plain = targets(&[canary.address, old.address], &[]);
+    let before = share(&plain).await;
+    let (got, file) = share(&weighted(canary.address, 111, &[old.address])).await;
+    assert!((9..=11).contains(&got) && file.matches("weight=").count() == 2, "{got}: {file}");
+    assert_eq!((share(&plain).await, before.0), (before.clone(), 50));
 }

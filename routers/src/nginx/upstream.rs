@@ -10,14 +10,17 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::inotify;
 use serde::{Deserialize, Serialize};
-use usher_client::route::Fault;
+use usher_client::route::{Fault, Targets};
 use usher_process::procfs::Identity;
 
 use super::drain::{Drain, Leaver, Limit};
 use super::dump::Config;
-use crate::managed_file;
+use crate::{managed_file, weights};
 
 const FORMAT: u32 = 1;
+
+/// With `hash … consistent`, nginx keeps 160 points for each unit of weight.
+const MAX_WEIGHT: u32 = 1000;
 
 #[derive(Debug)]
 pub(super) struct UpstreamFile {
@@ -83,8 +86,8 @@ impl UpstreamFile {
     }
 
     /// Writes only if the file says anything else.
-    pub async fn keep(&self, servers: impl Iterator<Item = &SocketAddr>) -> Result<Stamp, Fault> {
-        let wanted = render(servers, &self.options);
+    pub async fn keep(&self, targets: &Targets) -> Result<Stamp, Fault> {
+        let wanted = render(targets, &self.options);
         self.write_if_different(wanted).await.map_err(|error| {
             Fault(format!(
                 "cannot write upstream_file {self}: {error}; it must be a file of its own, included from \
@@ -157,8 +160,15 @@ impl Opens {
     }
 }
 
-fn render<'a>(servers: impl Iterator<Item = &'a SocketAddr>, options: &str) -> String {
-    let mut lines: String = servers.map(|server| format!("server {server}{options};\n")).collect();
+fn render(targets: &Targets, options: &str) -> String {
+    let weights = weights::scaled(targets, MAX_WEIGHT);
+    let others = options.split_whitespace().filter(|word| !word.starts_with("weight="));
+    let others: String = others.flat_map(|word| [" ", word]).collect();
+    let line = |server| match weights.get(server) {
+        Some(weight) => format!("server {server}{others} weight={weight};\n"),
+        None => format!("server {server}{options};\n"),
+    };
+    let mut lines: String = targets.serving.keys().map(line).collect();
     if lines.is_empty() {
         // nginx refuses an upstream with no server, and would keep its old routes.
         lines = "server 127.0.0.1:1 down;\n".into();

@@ -3,6 +3,7 @@
 mod barrier;
 mod exchanges;
 pub mod handover;
+mod hangs;
 mod last_set;
 mod order;
 mod outages;

@@ -12,8 +12,6 @@ mod layout;
 #[path = "../../../routers/src/haproxy/section.rs"]
 mod section;
 
-use std::collections::BTreeSet;
-
 use self::backend::{Backend, Sessions, server_name, worker_pid, worker_pids};
 use self::section::Section;
 
@@ -55,11 +53,12 @@ fn check_server_file(old: &[u8]) {
     assert_eq!(users_lines(&spared), users_lines(old));
 
     let section = Section { backend: BACKEND.into(), options: " check".into() };
-    let servers = ["127.0.0.1:80", "[::1]:8080"].map(|text| text.parse().unwrap()).into();
+    let servers = [("127.0.0.1:80", None), ("[::1]:8080", Some(7))];
+    let servers = servers.map(|(text, weight)| (text.parse().unwrap(), weight)).into();
     let Some(filled) = section.edit(old, &servers) else { return };
     assert_eq!(section.edit(&filled, &servers).as_ref(), Some(&filled), "a needless rewrite");
 
-    let none = BTreeSet::new();
+    let none = section::Lines::new();
     let emptied = section.edit(&filled, &none);
     assert_ne!(emptied.as_ref(), Some(&filled), "no server was added");
     assert_eq!(emptied, section.edit(old, &none), "a server was left behind");

@@ -13,6 +13,7 @@ use usher_model::time::{Now, Time};
 use self::calls::Schedule;
 use crate::drains::Drains;
 use crate::link::Link;
+use crate::looks::Looks;
 use crate::routes::Routes;
 use crate::set::{Lineage, Set};
 use crate::{Effect, Fault, Hangup, Input, Notice, Outcome, Profile};
@@ -43,6 +44,7 @@ pub struct Router {
     /// Stands until the balancer has been both driven and read again.
     fault: Option<Fault>,
     schedule: Schedule,
+    looks: Looks,
     effects: Vec<Effect>,
 }
 
@@ -75,6 +77,7 @@ impl Router {
             portless: false,
             fault: None,
             schedule: Schedule::default(),
+            looks: Looks::default(),
             effects: Vec::new(),
         }
     }
@@ -100,6 +103,11 @@ impl Router {
             Input::Applied(result) => self.on_applied(now, result),
             Input::Inspected(result) => self.on_inspected(now, result),
             Input::Released(result) => self.on_released(now.time, result),
+            Input::Counted(reading) => {
+                let targets = self.routes.as_ref().map(Routes::targets);
+                let report = targets.and_then(|targets| self.looks.end(reading.ok(), targets));
+                self.effects.extend(report.map(Effect::Confirm));
+            }
             Input::Changed => self.on_changed(now.time),
             Input::Leave => self.retire(),
             Input::Tick => {}
@@ -110,6 +118,7 @@ impl Router {
         }
         self.confirm();
         self.call(now);
+        self.count(now.time);
         self.effects.extend(self.drains.spans.drain(..).map(Effect::Span));
         mem::take(&mut self.effects)
     }
@@ -118,7 +127,7 @@ impl Router {
     pub fn wake_at(&self) -> Option<Time> {
         let beat = self.link.as_ref().map(|link| link.next_beat);
         let call = self.schedule.wake_at().filter(|_| self.drives());
-        beat.into_iter().chain(call).min()
+        beat.into_iter().chain(call).chain(self.looks.wake_at()).min()
     }
 
     fn update(&mut self, now: Time, update: Update) -> Result<(), Hangup> {
@@ -153,6 +162,8 @@ impl Router {
                 self.routes.as_mut().ok_or(Hangup::OutOfOrder)?.change(delta)?;
                 self.schedule.outdated = true;
             }
+            (Update::Count(true), true) if self.hello.abilities.counts => self.looks.start(now),
+            (Update::Count(_), true) => self.looks.stop(),
             (Update::Retire, true) => self.retire(),
             (Update::Unregistered, true) if self.phase == Phase::Released => {
                 self.finish(Outcome::Unregistered);
@@ -188,6 +199,14 @@ impl Router {
         if self.fault.is_none() && self.phase != Phase::Released {
             self.effects.extend(self.drains.take_drained().into_iter().map(Effect::Confirm));
         }
+    }
+
+    /// The leader's wish for counts ends with its stream.
+    fn count(&mut self, now: Time) {
+        if !self.drives() || !self.link.as_ref().is_some_and(|link| link.following) {
+            self.looks.stop();
+        }
+        self.effects.extend(self.looks.begin(now).then_some(Effect::Count));
     }
 
     fn hang_up(&mut self, why: Hangup) {

@@ -1,4 +1,6 @@
 mod confirming;
+mod counting;
+mod hangs;
 mod retiring;
 mod streams;
 
@@ -7,7 +9,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use usher_model::ids::{Epoch, Incarnation, Nonce, Revision};
-use usher_model::route::{Confirmation, Delta, Endpoint, Hello, Update, Withdrawal};
+use usher_model::route::{Abilities, Confirmation, Delta, Endpoint, Hello, Update, Withdrawal};
 use usher_model::time::Now;
 
 use crate::{Call, Effect, Fault, Input, Profile, Router, Targets, Traffic};
@@ -40,7 +42,7 @@ impl Rig {
             transient: false,
             unit: None,
             cluster: None,
-            abilities: Default::default(),
+            abilities: Abilities::ALL,
         };
         let router = Router::new(hello, profile);
         Self { router, now: Now::default(), call: None, said: Vec::new(), other: Vec::new() }

@@ -234,6 +234,18 @@ impl State {
         }
     }
 
+    /// A client's word that it sends a serving instance no requests. That binds no other router.
+    fn shunned(&self, service: &StepId) -> Option<String> {
+        let mut clients =
+            self.routers.of(service).filter(|(it, contact)| it.transient && !contact.silent);
+        clients.find_map(|(client, contact)| {
+            contact.sound()?.pending.iter().find_map(|(address, why)| {
+                let unit = self.units.at(service, *address).find(|unit| unit.is_serving())?;
+                Some(format!("router {} sends {} no requests: {why}", client.id, unit.id))
+            })
+        })
+    }
+
     /// What is wrong with a step though it has its instances.
     fn trouble(&self, step: &Installed, spec: &Step) -> Option<(Reason, String)> {
         if let Some(lapse) = upkeep::failed_delete(step) {
@@ -241,6 +253,8 @@ impl State {
             return Some((Reason::DeleteFailed, message));
         } else if step.is_going() || step.rolling().is_some() {
             return None;
+        } else if let Some(message) = self.shunned(&step.id) {
+            return Some((Reason::InstancesDown, message));
         } else if let Some(drift) = upkeep::any_drift(self, step) {
             return Some((
                 Reason::Drifted,

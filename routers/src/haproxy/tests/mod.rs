@@ -1,7 +1,6 @@
 //! Against the real HAProxy.
 
 use std::fs;
-use std::path::PathBuf;
 
 use usher_testkit::http::Connection;
 use usher_testkit::{Haproxy as Real, HaproxyOptions, Process, address, tool, wait};
@@ -11,6 +10,7 @@ use super::*;
 use crate::fixtures::{Origin, Request, fault, settled, targets, traffic};
 
 mod evidence;
+mod releases;
 
 #[derive(Clone, Copy)]
 struct With {
@@ -25,12 +25,15 @@ const MASTER: With = With { master: true, ..PLAIN };
 fn router(real: &Real, with: With) -> Haproxy {
     let [socket, master, file] =
         [real.socket(), real.master_socket(), real.server_file()].map(text);
-    Haproxy::new(&Settings {
-        master_socket: with.master.then_some(master),
-        server_file: with.file.then_some(file),
-        server_options: with.options.map(Into::into),
-        ..settings(&socket)
-    })
+    Haproxy::new(
+        &Settings {
+            master_socket: with.master.then_some(master),
+            server_file: with.file.then_some(file),
+            server_options: with.options.map(Into::into),
+            ..settings(&socket)
+        },
+        Some(real.socket().with_file_name("weighted")),
+    )
     .unwrap()
 }
 
@@ -144,7 +147,7 @@ async fn after_a_reload_with_no_master_it_waits_for_what_it_knows_and_claims_no_
         "global\n maxconn 20\n stats socket {socket} level admin\nlisten web\n mode http\n bind {front}\n"
     );
     fs::write(dir.path().join("cfg"), config).unwrap();
-    let mut router = Haproxy::new(&settings(&socket)).unwrap();
+    let mut router = Haproxy::new(&settings(&socket), None).unwrap();
     let mut start = async |flags: &[&str]| {
         let mut command = tool("haproxy");
         let process = Process::spawn(
@@ -281,7 +284,7 @@ async fn a_set_up_that_cannot_work_is_explained_before_any_endpoint() {
             "different HAProxies",
         ),
     ] {
-        explained(Haproxy::new(&settings).unwrap(), words).await;
+        explained(Haproxy::new(&settings, None).unwrap(), words).await;
     }
 
     router(&good, MASTER).apply(&Targets::default()).await.unwrap();
@@ -294,9 +297,10 @@ async fn a_set_up_that_cannot_work_is_explained_before_any_endpoint() {
 #[test]
 fn settings_cannot_hold_a_second_command() {
     for text in ["web; show info", "web\nshow info", "web <<", "web\\"] {
-        assert!(Haproxy::new(&Settings { backend: text.into(), ..settings("s") }).is_err());
+        assert!(Haproxy::new(&Settings { backend: text.into(), ..settings("s") }, None).is_err());
         assert!(
-            Haproxy::new(&Settings { server_options: Some(text.into()), ..settings("s") }).is_err()
+            Haproxy::new(&Settings { server_options: Some(text.into()), ..settings("s") }, None)
+                .is_err()
         );
     }
 }

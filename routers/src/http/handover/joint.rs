@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use async_trait::async_trait;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
-use usher_client::route::{Balancer, Fault, InFlight, Pending, Profile, Targets, Traffic};
+use usher_client::route::{Balancer, Counter, Fault, InFlight, Pending, Profile, Targets, Traffic};
 
 use super::link::{Heard, Predecessor};
 use crate::http::server::Entrance;
@@ -92,6 +92,15 @@ impl Balancer for Joint {
         self.own.profile()
     }
 
+    fn follows_weights(&self) -> bool {
+        self.own.follows_weights()
+    }
+
+    /// A predecessor's last requests are not counted.
+    fn counter(&self) -> Option<Box<dyn Counter>> {
+        self.own.counter()
+    }
+
     async fn apply(&mut self, targets: &Targets) -> Result<(), Fault> {
         self.catch_up();
         self.own.apply(targets).await?;
@@ -119,7 +128,8 @@ impl Balancer for Joint {
     fn pending(&self) -> Pending {
         let serves = |at| self.targets.as_ref().is_some_and(|it| it.serving.contains_key(at));
         let left = self.earlier.iter().flat_map(|it| &it.routed).filter(|at| !serves(at));
-        left.map(|at| (*at, "the proxy that it replaced has yet to follow".to_owned())).collect()
+        let left = left.map(|at| (*at, "the proxy that it replaced has yet to follow".to_owned()));
+        left.chain(self.own.pending()).collect()
     }
 
     async fn in_flight(&mut self, addresses: &BTreeSet<SocketAddr>) -> Result<InFlight, Fault> {

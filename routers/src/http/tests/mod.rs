@@ -1,5 +1,6 @@
 //! The proxy between a client and an endpoint whose bytes the test writes.
 
+mod counting;
 mod draining;
 mod forwarding;
 mod h2c;
