@@ -58,6 +58,8 @@ pub enum Shape {
     StepCommand,
     Word(&'static [&'static str]),
     Section(&'static Section),
+    /// A section, or only the value of its first key.
+    Abridged(&'static Section),
     /// One, or a list.
     List(&'static Shape),
     /// A mapping from the user's own names.

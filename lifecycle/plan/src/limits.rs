@@ -16,5 +16,7 @@ pub const VALUE_BYTES: usize = (128 << 10) - 1;
 pub const STEPS: usize = 20_000;
 /// Replicas of one step.
 pub const REPLICAS: u32 = 10_000;
+/// Steps of one canary.
+pub const CANARY_STEPS: usize = 20;
 /// Errors that are reported for one file; also warnings.
 pub const DIAGNOSTICS: usize = 20;

@@ -65,6 +65,10 @@ fn forms(shape: Shape) -> Vec<Value> {
         }
         Shape::Word(words) => or_variable(vec![json!({"enum": words})]),
         Shape::Section(inner) => vec![section(inner)],
+        Shape::Abridged(inner) => {
+            let first = inner.keys().take(1).flat_map(|key| forms(key.shape));
+            first.chain([section(inner)]).collect()
+        }
         Shape::List(inner) => or_list(forms(*inner)),
         Shape::Stages => or_list(vec![text(), section(&language::STAGE)]),
         Shape::Named(inner) => {

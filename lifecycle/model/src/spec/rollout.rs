@@ -26,9 +26,9 @@ keys! {
         pub watch: Duration = Duration.or("5s"),
         /// A share of failed requests that fails a release, whatever the old one's is.
         pub max_errors: Option<Share> = Checked(Share::OF_ERRORS).optional(),
-        /// Steps that an upgrade takes before the rest roll.
+        /// Steps that an upgrade takes before the rest roll. A number or a percentage is a step with so many `instances`.
         #[serde(default)]
-        pub canary: Vec<CanaryStep> = List(&Section(&CanaryStep::SECTION)).optional(),
+        pub canary: Vec<CanaryStep> = List(&Abridged(&CanaryStep::SECTION)).optional(),
         /// Bounds a pause, and the wait for a promotion or for requests.
         #[serde(default = "Rollout::hold")]
         pub hold: Duration = PositiveDuration.or("24h"),

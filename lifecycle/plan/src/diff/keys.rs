@@ -100,6 +100,10 @@ impl Writer {
             let (name, value) = (format!("{above}{}", key.name), &fields[key.name]);
             if let Shape::Section(section) = key.shape {
                 self.defined(&format!("{name}."), section.keys(), value);
+            } else if let Shape::List(Shape::Abridged(section)) = key.shape {
+                for (item, number) in value.as_array().into_iter().flatten().zip(1..) {
+                    self.defined(&format!("{name}.{number}."), section.keys(), item);
+                }
             } else if let Some(text) = as_written(key.shape, value) {
                 self.put(&name, text);
             } else {

@@ -82,12 +82,23 @@ impl Value<'_> {
             Shape::StepCommand => json!(self.command_for(Purpose::RemoveWhen)?),
             Shape::Word(words) => words[self.choice(words)?].into(),
             Shape::Section(section) => self.fields(section)?.object(section.keys()).into(),
+            Shape::Abridged(section) => self.abridged(section)?,
             Shape::List(shape) => Json::Array(self.each(|item| item.shaped(*shape))?),
             Shape::CountOr(_) | Shape::Named(_) | Shape::Stages => {
                 let message = format!("`{}` needs a reader of its own", self.key);
                 return self.refuse(Problem::BadValue, message, "report this as a bug");
             }
         })
+    }
+
+    fn abridged(self, section: &'static Section) -> Option<Json> {
+        if matches!(self.node.content, Content::Map(_)) {
+            return self.shaped(Shape::Section(section));
+        }
+        let field = |(index, key): (usize, &Key)| {
+            Some((key.name.to_owned(), self.key_or(key, (index == 0).then_some(self))?))
+        };
+        Some(Json::Object(section.keys().enumerate().filter_map(field).collect()))
     }
 
     fn amount(self) -> Option<Amount> {

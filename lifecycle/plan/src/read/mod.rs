@@ -22,6 +22,7 @@ use usher_model::spec::{Plan, Stage};
 use self::fields::Fields;
 pub use self::keys::{balancer_from_flags, flag_name};
 use self::places::{Places, Snippet, StagePlaces};
+pub(crate) use self::service::cannot_overlap;
 use self::value::Value;
 use crate::diagnostic::Problem;
 use crate::report::{Finding, Report, Span, quote};

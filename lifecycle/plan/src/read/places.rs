@@ -27,9 +27,26 @@ pub(crate) struct StepPlaces {
     pub uses: BTreeMap<StepName, Span>,
     /// A router's `port`, or else its `service`.
     pub target: Span,
+    pub rollout: KeyPlaces,
+    /// One for each canary step.
+    pub canary: Vec<KeyPlaces>,
     pub snippets: Vec<Snippet>,
     /// The names under `env` whose values have shell syntax from a `--var`.
     pub not_for_scripts: BTreeSet<String>,
+}
+
+/// A mapping, and the values of the keys that are written in it.
+#[derive(Default)]
+pub(crate) struct KeyPlaces {
+    pub whole: Span,
+    pub keys: BTreeMap<String, Span>,
+}
+
+impl KeyPlaces {
+    /// The whole, for a key that is left out.
+    pub fn of(&self, key: &str) -> Span {
+        self.keys.get(key).copied().unwrap_or(self.whole)
+    }
 }
 
 /// A string command, or an argument of a list command, that holds a `$`.

@@ -8,6 +8,7 @@ use usher_model::spec::{
 };
 
 use super::fields::Fields;
+use super::places::KeyPlaces;
 use super::probe;
 use super::value::Value;
 use crate::diagnostic::Problem;
@@ -39,6 +40,18 @@ pub(super) fn read(fields: Fields<'_>, replicas: Replicas) -> Option<Service> {
         check_budget(budget, &service.rollout, cannot_overlap(&service, replicas));
     }
     Some(service)
+}
+
+/// Where `rollout` and each of its canary steps were written.
+pub(super) fn rollout_places(step: Fields<'_>) -> Option<(KeyPlaces, Vec<KeyPlaces>)> {
+    let places = |value: Value<'_>| {
+        let entries = value.node.entries().iter();
+        let keys = entries.map(|entry| (entry.key.to_string(), value.child(entry).span()));
+        KeyPlaces { whole: value.span(), keys: keys.collect() }
+    };
+    let rollout = step.get("rollout")?.fields(&Rollout::SECTION)?;
+    let canary = rollout.get("canary").map(Value::items).unwrap_or_default();
+    Some((places(rollout.value), canary.into_iter().map(places).collect()))
 }
 
 /// `None` if one is refused, since `ready` would then seem to lack it.
@@ -98,7 +111,7 @@ fn hooks(list: Value<'_>) -> Option<Vec<Hook>> {
 }
 
 /// Why an old and a new instance can never run together, whatever nodes there are.
-fn cannot_overlap(service: &Service, replicas: Replicas) -> Option<&'static str> {
+pub(crate) fn cannot_overlap(service: &Service, replicas: Replicas) -> Option<&'static str> {
     if service.singleton {
         Some("only one instance of a singleton runs at a time")
     } else if service.on_node_loss == OnNodeLoss::Wait {

@@ -38,7 +38,10 @@ pub(super) fn read(declared: Declared<'_>, outline: &Outline<'_>) -> Option<(Ste
     };
 
     let span = |key| fields.get(key).map(Value::span);
+    let (rollout, canary) = service::rollout_places(fields).unwrap_or_default();
     let places = StepPlaces {
+        rollout,
+        canary,
         name: value.key_span,
         stage: span("stage").unwrap_or(value.key_span),
         target: span("port").or(span("service")).unwrap_or(value.key_span),

@@ -3,6 +3,7 @@
 mod environment;
 mod members;
 mod order;
+mod rollout;
 
 use usher_model::ids::StepName;
 use usher_model::spec::{Cleanup, Place, Plan, Replicas, Router, Step};
@@ -17,6 +18,7 @@ pub(crate) fn plan(plan: &Plan, places: &Places, report: &Report) {
         report.add(order::explain(&deadlock, plan, places));
     }
     rival_routers(plan, places, report);
+    rollout::check(plan, places, report);
     for (name, step) in &plan.steps {
         let places = &places.steps[name];
         environment::check(plan, name, places, report);

@@ -50,6 +50,10 @@ services:
     rollout:
       surge: 50%
       max_unavailable: 1
+      judge: false
+      watch: 20s
+      max_errors: 2.5%
+      hold: 2h
     drain:
       deadline: 1m
       settle: 5s
@@ -71,6 +75,15 @@ services:
     port: auto
     ready:
       grpc: shop.Api
+    rollout:
+      canary:
+        - 1
+        - instances: 50%
+          traffic: 60%
+          wait: 5m
+          min_requests: 1000
+          check: ./slo $USHER_CANARY_ADDRS
+          promote: manual
 
 jobs:
   migrate:

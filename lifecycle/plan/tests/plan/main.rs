@@ -1,5 +1,6 @@
 //! The plan language, through the crate's public API.
 
+mod canaries;
 mod deadlock;
 mod files;
 mod keys;
