@@ -13,7 +13,7 @@ fn live_has_five_failures_and_must_be_able_to_fail_and_to_restart() {
     let live = service("port: auto\nlive: {timeout: 2s}").live.unwrap();
     assert_eq!((live.check, live.failures), (Check::Tcp, 5));
     assert_refused(&web("»live: {timeout: 2s}"), MissingKey, "what to check");
-    assert_refused(&web("restart: never\nlive: »{run: a}"), Conflict, "remove one");
+    assert_refused(&web("restart: never\n»live: {run: a}"), Conflict, "remove one");
 }
 
 #[test]
