@@ -94,7 +94,7 @@ impl World {
     fn command(&mut self, plan: usize) {
         let host = self.rng.usize(..self.nodes);
         let node = self.hosts[host].config.name.clone();
-        match self.rng.u32(..23) {
+        match self.rng.u32(..27) {
             0..6 => self.apply_something(plan),
             6..11 => {
                 let step = self.rng.choice(["s0", "s0", "s1", "s2", "lb0"]).unwrap_or_default();
@@ -109,6 +109,12 @@ impl World {
             }
             16 | 17 => self.request(Request::ResumeNode(node)),
             18 => self.operator.remove_when = self.rng.i32(0..3),
+            23 | 24 => {
+                let full = self.chance(25);
+                self.request(Request::Promote { plan: plans::name(plan), service: None, full });
+            }
+            25 => self.request(Request::Pause(plans::name(plan))),
+            26 => self.request(Request::Resume(plans::name(plan))),
             19 => self.add_guest(),
             21 => self.restart_guests(),
             20 => {

@@ -9,6 +9,7 @@ use usher_model::ids::{StepId, StepName, UnitId};
 use usher_model::spec::Step;
 
 use crate::plans::{self, PLANS};
+use crate::releases::Testimony;
 use crate::router::{LoadBalancer, RouterProcess};
 use crate::store::Changes;
 use crate::world::World;
@@ -30,6 +31,7 @@ pub struct Ledger {
     dependencies: BTreeMap<UnitId, Vec<StepName>>,
     tokens: BTreeMap<StepId, u64>,
     waits: BTreeSet<String>,
+    pub testimony: Testimony,
 }
 
 impl World {
@@ -231,6 +233,7 @@ impl World {
         self.check_pins(changes);
         self.check_pruning(changes);
         self.check_relief(changes);
+        self.check_releases(changes);
         for event in &changes.events {
             self.say(format_args!("  {}", event.message));
             *self.ledger.seen.entry(event.kind.name()).or_default() += 1;

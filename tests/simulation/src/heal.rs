@@ -21,6 +21,7 @@ impl World {
             self.paused.values().chain(self.cut.values()).max().copied().unwrap_or_default();
         self.run_for((faults - self.time).max(secs(25)) + secs(5));
         self.forget_replaced_machines();
+        (0..PLANS.len()).for_each(|plan| self.request(Request::Resume(plans::name(plan))));
         let whole = |world: &Self| {
             let agents = &world.hosts[..world.nodes];
             let led = agents
@@ -48,9 +49,22 @@ impl World {
         applied.iter().for_each(|(index, plan)| self.check_converged(*index, plan));
         self.check_rest();
         applied.iter().for_each(|(_, plan)| self.check_drift(plan));
+        if self.chance(30) {
+            self.try_a_canary(&applied[0].1);
+        } else if self.chance(30) {
+            self.check_bad_release(&applied[0].1);
+        }
         applied.into_iter().for_each(|(_, plan)| self.succeed(Intent::Remove(plan.name)));
         self.run_for(secs(5));
         self.check_empty();
+    }
+
+    /// With no fault about, canaries that wait for nobody end well.
+    fn try_a_canary(&mut self, plan: &Plan) {
+        let version = self.next_id();
+        let plan = plans::release(&mut self.rng, plan, version, false);
+        let plan = plans::with_canaries(&mut self.rng, plan);
+        self.succeed(Intent::Apply(plan));
     }
 
     /// In a mass silence no node expires, so a machine that was destroyed keeps its name from its

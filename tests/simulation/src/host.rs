@@ -267,8 +267,8 @@ impl World {
                 let result = self.probe(index, &check.unit);
                 self.tell_agent(index, Duration::from_millis(2), Event::Probed { check, result });
             }
-            (Action::Ask { check, .. }, _) => {
-                let ending = ending(Exit::Code(self.operator.remove_when));
+            (Action::Ask { check, command, .. }, _) => {
+                let ending = self.answer(&check.unit, &command);
                 self.tell_agent(index, Duration::from_millis(2), Event::Answered { check, ending });
             }
             (Action::Exit(outcome), _) => {

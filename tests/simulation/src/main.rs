@@ -15,6 +15,7 @@ mod net;
 mod outages;
 mod plans;
 mod process;
+mod releases;
 mod resources;
 mod router;
 mod safety;

@@ -8,9 +8,9 @@ use usher_model::agent::{Assignment, Instance, Program, Work};
 use usher_model::blob::Digest;
 use usher_model::ids::{Edition, PlanName, StepId, StepName, UnitId};
 use usher_model::spec::{
-    Amount, Balancer, Check, Cleanup, Command, Context, Drain, Hook, Job, Kind, Labels, Manifests,
-    OnNodeLoss, Plan, Port, Probe, Provider, RemoveWhen, Replicas, Resource, Restart, Rollout,
-    Router, Service, Stage, Step, When, balancers,
+    Amount, Balancer, CanaryStep, Check, Cleanup, Command, Context, Drain, Hook, Job, Kind, Labels,
+    Manifests, OnNodeLoss, Plan, Port, Probe, Promote, Provider, RemoveWhen, Replicas, Resource,
+    Restart, Rollout, Router, Service, Stage, Step, When, balancers,
 };
 
 use crate::world::secs;
@@ -124,6 +124,11 @@ fn service(rng: &mut Rng, nodes: usize, port: u16, step: &mut Step) -> Kind {
             (Some(Amount::Count(surge)), Some(Amount::Count(unavailable)));
         service.rollout = Rollout { surge, max_unavailable, ..Rollout::default() };
     }
+    service.live =
+        (one_in(rng, 4) && service.restart == Restart::Always).then(|| service.ready.clone());
+    service.stop.permit = one_in(rng, 5).then(|| shell("permit"));
+    service.stop.last = one_in(rng, 5).then(|| shell("last"));
+    service.rollout.judge = !one_in(rng, 5);
     if step.replicas != Replicas::All {
         let most = if fixed { room(step, nodes) } else { 3 };
         step.replicas = Replicas::Count(if one_in(rng, 20) { 0 } else { rng.u32(1..=most) });
@@ -232,6 +237,28 @@ pub fn draw(rng: &mut Rng, index: usize, nodes: usize, tangled: bool) -> Plan {
     plan
 }
 
+fn canary(rng: &mut Rng, faulty: bool) -> Vec<CanaryStep> {
+    let step = |instances| CanaryStep {
+        traffic: (faulty && one_in(rng, 4)).then(|| "10%".parse().expect("a share")),
+        wait: secs(rng.u64(..4)),
+        check: one_in(rng, 3).then(|| shell("check")),
+        promote: if faulty && one_in(rng, 3) { Promote::Manual } else { Promote::Auto },
+        ..CanaryStep::new(instances)
+    };
+    [Amount::Count(1), Amount::Percent(60)].map(step).into()
+}
+
+pub fn with_canaries(rng: &mut Rng, mut plan: Plan) -> Plan {
+    for step in plan.steps.values_mut().map(Arc::make_mut) {
+        if let Kind::Service(service) = &mut step.kind
+            && !service.singleton
+        {
+            service.rollout.canary = canary(rng, false);
+        }
+    }
+    plan
+}
+
 /// A new version of each service and some resources. With `faulty`, some commands misbehave.
 pub fn release(rng: &mut Rng, plan: &Plan, version: u64, faulty: bool) -> Plan {
     let mut plan = plan.clone();
@@ -244,6 +271,12 @@ pub fn release(rng: &mut Rng, plan: &Plan, version: u64, faulty: bool) -> Plan {
             Kind::Service(service) if !faulty || !one_in(rng, 4) => {
                 service.version = Some(version.to_string());
                 service.run = shell(if bad { pick(rng, &["fail", "hang"]) } else { "serve" });
+                if faulty && one_in(rng, 8) {
+                    service.run = shell("serve errors");
+                }
+                let tried = faulty && !service.singleton && one_in(rng, 3);
+                service.rollout.canary = if tried { canary(rng, faulty) } else { Vec::new() };
+                service.rollout.hold = secs(40);
             }
             Kind::Service(service) => service.ready.failures = rng.u32(1..4),
             Kind::Job(job) => job.run = shell(task(rng)),

@@ -23,6 +23,8 @@ pub struct Process {
     pub outdated: bool,
     /// It is a watch for drift.
     pub watches: bool,
+    /// It passes its probe, and fails every request.
+    pub broken: bool,
 }
 
 pub fn ending(exit: Exit) -> Ending {
@@ -53,6 +55,7 @@ impl World {
             }
             _ => (String::new(), None),
         };
+        let broken = behaviour == "serve errors";
         let behaviour = behaviour.split(' ').next().unwrap_or_default();
         self.say(format_args!(
             "{} spawns {} {role:?}: {behaviour}",
@@ -70,6 +73,7 @@ impl World {
             signalled: false,
             outdated: false,
             watches: behaviour == "watch",
+            broken,
         };
         self.hosts[host].processes.insert(id.clone(), process);
         if refused {

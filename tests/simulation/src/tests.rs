@@ -33,6 +33,10 @@ fn a_few_seeds_reach_every_outcome_and_keep_every_guarantee() {
         "lease_expired",
         "service_removed",
         "drift",
+        "canary_promoted",
+        "run_paused",
+        "judged bad",
+        "instance_hung",
     ]);
     for seed in 0..200 {
         let world = simulate(seed, Bugs::default(), false);
@@ -83,6 +87,14 @@ fn each_bug_that_is_planted_in_the_engine_is_caught_by_its_own_check() {
         (Bug::EarlyPrune, &["before every step was applied"]),
         (Bug::UnmendedDrift, &["was not repaired"]),
         (Bug::SparedStrays, &["from after a backup"]),
+        (Bug::BlindJudge, &["fails every request succeeded"]),
+        (Bug::HastyJudge, &["a dead machine's errors"]),
+        (Bug::OpenGate, &["while the new release was watched"]),
+        (Bug::WideCanary, &["beyond its canary step"]),
+        (Bug::SelfPromotion, &["unpromoted"]),
+        (Bug::NoPermit, &["with no permit"]),
+        (Bug::LeaderFirst, &["leads, and was drained"]),
+        (Bug::NoEvidence, &["no evidence of its hang"]),
     ] {
         let violation = first_violation(Bugs { in_engine: Some(bug), ..Bugs::default() });
         assert!(complaints.iter().any(|it| violation.contains(it)), "{bug:?}: {violation}");
