@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use usher_confirm::{Reading, Tally};
 use usher_fleet::record::{Cause, EventKind, Finding, Installed, Life, Role, TrialStage, Unit};
 use usher_model::agent::{Ending, Exit};
 use usher_model::ids::{StepId, UnitId};
@@ -37,8 +38,14 @@ impl World {
         main.map(|(_, process)| process)
     }
 
-    /// `(requests, errors)` of one look.
-    pub fn traffic(&mut self, unit: &UnitId) -> (u64, u64) {
+    /// Each address that the router's balancer holds has had ten requests.
+    pub fn read_counts(&mut self, router: usize) -> Reading {
+        let routed = self.balancers[&self.routers[router].balancer].routed.clone();
+        let tallies = routed.into_iter().filter_map(|(at, unit)| Some((at, self.traffic(&unit?))));
+        Reading { idle: false, tallies: tallies.collect() }
+    }
+
+    fn traffic(&mut self, unit: &UnitId) -> Tally {
         let fails = self.main_process(unit).is_none_or(|process| process.broken);
         let errors = if fails { 10 } else { 0 };
         let up = self.store.unit(unit).is_some_and(|unit| {
@@ -47,7 +54,7 @@ impl World {
         if errors > 0 && (up || self.main_process(unit).is_some()) {
             *self.ledger.testimony.failures.entry(unit.clone()).or_default() += errors;
         }
-        (10, errors)
+        Tally { requests: 10, errors, silent: false }
     }
 
     /// How a command that an agent was asked to run ends.

@@ -95,7 +95,7 @@ impl World {
             kind: kind.to_owned(),
             transient: false,
             cluster: None,
-            abilities: Default::default(),
+            abilities: spec.balancer.abilities(),
             unit: process.as_ref().filter(|_| listen.is_some()).map(|(_, id)| id.unit.clone()),
         };
         self.routers.push(RouterProcess {
@@ -213,6 +213,16 @@ impl World {
                             world.feed(index, answer);
                         }
                     });
+                }
+                (Effect::Count, _) => {
+                    self.after(
+                        Duration::from_millis(1),
+                        Needs::Awake(Actor::Router(index)),
+                        move |world| {
+                            let reading = world.read_counts(index);
+                            world.feed(index, Input::Counted(Ok(reading)));
+                        },
+                    );
                 }
                 (Effect::Finish(outcome), _) => self.finish_router(index, &outcome),
                 _ => {}
