@@ -246,6 +246,22 @@ impl World {
         }
     }
 
+    /// 13: the machine of a new instance dies without a word while its release is watched.
+    pub fn lose_a_canary(&mut self) {
+        let watched = |unit: &&Unit| {
+            let step = self.store.step(&unit.id.step);
+            let stage = step.and_then(Installed::trial).map(|(trial, _)| trial.stage);
+            let new = step.and_then(Installed::rolling).is_some_and(|it| it.has_made(unit));
+            new && unit.is_serving() && stage != Some(TrialStage::Rolling) && stage.is_some()
+        };
+        let node = self.store.units.values().find(watched).map(|unit| &unit.node);
+        if let Some(host) = self.hosts.iter().position(|host| Some(&host.config.name) == node) {
+            self.say(format_args!("FAULT the host of a canary loses its power"));
+            self.power_off(host, false);
+            self.restart_agent_soon(host);
+        }
+    }
+
     /// 13: with no fault about, a release that fails every request is withdrawn, and the old one stays whole.
     pub fn check_bad_release(&mut self, plan: &usher_model::spec::Plan) {
         let counts = |id: &StepId| {

@@ -57,7 +57,11 @@ pub(super) fn fate(state: &State, step: &Installed, unit: &Unit) -> Fate {
         _ if step.is_going() => Cause::Removal,
         Presence::Leaving => Cause::Signal,
         _ if node.is_draining() => Cause::NodeDrain,
-        Presence::Up if step.is_halted() || step.spares(unit.slot) => return Fate::Candidate,
+        Presence::Up if step.is_halted() => return Fate::Candidate,
+        Presence::Up if step.spares(unit.slot) && step.tries(unit) && !unit.may_run() => {
+            Cause::Rollout
+        }
+        Presence::Up if step.spares(unit.slot) => return Fate::Candidate,
         Presence::Up if fresh && fits && !redone => return Fate::Candidate,
         Presence::Up => Cause::Rollout,
         Presence::Left | Presence::Lost if unit.life == Life::Pending => Cause::Replaced,

@@ -205,6 +205,8 @@ fn evict(
                     Cause::Unready | Cause::Hung => false,
                 };
                 if waits {
+                    // One that leads waits for it, unless it waits for the leader's place.
+                    asked.take_if(|(leader, _)| !roster.has(leader, Tag::InTheWay));
                     let install = step.target().is_none().then_some(Wait::Install);
                     decision.wait(
                         id,

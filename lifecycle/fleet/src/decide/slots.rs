@@ -118,7 +118,22 @@ fn create(
         nodes = choose_nodes(state, id, spec, &taken, unbound.len());
     }
     decision.wait(id, Rank::Vacant, (nodes.len() < unbound.len()).then(|| no_node(state, spec)));
-    decision.moves.extend(unbound.into_iter().zip(nodes).map(|(slot, node)| create(slot, node)));
+    // Where it can, a replacement takes its own predecessor's node, and so is in no other's way.
+    let mut free: BTreeMap<NodeName, usize> = BTreeMap::new();
+    nodes.into_iter().for_each(|node| *free.entry(node).or_default() += 1);
+    let mut placed = BTreeMap::new();
+    for slot in &unbound {
+        let own = state.units.in_slot(id, *slot).find(|old| free.get(&old.node) > Some(&0));
+        if let Some(Unit { node, .. }) = own {
+            free.entry(node.clone()).and_modify(|count| *count -= 1);
+            placed.insert(*slot, node.clone());
+        }
+    }
+    let mut rest = free.into_iter().flat_map(|(node, count)| std::iter::repeat_n(node, count));
+    let nodes = unbound
+        .into_iter()
+        .filter_map(|it| Some((it, placed.remove(&it).or_else(|| rest.next())?)));
+    decision.moves.extend(nodes.map(|(slot, node)| create(slot, node)));
 }
 
 /// An instance has been told its slot as its ordinal, and so never takes another. Only routers, and the
