@@ -6,8 +6,12 @@ use std::io::{self, Read, Write};
 use std::net::{Shutdown, SocketAddr};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use crate::{Process, Signal, TempDir, address, pids, temp_dir, tool, wait};
+
+/// HAProxy 3.0 may never answer a question that overlaps a reload, so a poll soon asks again.
+const POLL_LIMIT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug)]
 pub struct HaproxyOptions {
@@ -108,7 +112,7 @@ impl Haproxy {
     /// Sends one line to the runtime socket and returns the answer.
     #[track_caller]
     pub fn command(&self, line: &str) -> String {
-        ask(self.socket(), line).expect("HAProxy's socket")
+        ask(self.socket(), line, wait::BOUND).expect("HAProxy's socket")
     }
 
     /// The addresses that the current worker sends new requests to, sorted.
@@ -133,7 +137,7 @@ impl Haproxy {
         // Until then an old worker shares the listeners, the runtime socket included.
         for pid in old {
             self.master.wait_until("the old worker has stopped listening", || {
-                let info = ask(self.master_socket(), &format!("@!{pid} show info"));
+                let info = ask(self.master_socket(), &format!("@!{pid} show info"), POLL_LIMIT);
                 !pids::is_running(pid) || info.is_ok_and(|info| info.contains("Stopping: 1"))
             });
         }
@@ -164,8 +168,8 @@ impl Haproxy {
             let pid = |info: io::Result<String>| {
                 info.ok()?.lines().find_map(|line| line.strip_prefix("Pid: ")?.parse::<u32>().ok())
             };
-            pid(ask(self.master_socket(), "@1 show info")).is_some_and(|new| {
-                !old.contains(&new) && pid(ask(self.socket(), "show info")) == Some(new)
+            pid(ask(self.master_socket(), "@1 show info", POLL_LIMIT)).is_some_and(|new| {
+                !old.contains(&new) && pid(ask(self.socket(), "show info", POLL_LIMIT)) == Some(new)
             })
         });
     }
@@ -177,9 +181,9 @@ fn spawn(dir: &TempDir) -> Process {
     Process::spawn("haproxy", command.arg("-S").arg(dir.path().join("master.sock")))
 }
 
-fn ask(socket: PathBuf, line: &str) -> io::Result<String> {
+fn ask(socket: PathBuf, line: &str, limit: Duration) -> io::Result<String> {
     let mut stream = UnixStream::connect(socket)?;
-    stream.set_read_timeout(Some(wait::BOUND))?;
+    stream.set_read_timeout(Some(limit))?;
     stream.write_all(format!("{line}\n").as_bytes())?;
     stream.shutdown(Shutdown::Write)?;
     let mut answer = String::new();
