@@ -13,9 +13,9 @@ use super::socket::{Socket, excerpt};
 /// Asks for all backends and servers: a name would select a frontend that has the same one.
 const COMMAND: &str = "show info; show stat -1 6 -1";
 
-const COLUMNS: [&str; 11] = [
-    "pxname", "svname", "lastsess", "req_tot", "hrsp_5xx", "eresp", "econ", "wredis", "srv_abrt",
-    "stot", "wretr",
+const COLUMNS: [&str; 12] = [
+    "pxname", "svname", "lastsess", "scur", "req_tot", "hrsp_5xx", "eresp", "econ", "wredis",
+    "srv_abrt", "stot", "wretr",
 ];
 
 pub(super) struct Statistics {
@@ -31,8 +31,12 @@ struct Snapshot {
     servers: BTreeMap<SocketAddr, Totals>,
 }
 
-/// The columns from `req_tot` on. Those of HTTP are `None` in `mode tcp`.
-type Totals = [Option<u64>; 8];
+struct Totals {
+    /// Its sessions now.
+    open: u64,
+    /// The columns from `req_tot` on. Those of HTTP are `None` in `mode tcp`.
+    counters: [Option<u64>; 8],
+}
 
 impl Statistics {
     pub fn new(socket: Socket, backend: String) -> Self {
@@ -63,10 +67,14 @@ impl Snapshot {
     fn parse(answer: &str, backend: &str) -> Option<Self> {
         let (mut idle, mut servers) = (true, BTreeMap::new());
         let rows = table(answer, "pxname", ',', COLUMNS)?;
-        for [_, name, last_used, totals @ ..] in rows.into_iter().filter(|row| row[0] == backend) {
+        for [_, name, last_used, open, counters @ ..] in
+            rows.into_iter().filter(|row| row[0] == backend)
+        {
             // It is -1 if there has been no request.
             idle &= !last_used.parse().is_ok_and(|seconds: u64| seconds < IDLE_AFTER.as_secs());
-            servers.extend(named_address(name).map(|at| (at, totals.map(|it| it.parse().ok()))));
+            let totals =
+                Totals { open: open.parse().ok()?, counters: counters.map(|it| it.parse().ok()) };
+            servers.extend(named_address(name).map(|address| (address, totals)));
         }
         Some(Self { worker: (worker_pid(answer)?, worker_start(answer)), idle, servers })
     }
@@ -74,16 +82,19 @@ impl Snapshot {
 
 fn tally(now: &Totals, last: Option<&Totals>) -> Tally {
     // A server that was added again, or whose counters were cleared, counts from zero.
-    let last = last.filter(|last| last.iter().zip(now).all(|(last, now)| last <= now));
+    let goes_on = |last: &&Totals| last.counters.iter().zip(&now.counters).all(|(a, b)| a <= b);
+    let last = last.filter(goes_on).unwrap_or(&Totals { open: 0, counters: [None; 8] });
     let [answered, bad_answers, broken, unreached, redispatched, cut, attempts, retries] =
-        std::array::from_fn(|column| {
-            now[column].unwrap_or(0) - last.and_then(|last| last[column]).unwrap_or(0)
-        });
+        std::array::from_fn(|it| now.counters[it].unwrap_or(0) - last.counters[it].unwrap_or(0));
     // An answer that is cut after its head is in `eresp` as well as in `srv_abrt`.
-    let unanswered = broken.saturating_sub(cut);
+    let broken = broken.saturating_sub(cut);
+    // `eresp` rises by two for some requests, as for a reset. The sessions that ended tell how many.
+    let explained = answered + unreached + redispatched + retries;
+    let unexplained = (attempts + last.open).saturating_sub(now.open + explained);
+    let unanswered = unexplained.clamp(broken.div_ceil(2), broken);
     // None of these is in `req_tot`. A request that another server then answered shows only in `wredis`.
     let failed = unanswered + unreached + redispatched;
-    let is_http = now[0].is_some();
+    let is_http = now.counters[0].is_some();
     let requests = if is_http { answered + failed } else { attempts.saturating_sub(retries) };
     Tally { requests, errors: bad_answers + failed + cut, silent: false }
 }

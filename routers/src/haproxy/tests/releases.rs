@@ -33,6 +33,7 @@ async fn each_way_to_fail_counts_once() {
         (Some(Parrot::with_status(500).await), 3),
         (Some(Parrot::saying(String::new()).await), 3),
         (Some(Parrot::saying(cut.into()).await), 3),
+        (Some(Parrot::saying("no answer\r\n\r\n".into()).await), 3),
         (None, 3),
     ] {
         let at = server.as_ref().map_or_else(address, |server| server.address);
