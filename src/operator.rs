@@ -76,5 +76,11 @@ pub async fn once<T>(
 ) -> Result<T, Error> {
     call!(client, get_leader, GetLeaderRequest {})?;
     let link = client.link().await?;
-    Ok(call(link.clone()).await.map_err(|status| link.failed(status))?.into_inner())
+    match call(link.clone()).await.map_err(|status| link.failed(status)) {
+        Ok(response) => Ok(response.into_inner()),
+        Err(error) if error.is_transient() => Err(Error::Unavailable(format!(
+            "{error}\nIt may have taken effect, so look at `usher status` before you give it again."
+        ))),
+        Err(error) => Err(error.into()),
+    }
 }

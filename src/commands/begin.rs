@@ -79,6 +79,31 @@ impl<M: Serialize> Begun<'_, M> {
     }
 }
 
+/// What `promote` and `resume` do with the run that they have let go on.
+#[derive(clap::Args)]
+pub struct Onward {
+    /// Do not follow the run
+    #[arg(long, short)]
+    detach: bool,
+}
+
+impl Onward {
+    pub async fn follow<M: Serialize>(
+        &self,
+        Begun { response, plan, run }: Begun<'_, M>,
+        client: &Client,
+        globals: &Globals,
+    ) -> Result<(), Error> {
+        if self.detach {
+            return output::either(globals.json, response, |_| {
+                format!("{plan}: run {run} goes on; follow it with `usher wait {plan}`\n")
+            });
+        }
+        follow::Board::new(globals).message(response);
+        detachable(plan, follow::stretch(client, globals, plan, run)).await
+    }
+}
+
 /// Ctrl-C ends the following, and not the run.
 pub async fn detachable<T>(
     plan: &str,

@@ -2,15 +2,15 @@
 
 use usher_model::ids::{BadName, PlanName, StepId, StepName};
 use usher_proto::field::or_empty;
-use usher_proto::v1::{DescribeRequest, DescribeResponse, GetStatusResponse};
+use usher_proto::v1::{DescribeRequest, DescribeResponse};
 
 use crate::error::Error;
 use crate::globals::Globals;
 use crate::operator::call;
-use crate::show::run::{self, Detail};
+use crate::show::run;
 use crate::{output, show};
 
-/// Show a plan or step with its last run, and the evidence of its last failure
+/// Show a plan or step with its last run, and the evidence of its last failure and of hangs
 #[derive(clap::Args)]
 pub struct Args {
     #[arg(value_name = "NAME[/STEP]", value_parser = subject)]
@@ -21,7 +21,7 @@ pub struct Args {
     run: Option<u64>,
 }
 
-fn subject(text: &str) -> Result<(PlanName, Option<StepName>), BadName> {
+pub fn subject(text: &str) -> Result<(PlanName, Option<StepName>), BadName> {
     if !text.contains('/') {
         return Ok((text.parse()?, None));
     }
@@ -39,23 +39,11 @@ pub async fn run(args: Args, globals: &Globals) -> Result<(), Error> {
     let response = call!(globals.client()?, describe, request)?;
     output::either(globals.json, &response, |DescribeResponse { status, run, last_failure }| {
         let present = match status {
-            Some(status) => present(status),
+            Some(status) => show::status::describe(status),
             None => format!("{plan} has been removed.\n"),
         };
         show::paragraphs(
             [present].into_iter().chain(run.iter().chain(last_failure).map(run::describe)),
         )
     })
-}
-
-/// The status without its run, which follows in full, and with how troubled instances last ended.
-fn present(status: &GetStatusResponse) -> String {
-    let instances = status.steps.iter().flat_map(|step| &step.instances);
-    let exits = instances.filter_map(|instance| {
-        Some(run::ending(&instance.id, &instance.node, instance.last_exit.as_ref()?, Detail::Brief))
-    });
-    show::paragraphs([
-        show::status::plan(&GetStatusResponse { run: None, ..status.clone() }),
-        show::section("Last exits", &exits.collect::<String>()),
-    ])
 }

@@ -19,13 +19,16 @@ mod logs;
 mod manual;
 mod node;
 mod object_diff;
+mod pause;
 mod plan;
 mod plan_diff;
+mod promote;
 #[cfg(test)]
 mod reference;
 mod remove;
 mod restart;
 mod restore;
+mod resume;
 mod rollback;
 mod router;
 mod router_run;
@@ -75,6 +78,9 @@ pub enum Operate {
     Rollback(rollback::Args),
     Remove(remove::Args),
     Wait(wait::Args),
+    Promote(promote::Args),
+    Pause(pause::Args),
+    Resume(resume::Args),
     Cancel(cancel::Args),
     Status(status::Args),
     Describe(describe::Args),
@@ -126,6 +132,9 @@ impl Operate {
             Self::Rollback(args) => rollback::run(args, globals).await,
             Self::Remove(args) => remove::run(args, globals).await,
             Self::Wait(args) => wait::run(args, globals).await,
+            Self::Promote(args) => promote::run(args, globals).await,
+            Self::Pause(args) => pause::run(args, globals).await,
+            Self::Resume(args) => resume::run(args, globals).await,
             Self::Cancel(args) => cancel::run(args, globals).await,
             Self::Status(args) => status::run(args, globals).await,
             Self::Describe(args) => describe::run(args, globals).await,

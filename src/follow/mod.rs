@@ -16,15 +16,30 @@ use crate::globals::Globals;
 use crate::operator::Resumable;
 use crate::output;
 use crate::output::words::safe;
+use crate::show::release::waits_for_a_person;
 use crate::show::run::{Detail, evidence, purpose, verdict};
 
 const WARNING_PATIENCE: Duration = Duration::from_secs(2);
 
 /// Follows a run, and the rollback that its failure may begin. Fails unless the run succeeds.
 pub async fn run(client: &Client, globals: &Globals, plan: &str, number: u64) -> Result<(), Error> {
-    let run = watch(client, globals, plan, number).await?;
-    let Some(error) = outcome(client, globals, &run).await? else { return Ok(()) };
-    Err(Error::Failed(format!("{error}\nSee `usher describe {plan} --run {}`.", run.number)))
+    conclude(client, globals, &watch(client, globals, plan, number).await?).await
+}
+
+/// As [`run`], but it also ends, and well, once the run waits for a person.
+pub async fn stretch(
+    client: &Client,
+    globals: &Globals,
+    plan: &str,
+    number: u64,
+) -> Result<(), Error> {
+    let run = watch_until(client, globals, plan, number, waits_for_a_person).await?;
+    if run.ended.is_none() { Ok(()) } else { conclude(client, globals, &run).await }
+}
+
+async fn conclude(client: &Client, globals: &Globals, run: &Run) -> Result<(), Error> {
+    let Some(error) = outcome(client, globals, run).await? else { return Ok(()) };
+    Err(Error::Failed(format!("{error}\nSee `usher describe {} --run {}`.", run.plan, run.number)))
 }
 
 /// Why a run that has ended did not succeed, once any rollback of it has been followed too.
@@ -80,6 +95,16 @@ pub async fn watch(
     plan: &str,
     number: u64,
 ) -> Result<Run, Error> {
+    watch_until(client, globals, plan, number, |_| false).await
+}
+
+async fn watch_until(
+    client: &Client,
+    globals: &Globals,
+    plan: &str,
+    number: u64,
+    enough: fn(&Run) -> bool,
+) -> Result<Run, Error> {
     let request = &WatchRunRequest { plan: plan.into(), run: number };
     let open =
         |link: usher_client::Link| async move { link.operator().watch_run(request.clone()).await };
@@ -107,6 +132,8 @@ pub async fn watch(
         }
         if story.run().ended.is_some() {
             break story.into_run();
+        } else if enough(story.run()) {
+            return Ok(story.into_run());
         }
         board.show(|| story.present());
     };

@@ -8,6 +8,7 @@ use usher_proto::v1::{Action, Run, Wait};
 
 use super::Row;
 use crate::output::words::{because, duration, safe, span, state, took, wall};
+use crate::show::release;
 use crate::show::run::{drain, exit, label, tally};
 
 /// Of an action's new waits, so many are told at once.
@@ -24,6 +25,8 @@ pub struct Story {
     told: WallTime,
     /// Of the longest label in the first phase. A later and longer one shifts only its own lines.
     width: usize,
+    /// What it has been said to need from a person.
+    commands: Vec<[String; 2]>,
 }
 
 impl Story {
@@ -70,7 +73,20 @@ impl Story {
             self.told = self.told.max(time.unwrap_or_default());
             format!("{:>7}  {label:width$}  {text}", style(span(self.told.since(start))).dim())
         };
-        news.into_iter().map(line).collect()
+        let mut lines: Vec<_> = news.into_iter().map(line).collect();
+        lines.extend(self.new_commands());
+        lines
+    }
+
+    fn new_commands(&mut self) -> Vec<String> {
+        let waits = self.run.actions.iter().flat_map(|action| &action.waits);
+        let told = std::mem::replace(&mut self.commands, release::commands(&self.run, waits));
+        let (plan, number) = (safe(&self.run.plan), self.run.number);
+        let line = |[command, what]: &[String; 2]| {
+            let lead = style(format!("{plan}: run {number} waits for you:")).yellow().bold();
+            format!("{lead} `{command}` {what}, and `usher cancel {plan}` halts the run")
+        };
+        self.commands.iter().filter(|it| !told.contains(it)).map(line).collect()
     }
 
     /// The actions under way, then those yet to start, each with what it waits for.
@@ -82,7 +98,9 @@ impl Story {
                 [wait] => waiting(wait),
                 [wait, others @ ..] => format!("{}, and {} more", waiting(wait), others.len()),
             };
-            let text = format!("{:width$}  {doing}", label(action), width = self.width);
+            let figures = action.trial.as_ref().and_then(release::figures);
+            let figures = figures.map(|it| format!("; {it}")).unwrap_or_default();
+            let text = format!("{:width$}  {doing}{figures}", label(action), width = self.width);
             Row { text, since: wall(action.started) }
         };
         with("active").chain(with("waiting")).map(row).collect()
@@ -104,6 +122,13 @@ fn changes(old: &Action, new: &Action, waits: bool) -> Vec<(Option<WallTime>, St
         let took = u64::try_from(duration(report.took).as_micros()).unwrap_or(u64::MAX);
         let ended = wall(report.started).map(|start| WallTime(start.0.saturating_add(took)));
         lines.push((ended, format!("drain of {}", drain(report))));
+    }
+
+    for leg in new.legs.iter().skip(old.legs.len()) {
+        lines.push((wall(leg.ended), release::leg(leg)));
+    }
+    if new.withdrawn && !old.withdrawn {
+        lines.push((wall(new.ended), release::WITHDRAWN.into()));
     }
 
     for attempt in new.attempts.iter().filter(|attempt| !attempt.succeeded) {
@@ -149,7 +174,11 @@ mod tests {
 
     fn action(step: &str, state: &str, seconds: [Option<u64>; 2], wait: Option<&str>) -> Action {
         let [started, ended] = seconds.map(|time| timestamp(WallTime(time? * 1_000_000)));
-        let waits = wait.iter().map(|&wait| Wait { kind: "ready".into(), message: wait.into() });
+        let waits = wait.iter().map(|&wait| Wait {
+            kind: "ready".into(),
+            message: wait.into(),
+            ..Wait::default()
+        });
         let (phase, step, state) = ("install".into(), step.into(), state.into());
         Action { phase, step, state, started, ended, waits: waits.collect(), ..Action::default() }
     }

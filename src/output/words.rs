@@ -20,8 +20,10 @@ pub fn state(word: &str) -> String {
 pub fn tone(state: &str) -> Style {
     let style = Style::new();
     match state {
-        "ready" | "done" | "succeeded" | "up" | "live" | "clean" => style.green(),
-        "failed" | "degraded" | "lost" | "silent" | "faulty" | "unready" | "exited" => style.red(),
+        "ready" | "done" | "succeeded" | "up" | "live" | "clean" | "passed" => style.green(),
+        "failed" | "degraded" | "lost" | "silent" | "faulty" | "unready" | "exited" | "bad" => {
+            style.red()
+        }
         "skipped" | "removed" | "absent" | "standby" | "left" => style.dim(),
         _ => style.yellow(),
     }

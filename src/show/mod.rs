@@ -2,6 +2,7 @@
 
 pub mod event;
 pub mod peers;
+pub mod release;
 pub mod run;
 pub mod status;
 

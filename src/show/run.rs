@@ -5,7 +5,7 @@ use usher_model::agent::Exit;
 use usher_model::text::printable;
 use usher_proto::v1::{Action, Attempt, DrainReport, Ending, Run};
 
-use super::{indent, paragraphs, section};
+use super::{indent, paragraphs, release, section};
 use crate::output::Table;
 use crate::output::words::{age, because, count, date, duration, safe, span, state, took, wall};
 
@@ -54,6 +54,9 @@ pub fn summary(run: &Run) -> String {
     if let Some(failure) = &run.failure {
         text += &indent(&safe(&failure.message));
     }
+    if !run.paused_by.is_empty() {
+        text += &format!("  It is paused, by {}.\n", safe(&run.paused_by));
+    }
     if run.rolled_back_by != 0 {
         text += &format!("  Run {} is its rollback.\n", run.rolled_back_by);
     }
@@ -97,9 +100,11 @@ pub fn describe(run: &Run) -> String {
     let tallies =
         run.actions.iter().filter_map(|it| Some(format!("{}: {}", label(it), tally(it)?)));
     let drains: String = drains.map(drain).chain(tallies).map(|line| line + "\n").collect();
+    let legs = run.actions.iter().flat_map(|it| release::history(it).map(|line| [label(it), line]));
     paragraphs([
         title,
         indent(&actions.render()),
+        indent(&section("Releases", &Table::bare(legs).render())),
         indent(&section("Drains", &drains)),
         indent(&evidence(run, Detail::Full)),
     ])
@@ -151,7 +156,8 @@ pub fn evidence(run: &Run, detail: Detail) -> String {
             "" => String::new(),
             hint => format!("  hint: {}\n", safe(hint)),
         };
-        format!("{title}{}\n{}{hint}", because(&action.message), attempts(failed, detail))
+        let checks = indent(&release::failed_checks(action, detail));
+        format!("{title}{}\n{checks}{}{hint}", because(&action.message), attempts(failed, detail))
     });
     // A diagnosis is only worth its output, so that is never shortened.
     let diagnoses = diagnoses.into_iter().filter(|action| action.ended.is_some()).map(|action| {
@@ -186,11 +192,14 @@ pub fn exit(ending: &Ending) -> String {
 
 /// How a process ended, and what it last wrote.
 pub fn ending(instance: &str, node: &str, ending: &Ending, detail: Detail) -> String {
-    let mut text = format!("{} on {} {}\n", safe(instance), safe(node), exit(ending));
-    let lines: Vec<_> = ending.output.trim_end().lines().collect();
+    let output = quote(&ending.output, detail);
+    format!("{} on {} {}\n{output}", safe(instance), safe(node), exit(ending))
+}
+
+/// What a command wrote, with a mark before each line.
+pub fn quote(output: &str, detail: Detail) -> String {
+    let lines: Vec<_> = output.trim_end().lines().collect();
     let skipped = if detail == Detail::Brief { lines.len().saturating_sub(BRIEF_LINES) } else { 0 };
-    for line in &lines[skipped..] {
-        text += &format!("{} {}\n", style("|").dim(), printable(line));
-    }
-    text
+    let marked = |line: &&str| format!("{} {}\n", style("|").dim(), printable(line));
+    lines[skipped..].iter().map(marked).collect()
 }

@@ -1,28 +1,61 @@
 //! The status of a plan, and of the fleet.
 
-use console::style;
-use usher_proto::v1::{Condition, GetFleetResponse, GetStatusResponse, Node, StepStatus};
+use std::time::Duration;
 
-use super::{indent, paragraphs, peers, run, section};
+use console::style;
+use usher_proto::v1::{Condition, GetFleetResponse, GetStatusResponse, Hang, Node, StepStatus};
+
+use super::run::{self, Detail};
+use super::{indent, paragraphs, peers, release, section};
 use crate::output::Table;
-use crate::output::words::{count, safe, state, tone};
+use crate::output::words::{age, count, now, safe, state, tone, wall};
 
 /// With more nodes than this, the fleet's status lists only those that need attention.
 const FEW_NODES: usize = 10;
+/// Older hangs are left to `usher describe`.
+const RECENT: Duration = Duration::from_secs(24 * 3600);
 
 pub fn plan(status: &GetStatusResponse) -> String {
+    let run = status.run.as_ref().map(run::summary).unwrap_or_default();
+    plan_with(status, run, hangs(std::slice::from_ref(status)))
+}
+
+/// Without its run, which follows in full, and with the evidence of hangs and of exits.
+pub fn describe(status: &GetStatusResponse) -> String {
+    let instances = status.steps.iter().flat_map(|step| &step.instances);
+    let exits = instances.filter_map(|instance| {
+        Some(run::ending(&instance.id, &instance.node, instance.last_exit.as_ref()?, Detail::Brief))
+    });
+    let hangs = status.steps.iter().flat_map(|step| &step.hangs).map(|it| {
+        let diagnosis = it.diagnosis.as_ref().map(|ending| {
+            let output = run::quote(&ending.output, Detail::Full);
+            indent(&format!("its diagnosis {}\n{output}", run::exit(ending)))
+        });
+        hang(it) + &diagnosis.unwrap_or_default()
+    });
+    paragraphs([
+        plan_with(status, String::new(), section("Hangs", &hangs.collect::<String>())),
+        section("Last exits", &exits.collect::<String>()),
+    ])
+}
+
+fn plan_with(status: &GetStatusResponse, run: String, hangs: String) -> String {
     let revision = match status.revision {
         0 => " (no plan is installed under this name)".into(),
         number => format!(", revision {number}"),
     };
     let title = format!("{}{revision}\n", style(safe(&status.name)).bold());
+    let alone = std::slice::from_ref(status);
     paragraphs([
+        commands(alone),
         warnings(&status.warnings),
         title + &indent(&conditions(&status.conditions)),
-        status.run.as_ref().map(run::summary).unwrap_or_default(),
+        run,
         steps(&status.steps),
+        trials(alone),
         peers::instances(status.steps.iter().flat_map(|step| &step.instances)),
         peers::routers(&status.routers),
+        hangs,
         section("Waiting", &Table::bare(waits(status, "")).render()),
     ])
 }
@@ -35,13 +68,44 @@ pub fn fleet(fleet: &GetFleetResponse) -> String {
         node.waits.iter().map(move |wait| [name.clone(), format!("for {}", safe(&wait.message))])
     });
     paragraphs([
+        commands(&fleet.plans),
         warnings(&fleet.warnings),
         format!("Leader: {}\n", safe(&fleet.leader)),
         plans(&fleet.plans),
+        trials(&fleet.plans),
         nodes(&fleet.nodes),
         peers::routers(routers.filter(|router| router.state != "live")),
+        hangs(&fleet.plans),
         section("Waiting", &Table::bare(of_plans.chain(of_nodes)).render()),
     ])
+}
+
+fn commands(plans: &[GetStatusResponse]) -> String {
+    let of_plan = |plan: &GetStatusResponse| {
+        let waits = plan.steps.iter().flat_map(|step| &step.waits);
+        plan.run.as_ref().map(|run| release::commands(run, waits)).unwrap_or_default()
+    };
+    let row = |[command, what]: [String; 2]| [style(command).yellow().bold().to_string(), what];
+    section("Waiting for you", &Table::bare(plans.iter().flat_map(of_plan).map(row)).render())
+}
+
+fn trials(plans: &[GetStatusResponse]) -> String {
+    let steps = plans.iter().flat_map(|plan| plan.steps.iter().map(move |step| (plan, step)));
+    let rows = steps.filter_map(|(plan, step)| {
+        Some([safe(&format!("{}/{}", plan.name, step.name)), release::leg(step.trial.as_ref()?)])
+    });
+    section("Releases", &Table::bare(rows).render())
+}
+
+fn hangs(plans: &[GetStatusResponse]) -> String {
+    let all = plans.iter().flat_map(|plan| &plan.steps).flat_map(|step| &step.hangs);
+    let recent = all.filter(|hang| wall(hang.time).is_some_and(|time| now().since(time) < RECENT));
+    section("Recent hangs", &recent.map(hang).collect::<String>())
+}
+
+fn hang(hang: &Hang) -> String {
+    let Hang { instance, node, reason, .. } = hang;
+    format!("{} on {} hung {} ago: {}\n", safe(instance), safe(node), age(hang.time), safe(reason))
 }
 
 fn warnings(warnings: &[String]) -> String {

@@ -50,7 +50,7 @@ pub fn page(timeline: &Timeline, steps: &[StepOutline]) -> String {
 {facts}</dl>
 {graph}<h2>Timeline</h2>
 {waterfall}<p class="legend"><i class="bar done critical"></i>critical path <i class="bar done"></i>step
-<i class="bar wait"></i>wait <i class="bar clean"></i>clean drain <i class="bar failed"></i>trouble</p>
+<i class="bar wait"></i>wait <i class="bar leg"></i>release on trial <i class="bar clean"></i>clean drain <i class="bar failed"></i>trouble</p>
 </html>
 "#
     )
@@ -89,6 +89,7 @@ fn waterfall(timeline: &Timeline) -> String {
             let bar = match part.kind {
                 PartKind::Wait => "wait",
                 PartKind::CleanDrain => "clean",
+                PartKind::Leg => "leg",
                 PartKind::Trouble => "failed",
             };
             rows += &row("part", "", bar, Some(part.time), &part.text);

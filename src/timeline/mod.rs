@@ -15,6 +15,7 @@ use usher_proto::v1::{Action, Run};
 pub use self::html::page;
 pub use self::terminal::waterfall;
 use crate::output::words::{because, duration, safe, wall};
+use crate::show::release;
 use crate::show::run::{exit, label};
 
 /// A wait shorter than this would be shown as 0ms.
@@ -57,7 +58,9 @@ struct Part {
 enum PartKind {
     Wait,
     CleanDrain,
-    /// A drain that was not clean, or an attempt that failed.
+    /// A canary step, or the judged rolling of the rest.
+    Leg,
+    /// A drain that was not clean, an attempt that failed, or a leg that was bad.
     Trouble,
 }
 
@@ -177,8 +180,15 @@ impl<'a> Lane<'a> {
                     text: format!("{} {}", safe(&attempt.instance), exit(attempt.ending.as_ref()?)),
                 })
             });
-        let mut parts: Vec<_> = waits.chain(drains).chain(failures).collect();
-        parts.sort_by_key(|part| (part.time.from, part.time.to));
+        let legs = action.legs.iter().chain(&action.trial).filter_map(|leg| {
+            Some(Part {
+                time: Interval { from: at(leg.started)?, to: at(leg.ended).unwrap_or(end) },
+                kind: if leg.finding == "bad" { PartKind::Trouble } else { PartKind::Leg },
+                text: console::strip_ansi_codes(&release::leg(leg)).into_owned(),
+            })
+        });
+        let mut parts: Vec<_> = legs.chain(waits).chain(drains).chain(failures).collect();
+        parts.sort_by_key(|part| (part.time.from, part.kind != PartKind::Leg, part.time.to));
         Self { action, time, after: None, parts }
     }
 }

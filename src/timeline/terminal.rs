@@ -41,6 +41,7 @@ pub fn waterfall(timeline: &Timeline, columns: usize) -> String {
             let (fill, colour) = match part.kind {
                 PartKind::Wait => ('─', Style::new().dim()),
                 PartKind::CleanDrain => ('▒', Style::new().green()),
+                PartKind::Leg => ('░', Style::new().cyan()),
                 PartKind::Trouble => ('▒', Style::new().red()),
             };
             let text = colour.apply_to(format!("  {}", part.text)).to_string();

@@ -1,5 +1,5 @@
 use usher_proto::field::{Timestamp, timestamp, wire_duration};
-use usher_proto::v1::{DrainReport, Failure, PastWait, RouterTimes, StepOutline};
+use usher_proto::v1::{Answers, DrainReport, Failure, Leg, PastWait, RouterTimes, StepOutline};
 
 use super::*;
 
@@ -113,6 +113,35 @@ stage app
 }
 
 #[test]
+fn each_leg_of_a_release_is_drawn_also_the_one_under_way() {
+    let answers = |requests, errors| Some(Answers { requests, errors });
+    let canary = Leg {
+        canary_step: 1,
+        canary_steps: 1,
+        instances: 1,
+        traffic: "10%".into(),
+        started: at(0),
+        ended: at(6),
+        new: answers(100, 1),
+        old: answers(900, 8),
+        finding: "passed".into(),
+        ..Leg::default()
+    };
+    let trial = Some(Leg { stage: "rolling".into(), started: at(6), ..Leg::default() });
+    let run = run(vec![Action { legs: vec![canary], trial, ..done("web", 0, 0, 10) }]);
+    let timeline = Timeline::new(&run, WallTime(0));
+    let expected = "
+       ░░░░░░░░░░░░               6.0s    canary step 1 of 1 (1 new instance, 10% of the traffic): passed; new failed 1 of 100 requests, old 8 of 900
+                   ░░░░░░░░       4.0s    rollout: under way; no router counted a request
+";
+    let text = waterfall(&timeline, 60);
+    assert!(console::strip_ansi_codes(&text).contains(expected), "{text}");
+    let page = page(&timeline, &[]);
+    assert!(page.contains(r#"<i class="bar leg" style="left:0.000%;width:60.000%""#), "{page}");
+    assert!(page.contains("passed; new failed 1 of 100 requests"));
+}
+
+#[test]
 fn a_clock_that_jumped_back_and_a_run_with_no_step_can_still_be_drawn() {
     let jumped = Run { started: at(50), ..run(vec![done("db", 0, 60, 10), done("web", 1, 10, 5)]) };
     for run in [jumped, run(Vec::new())] {
@@ -129,6 +158,9 @@ fn nobodys_text_becomes_markup() {
     let waited = vec![PastWait { started: at(0), message: text() }];
     let action =
         Action { state: text(), message: text(), stage: text(), waited, ..done(&text(), 0, 0, 1) };
+    let leg =
+        Leg { started: at(0), finding: text(), unjudged_routers: vec![text()], ..Leg::default() };
+    let action = Action { legs: vec![leg], ..action };
     let failure = Some(Failure { message: text(), ..Failure::default() });
     let run = Run { plan: text(), state: text(), actor: text(), failure, ..run(vec![action]) };
     let step = StepOutline { name: text(), kind: text(), stage: text(), ..StepOutline::default() };

@@ -49,7 +49,8 @@ fn operator_service(method: &str) -> &'static [Role] {
         }
         // `Diff` changes nothing, but would tell a viewer whether a guess at an `env` value is right.
         "Apply" | "Backup" | "Cancel" | "Diff" | "DrainNode" | "ForgetNode" | "ForgetRouter"
-        | "Remove" | "Restart" | "ResumeNode" | "Revoke" | "Rollback" | "StreamLogs" => &[Operator],
+        | "Pause" | "Promote" | "Remove" | "Restart" | "Resume" | "ResumeNode" | "Revoke"
+        | "Rollback" | "StreamLogs" => &[Operator],
         _ => &[],
     }
 }

@@ -70,7 +70,7 @@ fn allowed(role: Role, method: &str) -> bool {
 #[tokio::test]
 async fn each_role_may_call_its_own_methods_and_no_others() {
     let (lab, methods) = (Lab::start().await, methods());
-    assert!(methods.len() > 30);
+    assert!(methods.len() > 30 && methods.iter().any(|it| it.ends_with("/Promote")));
     for role in Role::ALL {
         let channel = lab.connect(role, if role == Role::Service { "a/b" } else { "a" }).await;
         for method in &methods {

@@ -12,7 +12,7 @@ use futures_util::stream::{self, BoxStream};
 use tonic::{Request, Response, Status};
 use usher_fleet::{Intent, Request as Ask, State};
 use usher_model::ids::{NodeName, PlanName, StepId};
-use usher_proto::field::{duration, parse};
+use usher_proto::field::{duration, parse, parse_optional};
 use usher_proto::v1::operator_service_server::OperatorService;
 use usher_proto::v1::*;
 
@@ -86,6 +86,26 @@ impl OperatorService for Api {
         let (leader, caller, CancelRequest { plan }) = self.enter(request).await?;
         let answer = leader.request(caller.on_record(), Ask::Cancel(parse("plan", &plan)?)).await?;
         Ok(Response::new(CancelResponse { plan, run: number(answer) }))
+    }
+
+    async fn promote(&self, request: Request<PromoteRequest>) -> Reply<PromoteResponse> {
+        let (leader, caller, PromoteRequest { plan, service, full }) = self.enter(request).await?;
+        let service = parse_optional("service", &service)?;
+        let ask = Ask::Promote { plan: parse("plan", &plan)?, service, full };
+        let answer = leader.request(caller.on_record(), ask).await?;
+        Ok(Response::new(PromoteResponse { plan, run: number(answer) }))
+    }
+
+    async fn pause(&self, request: Request<PauseRequest>) -> Reply<PauseResponse> {
+        let (leader, caller, PauseRequest { plan }) = self.enter(request).await?;
+        let answer = leader.request(caller.on_record(), Ask::Pause(parse("plan", &plan)?)).await?;
+        Ok(Response::new(PauseResponse { plan, run: number(answer) }))
+    }
+
+    async fn resume(&self, request: Request<ResumeRequest>) -> Reply<ResumeResponse> {
+        let (leader, caller, ResumeRequest { plan }) = self.enter(request).await?;
+        let answer = leader.request(caller.on_record(), Ask::Resume(parse("plan", &plan)?)).await?;
+        Ok(Response::new(ResumeResponse { plan, run: number(answer) }))
     }
 
     async fn watch_run(&self, request: Request<WatchRunRequest>) -> Reply<Self::WatchRunStream> {

@@ -1,6 +1,7 @@
 //! The fleet's views as the API's messages.
 
 mod hint;
+mod release;
 mod run;
 mod status;
 
@@ -35,7 +36,12 @@ fn ending(ending: &Ending, output: Output) -> v1::Ending {
 }
 
 fn waits(waits: &[Wait]) -> Vec<v1::Wait> {
-    waits.iter().map(|it| v1::Wait { kind: it.kind().into(), message: it.to_string() }).collect()
+    let wait = |it: &Wait| v1::Wait {
+        kind: it.kind().into(),
+        message: it.to_string(),
+        command: it.command().unwrap_or_default(),
+    };
+    waits.iter().map(wait).collect()
 }
 
 fn names(names: impl IntoIterator<Item: ToString>) -> Vec<String> {

@@ -6,7 +6,7 @@ use usher_model::trace::Trace;
 use usher_proto::field::{or_empty, timestamp, wire_duration};
 use usher_proto::v1;
 
-use super::{Output, count, ending, hint, names, waits};
+use super::{Output, count, ending, hint, names, release, waits};
 
 pub fn run(view: &RunView<'_>, output: Output) -> v1::Run {
     let actions = view.actions.iter().map(|view| action(view, output)).collect();
@@ -33,6 +33,7 @@ pub fn run_summary(run: &Run) -> v1::Run {
         rolled_back_by: run.rolled_back_by.unwrap_or(0),
         trace_id: trace_id(run.trace),
         actions: Vec::new(),
+        paused_by: or_empty(run.paused_by.as_ref()),
     }
 }
 
@@ -69,6 +70,9 @@ fn action(view: &ActionView<'_>, output: Output) -> v1::Action {
         hint: hint::of(action).into(),
         drains: view.drains.iter().copied().map(drain).collect(),
         drain_outcomes: outcomes.map(|(outcome, count)| (outcome.name().into(), count)).collect(),
+        legs: action.legs.iter().map(|it| release::leg(it, output)).collect(),
+        trial: view.trial.as_ref().map(|it| release::trial(it, output)),
+        withdrawn: action.withdrawn,
     }
 }
 

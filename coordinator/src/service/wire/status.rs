@@ -1,13 +1,13 @@
 //! Plans, nodes, routers and leases as they are now.
 
-use usher_fleet::record::CordonState;
+use usher_fleet::record::{CordonState, Hang};
 use usher_fleet::view::{
     Condition, LeaseView, NodeView, PlanStatus, RouterView, StepStatus, UnitView,
 };
 use usher_proto::field::{or_empty, timestamp, wire_duration, wire_ports};
 use usher_proto::v1;
 
-use super::{Output, count, ending, names, run_summary, waits};
+use super::{Output, count, ending, names, release, run_summary, waits};
 
 /// Without warnings, which are the whole fleet's.
 pub fn plan(status: &PlanStatus<'_>, output: Output) -> v1::GetStatusResponse {
@@ -46,6 +46,18 @@ fn step(step: &StepStatus<'_>, output: Output) -> v1::StepStatus {
         conditions: step.conditions.iter().map(condition).collect(),
         waits: waits(&step.waits),
         instances: step.units.iter().map(|it| instance(it, output)).collect(),
+        trial: step.trial.as_ref().map(|it| release::trial(it, output)),
+        hangs: step.hangs.iter().map(|it| hang(it, output)).collect(),
+    }
+}
+
+fn hang(hang: &Hang, output: Output) -> v1::Hang {
+    v1::Hang {
+        instance: hang.unit.to_string(),
+        node: hang.node.to_string(),
+        time: timestamp(hang.time),
+        reason: hang.why.clone(),
+        diagnosis: hang.diagnosis.as_ref().map(|it| ending(it, output)),
     }
 }
 

@@ -1,0 +1,87 @@
+//! The trial of a release, and what in it waits for a person.
+
+use usher_model::text::list;
+use usher_proto::v1::ending::Exit;
+use usher_proto::v1::{Action, Answers, Leg, Run, Wait};
+
+use super::run::{Detail, exit, quote};
+use crate::output::words::{safe, state};
+
+pub const WITHDRAWN: &str =
+    "the new release is withdrawn, and the old one returns to its full count";
+
+/// `canary step 1 of 2 (1 new instance, 10% of the traffic)`.
+fn name(leg: &Leg) -> String {
+    if leg.canary_step == 0 {
+        return "rollout".into();
+    }
+    let plural = if leg.instances == 1 { "" } else { "s" };
+    let share = match leg.traffic.as_str() {
+        "" => String::new(),
+        share => format!(", {} of the traffic", safe(share)),
+    };
+    let Leg { canary_step: number, canary_steps: of, instances, .. } = leg;
+    format!("canary step {number} of {of} ({instances} new instance{plural}{share})")
+}
+
+/// `new failed 2 of 120 requests, old 0 of 1080`. `None` if nothing was counted.
+pub fn figures(leg: &Leg) -> Option<String> {
+    let [new, old] = [leg.new, leg.old].map(Option::unwrap_or_default);
+    let side = |Answers { requests, errors }| format!("{errors} of {requests}");
+    (new.requests > 0 || old.requests > 0)
+        .then(|| format!("new failed {} requests, old {}", side(new), side(old)))
+}
+
+/// One line: what it is, how it went or goes, the figures, and the routers that took no part.
+pub fn leg(leg: &Leg) -> String {
+    let how = match leg.finding.as_str() {
+        finding if leg.stage.is_empty() || finding == "not judged" => state(finding),
+        _ => "under way".into(),
+    };
+    let blind = match leg.unjudged_routers.as_slice() {
+        [] => None,
+        [router] => Some(format!("router {} cannot see answers", safe(router))),
+        routers => Some(format!("routers {} cannot see answers", safe(&list(routers)))),
+    };
+    let facts: Vec<_> = figures(leg).into_iter().chain(blind).collect();
+    let facts =
+        if facts.is_empty() { "no router counted a request".into() } else { facts.join("; ") };
+    format!("{}: {how}; {facts}", name(leg))
+}
+
+/// Each leg of an action, and whether its release was withdrawn.
+pub fn history(action: &Action) -> impl Iterator<Item = String> {
+    let legs = action.legs.iter().chain(&action.trial).map(leg);
+    legs.chain(action.withdrawn.then(|| WITHDRAWN.into()))
+}
+
+/// How a canary's `check` failed, and what it wrote.
+pub fn failed_checks(action: &Action, detail: Detail) -> String {
+    let failure = |leg: &Leg| {
+        let check = leg.check.as_ref().filter(|it| it.exit != Some(Exit::Code(0)))?;
+        let (number, output) = (leg.canary_step, quote(&check.output, detail));
+        Some(format!("the check of canary step {number} {}\n{output}", exit(check)))
+    };
+    action.legs.iter().filter_map(failure).collect()
+}
+
+/// Each command that a run waits for a person to give, with what it does.
+pub fn commands<'a>(run: &Run, waits: impl Iterator<Item = &'a Wait>) -> Vec<[String; 2]> {
+    // A job that is under way does not wait, so a pause may show in no step.
+    if !run.paused_by.is_empty() {
+        let why = format!("continues run {}, which {} paused", run.number, safe(&run.paused_by));
+        return vec![[format!("usher resume {}", safe(&run.plan)), why]];
+    }
+    let promotions = waits.filter(|wait| !wait.command.is_empty());
+    promotions.map(|wait| [safe(&wait.command), "lets its canary go further".into()]).collect()
+}
+
+/// Whether nothing more will happen until a person acts.
+pub fn waits_for_a_person(run: &Run) -> bool {
+    let mut active = run.actions.iter().filter(|action| action.state == "active");
+    let is_held = |action: &Action| match action.waits.as_slice() {
+        [only] if only.kind == "uses" => true,
+        waits => waits.iter().any(|wait| !wait.command.is_empty()),
+    };
+    !commands(run, run.actions.iter().flat_map(|it| &it.waits)).is_empty() && active.all(is_held)
+}
