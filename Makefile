@@ -7,7 +7,7 @@ export RUST_TEST_THREADS ?= 4
 
 USHER = $(or $(BINARY),$(or $(CARGO_TARGET_DIR),target)/dist/usher)
 
-.PHONY: build optimised package demo test test-newer test-upgrade test-elections bench soak fuzz simulate lint tools build-tools
+.PHONY: build optimised package demo test test-newer test-upgrade test-elections bench bench-judge soak fuzz simulate lint tools build-tools
 .NOTPARALLEL:
 
 build: build-tools
@@ -64,6 +64,11 @@ bench:
 	deploy/scripts/install-tools --bench
 	cargo build --locked --profile dist --example server
 	cargo bench --locked --profile dist --bench targets -- $(ONLY)
+
+# How many requests a broken release loses, which needs a machine that is otherwise idle.
+bench-judge: tools
+	cargo build --locked --examples
+	cargo test --locked --test e2e -- --ignored --nocapture releases::
 
 # Half an hour of faults, as root. It takes MINUTES=N, SEED=N and BINARY=FILE.
 soak: $(if $(BINARY),,optimised)

@@ -21,6 +21,7 @@ mod package;
 mod plan_files;
 mod probes;
 mod processes;
+mod releases;
 mod routing;
 mod runs;
 mod stateful;

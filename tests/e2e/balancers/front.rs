@@ -1,4 +1,4 @@
-//! HAProxy, nginx and the tonic channel, each as one more way to reach the service.
+//! The built-in proxy, HAProxy, nginx and the tonic channel, each as one more way to reach the service.
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
@@ -9,12 +9,13 @@ use tokio::runtime::Runtime;
 use usher_client::Balanced;
 use usher_testkit::{Haproxy, Load, Nginx, http, wait};
 
-use super::{SERVICE, run_haproxy_router, run_nginx_router};
+use super::{SERVICE, run_haproxy_router, run_nginx_router, run_router};
 use crate::client;
 use crate::harness::{Fleet, Instance};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Kind {
+    Proxy,
     Haproxy,
     Nginx,
     Channel,
@@ -22,13 +23,14 @@ pub enum Kind {
 
 /// A balancer, and its router.
 pub enum Front {
+    Proxy(SocketAddr),
     Haproxy(Haproxy),
     Nginx(Nginx),
     Channel(Runtime, Balanced),
 }
 
 /// Sends one request with this query, and returns who answered.
-type Caller = Box<dyn Fn(&str) -> Result<String, String> + Send>;
+pub type Caller = Box<dyn Fn(&str) -> Result<String, String> + Send>;
 
 /// A request in flight.
 pub struct Slow {
@@ -41,6 +43,11 @@ impl Front {
     /// Returns once it sends requests to every endpoint.
     pub fn start(kind: Kind, fleet: &Fleet) -> Self {
         let front = match kind {
+            Kind::Proxy => {
+                let address = usher_testkit::address();
+                run_router(fleet, "http", &[&format!("--listen={address}")]);
+                Self::Proxy(address)
+            }
             Kind::Haproxy => {
                 let haproxy = Haproxy::start();
                 run_haproxy_router(fleet, &haproxy);
@@ -69,6 +76,7 @@ impl Front {
 
     pub fn load(&self) -> Load {
         match self {
+            Self::Proxy(address) => Load::start(*address),
             Self::Haproxy(haproxy) => Load::start(haproxy.address()),
             Self::Nginx(nginx) => Load::start(nginx.address()),
             Self::Channel(runtime, channel) => client::load(runtime, channel.clone()),
@@ -83,8 +91,9 @@ impl Front {
         Slow { by: fleet.holder(&name), name, answer }
     }
 
-    fn caller(&self) -> Caller {
+    pub fn caller(&self) -> Caller {
         match self {
+            Self::Proxy(address) => post_to(*address),
             Self::Haproxy(haproxy) => post_to(haproxy.address()),
             Self::Nginx(nginx) => post_to(nginx.address()),
             Self::Channel(runtime, channel) => {

@@ -1,7 +1,7 @@
 //! usher behind load balancers that are not its own.
 
 mod exec;
-mod front;
+pub mod front;
 pub mod haproxy;
 mod haproxy_settings;
 mod nginx;

@@ -81,7 +81,8 @@ fn a_plan_with_a_router_rolls_under_tls_and_a_viewer_can_only_look() {
     lab.run("viewer-vic", &["--json", "events", "shop"])
         .expect_code(0)
         .expect_text("operator olga");
-    for args in [["restart", "shop/web"], ["logs", "shop/web"], ["cancel", "shop"]] {
+    let steering = ["cancel", "promote", "pause", "resume"].map(|command| [command, "shop"]);
+    for args in [["restart", "shop/web"], ["logs", "shop/web"]].into_iter().chain(steering) {
         let refused = lab.run("viewer-vic", &args).expect_code(3);
         refused.expect_text("viewer vic may not");
     }
@@ -114,6 +115,36 @@ fn an_env_value_that_commands_print_reaches_no_viewer_event_or_coordinator_log()
     let log = lab.fleet.process("agent").log();
     for line in log.lines().filter(|line| line.contains("hunter2")) {
         assert!(line.contains(": the probe ") || line.contains(": remove_when "), "{line}");
+    }
+}
+
+#[test]
+fn the_evidence_of_a_hang_and_of_a_failed_check_is_for_operators_alone() {
+    let lab = Secured::start();
+    lab.start_agent();
+    lab.issue("viewer", "vic", &[]);
+    let keys = "    env: {KEY: hunter2}
+    live: {run: 'echo $KEY; ! rm hang', failures: 1, interval: 100ms, timeout: 30s}
+    diagnose: echo stack $KEY
+    rollout: {canary: {wait: 0s, check: echo check $KEY; false}}
+";
+    lab.fleet.write("plan.yaml", &(shop(1) + keys));
+    lab.run("operator-olga", &["apply", "plan.yaml"]).expect_code(0);
+    lab.fleet.write("hang", "");
+    lab.fleet
+        .wait_for_text(&lab.by("data/ca/viewer-vic", &["status"]), "Recent hangs\n  shop/web/");
+    let evidence = "its diagnosis exited with status 0\n    | stack hunter2";
+    lab.run("operator-olga", &["describe", "shop"]).expect_text(evidence);
+    lab.fleet.wait_for_text(&lab.by("data/ca/viewer-vic", &["endpoints", "shop/web"]), ":");
+    let upgrade = lab.run("operator-olga", &["apply", "plan.yaml", "--var=version=2"]);
+    upgrade.expect_code(1).expect_text("| check hunter2");
+
+    let described =
+        lab.run("viewer-vic", &["describe", "shop"]).expect_text("its diagnosis exited");
+    described.expect_text("the check of canary step 1 exited");
+    for command in ["status", "describe", "wait", "events", "timeline"] {
+        let seen = lab.run("viewer-vic", &["--json", command, "shop"]).text();
+        assert!(seen.contains("shop/web") && !seen.contains("hunter2"), "{seen}");
     }
 }
 

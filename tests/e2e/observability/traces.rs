@@ -48,6 +48,7 @@ fn a_rollout_is_one_trace_across_processes_and_a_change_of_leader() {
     let front = usher_testkit::address();
     fleet.apply(&format!(
         "{}    stage: app
+    rollout: {{canary: {{wait: 0s}}}}
     env: {{PASSWORD: {SECRET}}}
     pre_stop: [{{name: flush, run: 'echo $TRACEPARENT > hook-trace'}}]
 stages: [app]
@@ -75,6 +76,8 @@ routers:
         format!("{served} [old leader]"),
         format!("{run} [new leader]"),
         format!("{step} [new leader]"),
+        format!("{step} > canary step 1 of 1 [old leader]"),
+        format!("{step} > rollout [new leader]"),
         format!("{step} > start [usher-agent]"),
         format!("{step} > drain [new leader]"),
         format!("{step} > drain > wait for router [new leader]"),
@@ -92,6 +95,10 @@ routers:
     let spans = collector.spans();
     let hook = spans.iter().find(|span| span.name == "hook flush").unwrap();
     assert_eq!(fleet.read("hook-trace"), format!("00-{}-{}-01\n", root.trace, hook.id));
+    let canary = spans.iter().find(|span| span.name == "canary step 1 of 1").unwrap();
+    let release = ["finding", "new.requests", "new.errors", "old.requests", "old.errors"]
+        .map(|key| canary.attributes[&format!("usher.release.{key}")].as_str());
+    assert_eq!(release, ["inconclusive", "0", "0", "0", "0"]);
     let by_old = |span: &&Span| span.service == "old leader" && span.trace == root.trace;
     let served = spans.iter().filter(by_old).find(|span| span.name.ends_with("/Apply")).unwrap();
     let rpc = ["system", "service", "method", "grpc.status_code"]
