@@ -63,7 +63,7 @@ fn the_tutorial_does_what_it_says() {
     let front = usher_testkit::address().to_string();
     let page = include_str!("../../docs/tutorial.md").replace("127.0.0.1:8080", &front);
 
-    let (mut up, mut said) = (None, String::new());
+    let (mut up, mut said, mut loads) = (None, String::new(), Vec::new());
     for block in page.split("```sh\n").skip(1).filter_map(|rest| rest.split("```").next()) {
         if block.starts_with("usher up") {
             let process = fleet.spawn(&block.split_whitespace().skip(1).collect::<Vec<_>>());
@@ -74,16 +74,33 @@ fn the_tutorial_does_what_it_says() {
             let code = stated.map_or(0, |(_, code)| code.trim().parse().unwrap());
             let output = Output::of(fleet.program("bash").args(["-ec", block]));
             said += &output.expect_code(code).text();
+            loads.extend(block.contains("sh load ").then(|| fleet.read("codes")));
         }
     }
 
     let mut rest = said.as_str();
     let second = "\nWelcome to shop 2";
-    for text in ["deadlock", "Welcome to shop 1", "clean", second, "| Oops to shop 3", second] {
+    for text in [
+        "deadlock",
+        "Welcome to shop 1",
+        "clean",
+        second,
+        "is withdrawn",
+        "| Oops to shop 4",
+        second,
+    ] {
         rest = rest.split_once(text).unwrap_or_else(|| panic!("no {text:?} in turn in {said}")).1;
     }
-    let codes = fleet.read("codes");
-    assert!(!codes.is_empty() && codes.lines().all(|code| code == "200"), "{codes}");
+    let tally = |codes: &String| {
+        [codes.lines().count(), codes.matches("200").count(), codes.matches("500").count()]
+    };
+    let loads: Vec<_> = loads.iter().map(tally).collect();
+    let [[sent, good, _], [then_sent, then_good, bad]] = loads[..] else { panic!("{loads:?}") };
+    assert!(sent >= 2000 && good == sent, "{loads:?}");
+    assert!(
+        then_sent >= 2000 && then_good + bad == then_sent && (1..then_good).contains(&bad),
+        "{loads:?}"
+    );
     let up = up.unwrap();
     up.signal(Signal::INT);
     assert!(up.wait().success());
