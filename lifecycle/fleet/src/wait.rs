@@ -89,6 +89,8 @@ pub enum Wait {
     Canary(StepId, CanaryNumber, CanaryWait),
     /// `rollout.watch`.
     Watch(Duration),
+    /// New instances have failed many of their few requests.
+    Doubt,
     /// New instances fail requests, and this node may be why.
     SignOfLife(NodeName),
     /// `stop.permit` or `stop.last`, with the last line of its last refusal.
@@ -152,7 +154,7 @@ impl Wait {
             Self::Paused { .. } => "paused",
             Self::Canary(.., CanaryWait::Promotion) => "promotion",
             Self::Canary(..) => "canary",
-            Self::Watch(_) | Self::SignOfLife(_) => "judge",
+            Self::Watch(_) | Self::Doubt | Self::SignOfLife(_) => "judge",
             Self::Consent { .. } => "permit",
             Self::Diagnosis(_) | Self::Respite(_) => "live",
             Self::Peers => "peers",
@@ -293,6 +295,7 @@ impl fmt::Display for Wait {
             Self::Watch(limit) => {
                 write!(f, "the new release to answer {ENOUGH} requests, for at most {limit:?}")
             }
+            Self::Doubt => f.write_str("more requests, as the new release has failed many so far"),
             Self::SignOfLife(node) => {
                 write!(f, "a sign of life from node {node}, where new instances fail requests")
             }

@@ -156,13 +156,12 @@ pub(super) fn end(state: &mut State, id: &RunId) {
 }
 
 fn keep_runs(state: &mut State, name: &PlanName, count: usize) {
-    let State { runs, steps, units, hangs, .. } = state;
+    let State { runs, steps, history, .. } = state;
     runs.trim(name, count);
     let actions = runs.of_plan(name).flat_map(|run| runs.actions(&run.id));
     let known: BTreeSet<_> = actions.map(|action| &action.id.step).collect();
     let keep = |step: &StepId| known.contains(&step.step) || steps.get(step).is_some();
-    units.forget_pasts(name, keep);
-    hangs.forget(name, keep);
+    history.forget(name, keep);
 }
 
 fn export(state: &mut State, run: &Run) {

@@ -111,7 +111,13 @@ pub(super) fn note_hang(state: &mut State, id: &UnitId, why: String, diagnosis: 
     let (unit, now) = (state.units[id].clone(), state.clock.both());
     let message = format!("{id} on {} hangs, and will be replaced: {why}", unit.node);
     record(state, Event::new(EventKind::InstanceHung, message).of_unit(&unit));
-    state.hangs.add(Hang { unit: id.clone(), node: unit.node, time: now.wall, why, diagnosis });
+    state.history.note_hang(Hang {
+        unit: id.clone(),
+        node: unit.node,
+        time: now.wall,
+        why,
+        diagnosis,
+    });
     state.units.discard(id, Cause::Hung);
     unit.slot.inspect(|slot| state.deadlines.note_hang(&id.step, *slot, now.time));
 }
@@ -142,6 +148,7 @@ pub(crate) fn end(state: &mut State, id: &UnitId) {
         drains::record_forced(state, id, "it was gone before its drain had ended", now.wall);
     }
     state.units.end(id);
+    state.history.note_end(&unit);
     state.deadlines.set(&Deadline::Singleton(id.clone()), None);
     // One that was killed is found gone only later, perhaps when its own successor takes its address.
     if unit.is_exec() && state.nodes.is_reachable(&unit.node) {

@@ -19,6 +19,8 @@ use crate::state::{Counting, Evidence, RELAPSES, Rank, Tag, Topic};
 use crate::{CanaryWait, State, Wait, work};
 
 const ROUTERS_NAMED: usize = 20;
+/// How much longer than it should a release is watched while it looks bad, and traffic is too thin to be sure.
+const SECOND_LOOK: Duration = Duration::from_secs(60);
 
 pub(crate) fn standard(
     state: &State,
@@ -178,6 +180,14 @@ impl Case<'_> {
         Some(self.state.clock.has_passed(self.evidence.watched? + time))
     }
 
+    /// Whether to go on watching after this time.
+    fn looks_bad(&self, time: Duration) -> bool {
+        let judge = &self.evidence.judge;
+        judge.has_doubts()
+            && judge.new.error_rate() >= 0.25
+            && self.has_watched(time.saturating_add(SECOND_LOOK)) == Some(false)
+    }
+
     /// With no canary: old instances stay until the first new ones have shown that they answer.
     fn watch(&self) -> Next {
         let Self { state, id, evidence, rollout, .. } = *self;
@@ -188,6 +198,7 @@ impl Case<'_> {
         let shown = evidence.judge.new.good() >= ENOUGH && !evidence.judge.has_doubts();
         match self.has_watched(rollout.watch) {
             _ if idle || shown || rollout.watch.is_zero() => self.enter(Stage::Rolling),
+            Some(true) if self.looks_bad(rollout.watch) => Err(Wait::Doubt),
             Some(true) => self.enter(Stage::Rolling),
             None if self.serve(1) => self.enter(Stage::Watching),
             None | Some(false) => Err(Wait::Watch(rollout.watch)),
@@ -210,6 +221,7 @@ impl Case<'_> {
                 _ if !promoted && new.requests < canary.min_requests.into() => {
                     wait(CanaryWait::Requests(canary.min_requests))
                 }
+                _ if !promoted && self.looks_bad(canary.wait) => Err(Wait::Doubt),
                 // The judge needs many requests to be sure of a rate that is only a little too high.
                 _ if let Some(most) = self.rollout.max_errors
                     && new.requests >= ENOUGH

@@ -1,7 +1,7 @@
 //! All that the leader knows. Each part has one owner, whose fields are private.
 
 mod deadlines;
-mod hangs;
+mod history;
 mod leases;
 mod log;
 mod nodes;
@@ -25,7 +25,7 @@ use usher_model::spec::Step;
 use usher_model::time::{Time, WallTime};
 
 pub(crate) use self::deadlines::{Deadline, Deadlines, RELAPSES};
-pub(crate) use self::hangs::Hangs;
+pub(crate) use self::history::History;
 pub(crate) use self::leases::{Leases, Waiter};
 pub(crate) use self::log::Log;
 pub(crate) use self::nodes::Nodes;
@@ -80,7 +80,7 @@ pub struct State {
     pub(crate) leases: Leases,
     pub(crate) trials: Trials,
     pub(crate) questions: Questions,
-    pub(crate) hangs: Hangs,
+    pub(crate) history: History,
     pub(crate) deadlines: Deadlines,
     pub(crate) waits: Waits,
     pub(crate) log: Log,
@@ -114,7 +114,7 @@ impl State {
             leases: Leases::default(),
             trials: Trials::default(),
             questions: Questions::default(),
-            hangs: Hangs::default(),
+            history: History::default(),
             deadlines: Deadlines::default(),
             waits: Waits::default(),
             log: Log::default(),
@@ -123,8 +123,8 @@ impl State {
     }
 
     fn stored(&mut self) -> [&mut dyn Stored; 9] {
-        let Self { plans, runs, steps, units, nodes, routers, leases, hangs, log, .. } = self;
-        [units, log, nodes, runs, plans, steps, routers, leases, hangs]
+        let Self { plans, runs, steps, units, nodes, routers, leases, history, log, .. } = self;
+        [units, log, nodes, runs, plans, steps, routers, leases, history]
     }
 
     /// Follows one write that a leader has stored. `None` deletes the record.

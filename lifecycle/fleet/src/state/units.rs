@@ -15,16 +15,13 @@ use super::stopping::{Barrier, Eviction};
 use super::table::{Change, Followed, Stored, Table, Write, record};
 use crate::StreamId;
 use crate::agenda::Subject;
-use crate::record::{ActionId, Cause, Draining, Go, Life, Past, RouterTimes, Unit};
+use crate::record::{ActionId, Cause, Draining, Go, Life, RouterTimes, Unit};
 use crate::track::{Groups, Map};
-
-const PAST_KEPT: usize = 10;
 
 /// An idle `usher exec` is gone within milliseconds of its signal. For so long after, another that
 /// gets its signal still counts as stopped together with it.
 const TOGETHER: Duration = Duration::from_secs(5);
 
-record!(Past in "past" by step: StepId);
 record!(Unit in "unit" by id: UnitId,
     const SUBJECTS: &'static [fn(UnitId) -> Subject] = &[Subject::Unit];
 
@@ -40,7 +37,6 @@ record!(Unit in "unit" by id: UnitId,
 #[derive(Clone)]
 pub(crate) struct Units {
     rows: Table<Unit>,
-    pasts: Table<Past>,
     barriers: Map<UnitId, Barrier>,
     evictions: Map<UnitId, Eviction>,
     /// When instances under `usher exec` lately ended.
@@ -59,7 +55,6 @@ impl Default for Units {
     fn default() -> Self {
         Self {
             rows: Table::default(),
-            pasts: Table::default(),
             barriers: Map::of(&[Subject::Barrier]),
             evictions: Map::of(&[Subject::Eviction]),
             departures: Map::default(),
@@ -178,10 +173,6 @@ impl Units {
         departures.filter(|at| now < at.time + TOGETHER && at.wall > unit.created).count()
     }
 
-    pub fn past(&self, step: &StepId) -> Option<&Past> {
-        self.pasts.get(step)
-    }
-
     pub(super) fn subjects(&self) -> impl Iterator<Item = Subject> {
         self.rows.subjects().chain(self.barriers.subjects()).chain(self.evictions.subjects())
     }
@@ -231,15 +222,8 @@ impl Units {
         self.enter(id, Life::Stopping(go), None);
     }
 
-    /// One that ran a command of the user's is kept in its step's past, so that its logs can be found.
     pub fn end(&mut self, id: &UnitId) {
         self.enter(id, Life::Ended, None);
-        if self[id].last_exit().is_some() && self[id].has_logs() && !self[id].is_guest() {
-            let mut units = self.past(&id.step).map(|past| past.units.clone()).unwrap_or_default();
-            units.push((id.clone(), self[id].node.clone()));
-            units.drain(..units.len().saturating_sub(PAST_KEPT));
-            self.pasts.put(Past { step: id.step.clone(), units });
-        }
     }
 
     pub fn note_departure(&mut self, step: &StepId, now: Now) {
@@ -255,12 +239,6 @@ impl Units {
     pub fn forget(&mut self, id: &UnitId) {
         let change = self.rows.delete(id);
         self.reindex(change);
-    }
-
-    pub fn forget_pasts(&mut self, plan: &PlanName, keep: impl Fn(&StepId) -> bool) {
-        let steps = self.pasts.range(first_step(plan)..).map(|past| &past.step);
-        let gone = steps.take_while(|step| step.plan == *plan).filter(|step| !keep(step));
-        gone.cloned().collect::<Vec<_>>().iter().for_each(|step| _ = self.pasts.delete(step));
     }
 
     pub fn observe(&mut self, id: &UnitId, status: Option<Status>) {
@@ -390,12 +368,10 @@ impl Units {
 
 impl Stored for Units {
     fn follow(&mut self, key: &str, value: Option<&[u8]>) -> Followed {
-        let unit = self.rows.follow(key, value).map(|read| read.map(|change| self.reindex(change)));
-        unit.or_else(|| self.pasts.follow_plain(key, value))
+        Some(self.rows.follow(key, value)?.map(|change| self.reindex(change)))
     }
 
     fn take_writes(&mut self, writes: &mut Vec<Write>) {
         self.rows.take_writes(writes);
-        self.pasts.take_writes(writes);
     }
 }

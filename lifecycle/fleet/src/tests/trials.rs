@@ -135,6 +135,20 @@ fn a_good_release_rolls_after_fifty_answers_or_its_watch() {
 }
 
 #[test]
+fn with_a_request_every_second_a_bad_release_is_watched_until_it_is_found_out() {
+    let mut stage = Stage::released(&["a"], 3, |_| ());
+    stage.run(release(3, "2", |_| ()));
+    for turn in 0..60 {
+        let serving = stage.serving();
+        let unit = serving[turn % serving.len()].unit.clone();
+        let errors = u64::from(stage.version_of(&unit) == "2");
+        stage.count(false, vec![Count { unit, requests: 1, errors, silent: false }]);
+        stage.pass(secs(1));
+    }
+    assert_eq!((stage.findings(), stage.outcomes().len()), (vec![Finding::Bad], 1));
+}
+
+#[test]
 fn nothing_waits_in_an_idle_service_a_restart_a_rollback_or_with_no_judge() {
     let mut stage = Stage::released(&["a"], 3, |_| ());
     stage.run(release(3, "2", |_| ()));

@@ -107,7 +107,7 @@ impl State {
         let known =
             self.revision(&id.plan, None).is_some_and(|r| r.plan.steps.contains_key(&id.step))
                 || self.steps.get(id).is_some()
-                || self.units.past(id).is_some()
+                || self.history.past(id).is_some()
                 || self.units.of_step(id).next().is_some()
                 || self.routers.of(id).next().is_some();
         if known { Ok(()) } else { Err(self.no_step(id)) }
@@ -134,7 +134,7 @@ impl State {
 
     /// Oldest first.
     pub fn log_sources(&self, step: &StepId) -> Vec<LogSource> {
-        let past = self.units.past(step).into_iter().flat_map(|past| past.units.iter().cloned());
+        let past = self.history.past(step).into_iter().flat_map(|past| past.units.iter().cloned());
         let live = self.units.of_step(step).filter(|it| it.has_logs() && it.life != Life::Ended);
         let mut sources: Vec<_> = past
             .map(|(unit, node)| LogSource { unit, node, ended: true })

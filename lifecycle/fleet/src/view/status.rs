@@ -92,7 +92,7 @@ impl State {
             waits: self.step_waits(&id),
             units: self.units.of_step(&id).filter_map(|unit| self.unit_view(unit)).collect(),
             trial: self.trial_view(&id),
-            hangs: self.hangs.of(&id),
+            hangs: self.history.hangs(&id),
             id,
         };
         match (spec, installed) {
