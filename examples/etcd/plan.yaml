@@ -14,21 +14,12 @@ services:
     ports:
       peer: ${{ peer_port }}
     run: |
-      cluster= ordinal=0
-      for peer in $(echo "$USHER_PEERS_PEER" | sed 's/^/@/; s/,/ @/g'); do
-        # etcd reads this list only at its first start, and would found a smaller cluster.
-        if [ "$peer" = @ ] && [ ! -d "$USHER_STATE_DIR/member" ]; then
-          echo "member $ordinal has no node: etcd needs three" >&2
-          exit 1
-        fi
-        [ "$peer" = @ ] || cluster=$cluster,m$ordinal=http://${peer#@}
-        ordinal=$((ordinal + 1))
-      done
+      cluster=$(echo "$USHER_PEERS_PEER" | tr , '\n' | awk 'NF { print "m" NR - 1 "=http://" $0 }' | paste -s -d ,)
       client=http://$USHER_ADDRESS:$PORT peer=http://$USHER_ADDRESS:$PORT_PEER
       exec etcd --name "m$USHER_ORDINAL" --data-dir "$USHER_STATE_DIR" --pre-vote \
         --listen-client-urls "$client" --advertise-client-urls "$client" \
         --listen-peer-urls "$peer" --initial-advertise-peer-urls "$peer" \
-        --initial-cluster "${cluster#,}"
+        --initial-cluster "$cluster"
     # /health needs a quorum. /version does not, so a member is never restarted for the others' faults.
     ready: {http: /health, timeout: 5s}
     live: {http: /version, timeout: 5s}
@@ -38,7 +29,7 @@ services:
         own=$USHER_ADDRESS:$PORT
         for peer in $(echo "$USHER_PEERS" | tr , ' '); do
           [ "$peer" != "$own" ] || continue
-          if ! etcdctl --endpoints "$peer" endpoint health; then
+          if ! curl -fs --max-time 5 -o /dev/null "http://$peer/health"; then
             echo "$peer is not healthy, so the quorum needs this member"
             exit 1
           fi

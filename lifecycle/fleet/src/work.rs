@@ -127,7 +127,8 @@ pub(crate) fn environment(state: &State, unit: &Unit, spec: &Step) -> BTreeMap<S
         env.extend(peers(state, &unit.id.step, spec));
     } else if let (Role::Task(TaskKind::Diagnose, _), Some(service)) = (&unit.role, spec.service())
     {
-        env.extend(suspect_ports(state, unit, service));
+        env.extend(of_suspect(state, unit, service));
+        env.extend(peers(state, &unit.id.step, spec));
     } else if spec.manifests().is_some() && unit.role != Role::Watch {
         env.extend(occasion(state, unit).into_iter().map(|(name, it)| (name.to_owned(), it)));
     }
@@ -180,7 +181,7 @@ pub(crate) fn sockets<'a>(units: impl Iterator<Item = &'a Unit>) -> String {
 }
 
 /// `USHER_PEERS` and `USHER_PEERS_<NAME>` of a pinned service, for each of its fixed ports.
-fn peers(state: &State, step: &StepId, spec: &Step) -> BTreeMap<String, String> {
+pub(crate) fn peers(state: &State, step: &StepId, spec: &Step) -> BTreeMap<String, String> {
     let service = spec.service().filter(|_| spec.is_pinned());
     let Some((service, step)) = service.zip(state.steps.get(step)) else { return BTreeMap::new() };
     let members = pins::slots(&step.pins, spec);
@@ -197,20 +198,26 @@ fn peers(state: &State, step: &StepId, spec: &Step) -> BTreeMap<String, String> 
     env
 }
 
-/// The ports of the instance that a diagnosis is most likely about: the newest on its node, and of
-/// those one that the failure kept as evidence. With none, an `auto` port is empty.
-fn suspect_ports(state: &State, diagnosis: &Unit, service: &Service) -> BTreeMap<String, String> {
+/// The ports, ordinal and pid of the instance that a diagnosis is most likely about: the newest on its
+/// node, and of those one that the failure kept as evidence. What is not known is empty.
+fn of_suspect(state: &State, diagnosis: &Unit, service: &Service) -> BTreeMap<String, String> {
     let here = state.units.on(&diagnosis.node);
     let replicas = here.filter(|unit| unit.id.step == diagnosis.id.step && unit.is_replica());
     let suspect = replicas
         .max_by_key(|unit| (unit.may_run(), unit.owner.is_some() && !unit.served, unit.id.serial));
-    let held = suspect.and_then(|unit| unit.status.as_ref()).map(|status| &status.ports);
+    let status = suspect.and_then(|unit| unit.status.as_ref());
     let value = |name: &String, port: &Port| match port {
         Port::Fixed(number) => Some(*number),
-        Port::Auto => held?.get(name).copied(),
+        Port::Auto => status?.ports.get(name).copied(),
     };
     let ports = service.ports.iter().map(|(name, port)| {
         (variables::port(name), value(name, port).map_or(String::new(), |it| it.to_string()))
     });
-    ports.collect()
+    let numbers = [
+        (variables::ORDINAL, suspect.and_then(|unit| unit.slot)),
+        (variables::PID, status.and_then(|status| status.pid)),
+    ];
+    let numbers =
+        numbers.map(|(name, it)| (name.to_owned(), it.map_or(String::new(), |it| it.to_string())));
+    ports.chain(numbers).collect()
 }

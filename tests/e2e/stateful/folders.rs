@@ -83,3 +83,13 @@ fn usher_up_finds_a_state_folder_again() {
         assert_eq!(diary(), Some(starts));
     }
 }
+
+#[test]
+fn the_diagnosis_of_a_failed_run_is_told_the_ordinal_and_pid_of_its_suspect() {
+    let fleet = Fleet::start();
+    fleet.agent("a");
+    fleet.write("unready", "");
+    let diagnose = "diagnose: echo \"member $USHER_ORDINAL says $(cat ordinal-$USHER_PID)\"";
+    let plan = database(&format!("ready: {{http: /healthz}}\ndeadline: 3s\n{diagnose}"));
+    fleet.try_apply(&plan, &[]).expect_code(1).expect_text("member 0 says 0");
+}

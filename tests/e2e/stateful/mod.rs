@@ -1,6 +1,8 @@
 //! Services with data or a quorum, and instances that hang.
 
+mod etcd;
 mod folders;
+mod hangs;
 mod permits;
 
 use std::collections::BTreeMap;

@@ -10,6 +10,41 @@ const PERMIT: &str =
     "permit: 'echo $USHER_PID >> asked; echo the backup is running; test -e permitted'";
 
 #[test]
+fn a_rollout_that_is_never_permitted_says_why_and_leaves_the_instance_alone() {
+    let fleet = Fleet::start();
+    fleet.agent("a");
+    let plan = |keys: &str| database(&format!("on_node_loss: wait\n{keys}"));
+    fleet.apply(&plan(""));
+    let before = members(&fleet, 1);
+
+    fleet.write("plan.yaml", &plan(&format!("deadline: 6s\nstop: {{{PERMIT}}}")));
+    let apply = fleet.spawn(&["apply", "plan.yaml", "--var=version=2"]);
+    fleet.wait_for_text(&["status", "shop"], "the backup is running").expect_text("stop.permit");
+    assert_eq!(apply.wait().code(), Some(1));
+    assert!(fleet.read("asked").lines().all(|pid| pid == before[&0].pid.to_string()));
+    assert_eq!((members(&fleet, 1), fleet.drain_outcomes("shop")), (before, vec![]));
+
+    fleet.write("permitted", "");
+    fleet.try_apply(&plan(&format!("stop: {{{PERMIT}}}")), &["--var=version=2"]).expect_code(0);
+    assert_eq!(members(&fleet, 1)[&0].version, "2");
+}
+
+#[test]
+fn a_permit_is_told_the_peers_of_the_plan_that_is_applied() {
+    let (fleet, port) = (Fleet::start(), usher_testkit::port());
+    fleet.agent_with("a", &["--address=127.0.0.2"]);
+    fleet.agent_with("b", &["--address=127.0.0.3"]);
+    let plan = |replicas| {
+        let permit = "stop: {permit: 'echo $USHER_ORDINAL of $USHER_PEERS > asked'}";
+        database(&format!("on_node_loss: wait\nreplicas: {replicas}\n{permit}"))
+            .replace("port: auto", &format!("port: {port}"))
+    };
+    fleet.apply(&plan(2));
+    fleet.apply(&plan(1));
+    assert_eq!(fleet.read("asked"), format!("1 of {}\n", members(&fleet, 1)[&0].address));
+}
+
+#[test]
 fn a_stop_from_outside_waits_for_the_permit() {
     let fleet = Fleet::start();
     let agent = fleet.agent("a");

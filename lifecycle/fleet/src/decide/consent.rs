@@ -14,6 +14,7 @@ use super::ask::Ask;
 use crate::planted::Bug;
 use crate::record::Unit;
 use crate::state::{Rank, Tag, Topic};
+use crate::work::peers;
 use crate::{State, Wait};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -52,7 +53,10 @@ pub(super) fn is_given(state: &State, spec: &Step, unit: &Unit, decision: &mut D
     questions.into_iter().all(|(topic, key, command, suffices)| {
         let Some(command) = command else { return true };
         let expires = |it: &Ending| (topic == Topic::Permit || !suffices(it)).then_some(INTERVAL);
-        let answer = Ask::new(unit, topic, command, TIMEOUT).answer(state, expires, decision);
+        // Those from its start may name a member that has since moved or gone, and is never well again.
+        let env = peers(state, &unit.id.step, spec);
+        let ask = Ask { env, ..Ask::new(unit, topic, command, TIMEOUT) };
+        let answer = ask.answer(state, expires, decision);
         if answer.is_some_and(suffices) {
             return true;
         }
