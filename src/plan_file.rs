@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use usher_kubernetes::source::{self, Source, SourceError};
 use usher_model::blob;
 use usher_model::spec::{Manifests, Step};
-use usher_plan::{Checked, Diagnostics, Fetched, Release, Vars};
+use usher_plan::{Checked, Diagnostics, Fetched, File, Release, Vars};
 
 use crate::error::Error;
 use crate::output;
@@ -24,9 +24,8 @@ pub struct PlanFile {
     vars: Vec<(String, String)>,
 }
 
-/// A plan that passed its checks, with the text to send to a coordinator.
+/// A plan that passed its checks.
 pub struct Loaded {
-    pub text: String,
     pub checked: Checked,
     pub release: Release,
 }
@@ -38,26 +37,34 @@ impl PlanFile {
     }
 
     pub fn check(&self) -> Result<Loaded, Diagnostics> {
-        let file = usher_plan::read(&self.path)?;
+        self.check_as(usher_plan::read(&self.path)?, &self.vars())
+    }
+
+    /// With the file read already, and these variables in place of the flags'.
+    pub fn check_as(&self, file: File, vars: &Vars) -> Result<Loaded, Diagnostics> {
         let folder = self.path.parent().unwrap_or(Path::new(""));
         let (checked, release) = usher_plan::check_with_manifests(
             &file.name,
             file.text.as_bytes(),
-            &self.vars(),
+            vars,
             |step, manifests| fetch(folder, step, manifests),
         )?;
-        Ok(Loaded { text: file.text, checked, release })
+        Ok(Loaded { checked, release })
     }
 
     /// [`Self::check`], with errors and warnings printed on standard error.
     pub fn load(&self) -> Result<Loaded, Error> {
-        let loaded = self.check();
-        let diagnostics = loaded.as_ref().map_or_else(|errors| errors, |it| &it.checked.warnings);
-        if !diagnostics.is_empty() {
-            output::note(diagnostics.render(console::colors_enabled_stderr()));
-        }
-        loaded.map_err(|_| Error::Exit(2))
+        reported(self.check())
     }
+}
+
+/// Prints errors and warnings on standard error.
+pub fn reported(loaded: Result<Loaded, Diagnostics>) -> Result<Loaded, Error> {
+    let diagnostics = loaded.as_ref().map_or_else(|errors| errors, |it| &it.checked.warnings);
+    if !diagnostics.is_empty() {
+        output::note(diagnostics.render(console::colors_enabled_stderr()));
+    }
+    loaded.map_err(|_| Error::Exit(2))
 }
 
 /// Gets a step's manifests from the plan's folder.

@@ -4,13 +4,15 @@ use std::sync::Arc;
 
 use tonic::Code;
 use usher_client::{Client, blob};
-use usher_plan::Vars;
 use usher_proto::v1::{ApplyRequest, ApplyResponse, InferredLink};
 
 use super::begin::{Begun, Moves, RunFlags, Skip, request_id};
+use super::draft::{Draft, EarlierVars};
 use crate::error::Error;
 use crate::globals::Globals;
 use crate::operator::call;
+use crate::output;
+use crate::output::words::safe;
 use crate::plan_file::{Loaded, PlanFile};
 
 /// Install or upgrade a plan
@@ -18,6 +20,8 @@ use crate::plan_file::{Loaded, PlanFile};
 pub struct Args {
     #[command(flatten)]
     file: PlanFile,
+    #[command(flatten)]
+    earlier: EarlierVars,
     #[command(flatten)]
     skip: Skip,
     #[command(flatten)]
@@ -36,15 +40,15 @@ pub struct Apply {
 }
 
 impl Apply {
-    fn new(Loaded { text, release, .. }: &Loaded, vars: Vars) -> Self {
+    pub fn new(Loaded { checked, release }: &Loaded) -> Self {
         let inferred = release.links.iter().map(|link| InferredLink {
             step: link.step.to_string(),
             on: link.on.to_string(),
             needs: link.needs,
         });
         let mut request = ApplyRequest {
-            yaml: text.clone(),
-            vars,
+            yaml: checked.source.text.clone(),
+            vars: checked.source.vars.clone(),
             inferred: inferred.collect(),
             request_id: request_id(),
             ..Default::default()
@@ -74,24 +78,22 @@ impl Apply {
     }
 }
 
-/// Checks the plan here, where its file's name is known, and prints what is wrong with it.
-pub async fn request(file: PlanFile) -> Result<(Loaded, Apply), Error> {
-    let load = move || {
-        let loaded = file.load()?;
-        let apply = Apply::new(&loaded, file.vars());
-        Ok((loaded, apply))
-    };
-    // On another thread, so that Ctrl-C ends a wait for standard input.
-    tokio::task::spawn_blocking(load).await.map_err(Error::failed)?
+/// Says which counts an apply changes. With `--json` that is in the response.
+pub fn tell_notes(response: &ApplyResponse, globals: &Globals) {
+    for note in response.notes.iter().filter(|_| !globals.json) {
+        output::note(format_args!("note: {}", safe(note)));
+    }
 }
 
 pub async fn run(args: Args, globals: &Globals) -> Result<(), Error> {
-    let (loaded, mut apply) = request(args.file).await?;
+    let draft = Draft::read(args.file, args.earlier).await?;
+    let client = globals.client()?;
+    let (loaded, mut apply) = draft.complete(&client).await?;
     let plan = loaded.checked.plan;
     let (skip, moves) = (args.skip.names(), args.moves.names());
     apply.request = ApplyRequest { skip, moves, force: args.flags.force, ..apply.request };
-    let client = globals.client()?;
     let response = &apply.send(&client).await?;
+    tell_notes(response, globals);
     let begun = Begun { response, plan: plan.name.as_str(), run: response.run };
     begun.follow(&args.flags, &client, globals).await
 }

@@ -8,9 +8,11 @@ mod cancel;
 mod completions;
 mod coordinator;
 mod describe;
+mod draft;
 mod endpoints;
 mod events;
 mod exec;
+mod get;
 mod kubernetes;
 mod leader;
 mod lease;
@@ -33,6 +35,7 @@ mod rollback;
 mod router;
 mod router_run;
 mod runs;
+mod scale;
 mod status;
 mod timeline;
 mod tls;
@@ -74,6 +77,7 @@ pub enum Command {
 #[derive(clap::Subcommand)]
 pub enum Operate {
     Apply(apply::Args),
+    Scale(scale::Args),
     Restart(restart::Args),
     Rollback(rollback::Args),
     Remove(remove::Args),
@@ -84,6 +88,7 @@ pub enum Operate {
     Cancel(cancel::Args),
     Status(status::Args),
     Describe(describe::Args),
+    Get(get::Args),
     Runs(runs::Args),
     Events(events::Args),
     Logs(logs::Args),
@@ -128,6 +133,7 @@ impl Operate {
     async fn run(self, globals: &Globals) -> Result<(), Error> {
         match self {
             Self::Apply(args) => apply::run(args, globals).await,
+            Self::Scale(args) => scale::run(args, globals).await,
             Self::Restart(args) => restart::run(args, globals).await,
             Self::Rollback(args) => rollback::run(args, globals).await,
             Self::Remove(args) => remove::run(args, globals).await,
@@ -138,6 +144,7 @@ impl Operate {
             Self::Cancel(args) => cancel::run(args, globals).await,
             Self::Status(args) => status::run(args, globals).await,
             Self::Describe(args) => describe::run(args, globals).await,
+            Self::Get(args) => get::run(args, globals).await,
             Self::Runs(args) => runs::run(args, globals).await,
             Self::Events(args) => events::run(args, globals).await,
             Self::Timeline(args) => timeline::run(args, globals).await,

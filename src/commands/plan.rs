@@ -5,6 +5,7 @@ use usher_model::spec::Plan;
 use usher_model::text::printable;
 use usher_plan::{Checked, object_graph};
 
+use super::draft::EarlierVars;
 use super::plan_diff;
 use crate::error::Error;
 use crate::globals::Globals;
@@ -35,7 +36,12 @@ enum Action {
         objects: bool,
     },
     /// Show what applying a plan would change
-    Diff(PlanFile),
+    Diff {
+        #[command(flatten)]
+        file: PlanFile,
+        #[command(flatten)]
+        earlier: EarlierVars,
+    },
     /// Print the JSON Schema of plan files, for editors
     Schema,
 }
@@ -51,7 +57,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<(), Error> {
     match args.action {
         Action::Check(file) if globals.json => check_as_json(&file),
         Action::Check(file) => {
-            let Loaded { checked, release, .. } = file.load()?;
+            let Loaded { checked, release } = file.load()?;
             output::line(summary(&checked.plan))?;
             release.elsewhere.iter().try_for_each(|(step, why)| {
                 output::line(printable(&format!(
@@ -60,7 +66,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<(), Error> {
             })
         }
         Action::Graph { file, format, objects } => {
-            let Loaded { checked: Checked { plan, .. }, release, .. } = file.load()?;
+            let Loaded { checked: Checked { plan, .. }, release } = file.load()?;
             if objects && release.bundles.is_empty() {
                 return Err(Error::input(
                     "there are no objects to draw: the plan has no manifests here",
@@ -77,7 +83,9 @@ pub async fn run(args: Args, globals: &Globals) -> Result<(), Error> {
             }
             output::bytes(graph.as_bytes())
         }
-        Action::Diff(file) => interruptible(plan_diff::run(file, globals)).await,
+        Action::Diff { file, earlier } => {
+            interruptible(plan_diff::run(file, earlier, globals)).await
+        }
         Action::Schema if globals.json => output::json(&usher_plan::schema()),
         Action::Schema => output::line(format_args!("{:#}", usher_plan::schema())),
     }
@@ -85,7 +93,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<(), Error> {
 
 fn check_as_json(file: &PlanFile) -> Result<(), Error> {
     match file.check() {
-        Ok(Loaded { checked, release, .. }) => output::json(&json!({
+        Ok(Loaded { checked, release }) => output::json(&json!({
             "valid": true,
             "plan": checked.plan.name,
             "diagnostics": checked.warnings,

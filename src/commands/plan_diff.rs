@@ -6,7 +6,8 @@ use usher_proto::Invalid;
 use usher_proto::field::parse;
 use usher_proto::v1::{DiffRequest, FieldChange, Move, StepChange};
 
-use super::apply::{self, Apply};
+use super::apply::Apply;
+use super::draft::{Draft, EarlierVars};
 use super::object_diff::ObjectDiff;
 use crate::error::Error;
 use crate::globals::Globals;
@@ -15,16 +16,20 @@ use crate::output;
 use crate::output::words::safe;
 use crate::plan_file::PlanFile;
 
-pub async fn run(file: PlanFile, globals: &Globals) -> Result<(), Error> {
-    let (loaded, Apply { request: apply, .. }) = apply::request(file).await?;
+pub async fn run(file: PlanFile, earlier: EarlierVars, globals: &Globals) -> Result<(), Error> {
+    let draft = Draft::read(file, earlier).await?;
+    let client = globals.client()?;
+    let (loaded, Apply { request: apply, .. }) = draft.complete(&client).await?;
     let request = DiffRequest {
         yaml: apply.yaml,
         vars: apply.vars,
         manifest_digests: apply.manifest_digests,
         inferred: apply.inferred,
     };
-    let client = globals.client()?;
-    let response = call!(client, diff, request)?;
+    let mut response = call!(client, diff, request)?;
+    if apply.reset_vars {
+        response.reverted_vars.clear();
+    }
     let objects = ObjectDiff::fetch(&client, &response, &loaded).await?;
     if globals.json {
         let mut answer = serde_json::to_value(&response).map_err(Error::failed)?;
@@ -40,7 +45,14 @@ pub async fn run(file: PlanFile, globals: &Globals) -> Result<(), Error> {
     let steps = response.steps.into_iter().map(step).collect::<Result<_, _>>()?;
     let diff = Diff { plan: fields(response.fields), steps };
     let moves: String = response.moves.iter().map(uprooting).collect();
-    output::bytes(format!("{title}:\n{diff}{moves}{}", objects.text()).as_bytes())
+    let reverted = match safe(&list(&response.reverted_vars)).as_str() {
+        "" => String::new(),
+        names => format!(
+            "--var was given for {names}, which would go back to the plan's default; apply needs \
+             --reuse-vars or --reset-vars\n"
+        ),
+    };
+    output::bytes(format!("{title}:\n{diff}{moves}{reverted}{}", objects.text()).as_bytes())
 }
 
 fn uprooting(Move { step, nodes }: &Move) -> String {

@@ -8,7 +8,7 @@ use crate::globals::Globals;
 use crate::operator::call;
 use crate::{output, show};
 
-/// List a plan's runs, oldest first
+/// List a plan's runs, oldest first, with their versions and the names of their variables
 #[derive(clap::Args)]
 pub struct Args {
     #[arg(value_name = "NAME")]

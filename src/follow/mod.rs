@@ -3,9 +3,10 @@
 mod board;
 mod story;
 
+use std::pin::pin;
 use std::time::Duration;
 
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout, timeout_at};
 use usher_client::Client;
 use usher_proto::v1::{ListRoutersRequest, Run, WatchRunRequest};
 
@@ -112,7 +113,15 @@ async fn watch_until(
     let mut board = Board::new(globals);
     let mut story = Story::default();
     let run = loop {
-        let update = match board.during(stream.next(open)).await {
+        let mut next = pin!(stream.next(open));
+        let next = loop {
+            let Some(due) = story.due() else { break board.during(&mut next).await };
+            story.lasting(Instant::now()).iter().for_each(|line| board.say(line));
+            if let Ok(next) = timeout_at(due, &mut next).await {
+                break next;
+            }
+        };
+        let update = match next {
             Ok(update) => {
                 update.ok_or_else(|| Error::failed("the leader ended the stream early"))?
             }
@@ -127,7 +136,7 @@ async fn watch_until(
         if !story.has_begun() {
             board.say(&format!("{}: run {} ({})", safe(plan), run.number, purpose(&run)));
         }
-        for line in story.update(run, !board.is_live()) {
+        for line in story.update(run, (!board.is_live()).then(Instant::now)) {
             board.say(&line);
         }
         if story.run().ended.is_some() {

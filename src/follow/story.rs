@@ -1,8 +1,10 @@
 //! Turns the updates of a run into lines that say what has changed.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
 
 use console::style;
+use tokio::time::Instant;
 use usher_model::time::WallTime;
 use usher_proto::v1::{Action, Run, Wait};
 
@@ -13,6 +15,15 @@ use crate::show::run::{drain, exit, label, tally};
 
 /// Of an action's new waits, so many are told at once.
 const WAITS_TOLD: usize = 3;
+/// A wait that ends within this is not told.
+const MOMENT: Duration = Duration::from_millis(500);
+
+/// A wait that is told if it lasts.
+struct Untold {
+    wait: Wait,
+    since: Option<WallTime>,
+    due: Instant,
+}
 
 /// A run so far. An update that repeats what is known, as the first from a new leader does, adds no
 /// line.
@@ -27,6 +38,8 @@ pub struct Story {
     width: usize,
     /// What it has been said to need from a person.
     commands: Vec<[String; 2]>,
+    /// By the place of their action.
+    untold: BTreeMap<usize, Vec<Untold>>,
 }
 
 impl Story {
@@ -42,8 +55,8 @@ impl Story {
         self.run
     }
 
-    /// With `waits`, each new wait is a line too.
-    pub fn update(&mut self, mut update: Run, waits: bool) -> Vec<String> {
+    /// Given the time, it notes each new wait for [`Self::lasting`].
+    pub fn update(&mut self, mut update: Run, now: Option<Instant>) -> Vec<String> {
         let changed = std::mem::replace(&mut update.actions, std::mem::take(&mut self.run.actions));
         self.run = update;
 
@@ -61,11 +74,43 @@ impl Story {
             if action.phase == actions[0].phase || place == 0 {
                 self.width = self.width.max(label.len());
             }
-            let lines = changes(&actions[place], &action, waits);
+            let mut untold = self.untold.remove(&place).unwrap_or_default();
+            if let Some(now) = now.filter(|_| action.state == "active") {
+                note_waits(&mut untold, &actions[place], &action, now + MOMENT);
+                self.untold.extend((!untold.is_empty()).then_some((place, untold)));
+            }
+            let lines = changes(&actions[place], &action);
             news.extend(lines.into_iter().map(|(time, text)| (time, label.clone(), text)));
             actions[place] = action;
         }
 
+        let mut lines = self.lines(news);
+        lines.extend(self.new_commands());
+        lines
+    }
+
+    /// When the next wait will have lasted.
+    pub fn due(&self) -> Option<Instant> {
+        self.untold.values().flatten().map(|untold| untold.due).min()
+    }
+
+    /// A line for each wait that has now lasted more than a moment.
+    pub fn lasting(&mut self, now: Instant) -> Vec<String> {
+        let mut news = Vec::new();
+        for (place, untold) in &mut self.untold {
+            let due: Vec<_> = untold.extract_if(.., |it| it.due <= now).collect();
+            let more = due.get(WAITS_TOLD);
+            let more =
+                more.map(|it| (it.since, format!("waiting for {} more", due.len() - WAITS_TOLD)));
+            let told = due.iter().take(WAITS_TOLD).map(|it| (it.since, waiting(&it.wait)));
+            let action = &self.run.actions[*place];
+            news.extend(told.chain(more).map(|(time, text)| (time, label(action), text)));
+        }
+        self.untold.retain(|_, untold| !untold.is_empty());
+        self.lines(news)
+    }
+
+    fn lines(&mut self, mut news: Vec<(Option<WallTime>, String, String)>) -> Vec<String> {
         // What has no time of its own, such as a step that never started, comes last.
         news.sort_by_key(|(time, ..)| (time.is_none(), *time));
         let (start, width) = (wall(self.run.started).unwrap_or_default(), self.width);
@@ -73,9 +118,7 @@ impl Story {
             self.told = self.told.max(time.unwrap_or_default());
             format!("{:>7}  {label:width$}  {text}", style(span(self.told.since(start))).dim())
         };
-        let mut lines: Vec<_> = news.into_iter().map(line).collect();
-        lines.extend(self.new_commands());
-        lines
+        news.into_iter().map(line).collect()
     }
 
     fn new_commands(&mut self) -> Vec<String> {
@@ -116,7 +159,14 @@ fn waiting(wait: &Wait) -> String {
     format!("waiting for {}", safe(&wait.message))
 }
 
-fn changes(old: &Action, new: &Action, waits: bool) -> Vec<(Option<WallTime>, String)> {
+fn note_waits(untold: &mut Vec<Untold>, old: &Action, new: &Action, due: Instant) {
+    untold.retain(|it| telling(new).any(|wait| *wait == it.wait));
+    let since = wall(new.waited.last().map_or(new.started, |wait| wait.started));
+    let fresh = telling(new).filter(|wait| !telling(old).any(|it| it == *wait));
+    untold.extend(fresh.map(|wait| Untold { wait: wait.clone(), since, due }));
+}
+
+fn changes(old: &Action, new: &Action) -> Vec<(Option<WallTime>, String)> {
     let mut lines = Vec::new();
     for report in new.drains.iter().filter(|report| !old.drains.contains(report)) {
         let took = u64::try_from(duration(report.took).as_micros()).unwrap_or(u64::MAX);
@@ -137,16 +187,6 @@ fn changes(old: &Action, new: &Action, waits: bool) -> Vec<(Option<WallTime>, St
         if let (Some(ending), false) = (&attempt.ending, known) {
             let (instance, node) = (safe(&attempt.instance), safe(&attempt.node));
             lines.push((wall(attempt.ended), format!("{instance} on {node} {}", exit(ending))));
-        }
-    }
-
-    if waits && new.state == "active" {
-        let since = wall(new.waited.last().map_or(new.started, |wait| wait.started));
-        let fresh: Vec<_> =
-            telling(new).filter(|wait| !telling(old).any(|it| it == *wait)).collect();
-        lines.extend(fresh.iter().take(WAITS_TOLD).map(|wait| (since, waiting(wait))));
-        if fresh.len() > WAITS_TOLD {
-            lines.push((since, format!("waiting for {} more", fresh.len() - WAITS_TOLD)));
         }
     }
 
@@ -186,7 +226,24 @@ mod tests {
     fn tell(story: &mut Story, actions: &[Action]) -> Vec<String> {
         let run = Run { number: 1, actions: actions.into(), ..Run::default() };
         let plain = |line: String| console::strip_ansi_codes(line.trim()).trim().to_owned();
-        story.update(run, true).into_iter().map(plain).collect()
+        let now = Instant::now();
+        let lines = [story.update(run, Some(now)), story.lasting(now + MOMENT)];
+        lines.concat().into_iter().map(plain).collect()
+    }
+
+    #[test]
+    fn a_wait_that_ends_within_a_moment_is_not_told() {
+        let (mut story, start) = (Story::default(), Instant::now());
+        for (wait, now) in
+            [("web/1 to be prepared", start), ("web/1 to be ready", start + MOMENT / 2)]
+        {
+            let actions = vec![action("web", "active", [Some(0), None], Some(wait))];
+            assert!(story.update(Run { actions, ..Run::default() }, Some(now)).is_empty());
+        }
+        assert!(story.lasting(start + MOMENT).is_empty());
+        let lines = story.lasting(story.due().unwrap());
+        assert!(matches!(&lines[..], [line] if line.ends_with("to be ready")), "{lines:?}");
+        assert_eq!(story.due(), None);
     }
 
     #[test]
@@ -196,7 +253,7 @@ mod tests {
         let web = action("web", "active", [Some(2), None], Some("web/1 to be ready"));
         assert_eq!(
             tell(&mut story, &[web.clone(), db.clone()])[..],
-            ["2.0s  web  waiting for web/1 to be ready", "2.0s  db   done in 2.0s"]
+            ["2.0s  db   done in 2.0s", "2.0s  web  waiting for web/1 to be ready"]
         );
         assert!(tell(&mut story, &[db.clone(), web]).is_empty());
 

@@ -18,6 +18,7 @@ pub enum Detail {
 }
 
 const BRIEF_LINES: usize = 20;
+const WORDS_IN_A_CELL: usize = 4;
 
 /// `upgrade to revision 4`.
 pub fn purpose(run: &Run) -> String {
@@ -25,7 +26,9 @@ pub fn purpose(run: &Run) -> String {
         "install" => format!("install of revision {}", run.revision),
         "upgrade" => format!("upgrade to revision {}", run.revision),
         "rollback" => format!("rollback to revision {}", run.to_revision),
+        "restart" if !run.instance.is_empty() => format!("restart of {}", safe(&run.instance)),
         "restart" => format!("restart of {}", safe(&run.step)),
+        "scale" => format!("scaling of {}", safe(&run.step)),
         "remove" => "removal".into(),
         other => safe(other),
     }
@@ -66,13 +69,16 @@ pub fn summary(run: &Run) -> String {
 pub fn list(runs: &[Run]) -> String {
     let row = |run: &Run| {
         let kind = match run.kind.as_str() {
-            "restart" | "rollback" => purpose(run),
+            "restart" | "rollback" | "scale" => purpose(run),
             kind => safe(kind),
         };
+        let versions = run.versions.iter().map(|(step, version)| format!("{step}={version}"));
         [
             run.number.to_string(),
             kind,
             count(run.revision),
+            few(versions.collect()),
+            few(run.vars.clone()),
             state(&run.state),
             date(run.started),
             took(run.started, run.ended),
@@ -80,8 +86,17 @@ pub fn list(runs: &[Run]) -> String {
             run.failure.as_ref().map(|failure| safe(&failure.message)).unwrap_or_default(),
         ]
     };
-    let header = ["RUN", "KIND", "REVISION", "STATE", "STARTED", "TOOK", "BY", "FAILURE"];
+    let header = [
+        "RUN", "KIND", "REVISION", "VERSIONS", "VARS", "STATE", "STARTED", "TOOK", "BY", "FAILURE",
+    ];
     Table::new(header, runs.iter().map(row)).render()
+}
+
+/// As many as suit a cell.
+fn few(mut words: Vec<String>) -> String {
+    let more = words.split_off(words.len().min(WORDS_IN_A_CELL)).len();
+    words.extend((more > 0).then(|| format!("+{more}")));
+    safe(&words.join(","))
 }
 
 /// All that is on record about a run.

@@ -51,7 +51,8 @@ async fn call(channel: Channel, method: &str) -> Result<(), Status> {
 fn allowed(role: Role, method: &str) -> bool {
     let (service, name) = method.split_once('/').unwrap();
     let reads = ["Get", "List", "Watch", "Describe", "StreamEvents"];
-    let reads = reads.iter().any(|verb| name.starts_with(verb));
+    // A plan holds its `env`.
+    let reads = reads.iter().any(|verb| name.starts_with(verb)) && name != "GetPlan";
     let operators = service == "usher.v1.OperatorService";
     if service == "usher.v1.BlobService" {
         return role == Role::Operator || (role == Role::Agent && name == "GetBlob");
@@ -71,6 +72,12 @@ fn allowed(role: Role, method: &str) -> bool {
 async fn each_role_may_call_its_own_methods_and_no_others() {
     let (lab, methods) = (Lab::start().await, methods());
     assert!(methods.len() > 30 && methods.iter().any(|it| it.ends_with("/Promote")));
+    for name in ["/GetPlan", "/Scale", "/RestartInstance"] {
+        assert!(
+            methods.iter().any(|it| it.ends_with(name) && !allowed(Role::Viewer, it)),
+            "{name}"
+        );
+    }
     for role in Role::ALL {
         let channel = lab.connect(role, if role == Role::Service { "a/b" } else { "a" }).await;
         for method in &methods {

@@ -1,10 +1,11 @@
 //! What goes into the fleet and what comes out.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use usher_model::ids::{LeaseName, NodeName, Nonce, PlanName, RouterId, StepId, StepName, Token};
-use usher_model::spec::Plan;
+use usher_model::spec::{Plan, Source};
 use usher_model::trace::{Span, Trace};
 use usher_model::{agent, route};
 
@@ -92,7 +93,16 @@ pub enum Request {
 pub enum Intent {
     Apply(Plan),
     Restart(StepId),
-    Rollback { plan: PlanName, to: Option<u64> },
+    /// It is refused if the installed revision is no longer the one for which the count was `checked`.
+    Scale {
+        service: StepId,
+        replicas: u32,
+        checked: Option<u64>,
+    },
+    Rollback {
+        plan: PlanName,
+        to: Option<u64>,
+    },
     Remove(PlanName),
 }
 
@@ -106,6 +116,12 @@ pub struct RunOptions {
     pub moves: BTreeSet<StepName>,
     /// A request that repeats the key of a run on record gets that run, so it is safe to retry.
     pub key: Option<String>,
+    /// What the plan of an apply was made from.
+    pub source: Option<Arc<Source>>,
+    /// An apply may put variables back to their defaults.
+    pub reset_vars: bool,
+    /// The serial of the one instance that a restart replaces.
+    pub instance: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

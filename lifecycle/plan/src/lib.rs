@@ -19,6 +19,7 @@ pub mod limits;
 mod read;
 mod release;
 mod report;
+mod restate;
 mod schema;
 mod shell;
 mod source;
@@ -30,7 +31,8 @@ mod yaml;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use usher_model::spec::{Kind, Manifests, Plan, Provider, Resource, Step};
+use usher_model::ids::PlanName;
+use usher_model::spec::{Kind, Manifests, Plan, Provider, Resource, Source, Step};
 
 pub use self::deadlock::{Deadlock, Link, Relation, deadlocks};
 pub use self::diagnostic::{Diagnostic, Diagnostics, Label, Problem, Severity};
@@ -39,6 +41,7 @@ pub use self::duration::duration;
 pub use self::read::{balancer_from_flags, flag_name};
 pub use self::release::{Fetched, Release, graph as object_graph, link_steps};
 use self::report::Report;
+pub use self::restate::{Restated, restate};
 pub use self::schema::schema;
 pub use self::source::{File, decode, decode_up_to, read};
 pub use self::variables::{Vars, parse_var};
@@ -48,6 +51,7 @@ pub use self::variables::{Vars, parse_var};
 pub struct Checked {
     pub plan: Plan,
     pub warnings: Diagnostics,
+    pub source: Source,
 }
 
 /// Reads and checks a plan, but not its manifests. `file` only names it in diagnostics.
@@ -75,9 +79,27 @@ pub fn check_with_manifests(
     });
     let diagnostics = report.finish(file, &text);
     match passed {
-        Some((plan, release)) => Ok((Checked { plan, warnings: diagnostics }, release)),
+        Some((plan, release)) => {
+            let source = Source { text, vars: vars.clone(), defaults: read::defaults(&root) };
+            Ok((Checked { plan, warnings: diagnostics, source }, release))
+        }
         None => Err(diagnostics),
     }
+}
+
+/// The name of a plan, which may lack its other variables. `None` if [`check`] would not find it either.
+pub fn name(text: &str, vars: &Vars) -> Option<PlanName> {
+    read::name(&*yaml::load(text).ok()?, vars)
+}
+
+/// The variables that were `given`, and those of `earlier` that the plan still declares or uses.
+pub fn reuse_vars(text: &str, given: &Vars, mut earlier: Vars) -> Vars {
+    earlier.extend(given.clone());
+    let strangers = yaml::load(text).map(|root| read::strangers(&root, &earlier));
+    for name in strangers.unwrap_or_default().iter().filter(|name| !given.contains_key(*name)) {
+        earlier.remove(name);
+    }
+    earlier
 }
 
 /// Records the digests of `kubernetes` resources' manifests, given by step name.

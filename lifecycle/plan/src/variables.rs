@@ -165,18 +165,21 @@ impl<'a> Variables<'a> {
     pub fn refuse_strangers(&self) {
         let known =
             || self.all.iter().filter(|(_, it)| it.declared.is_some()).map(|(name, _)| &**name);
-        for (name, variable) in &self.all {
-            if variable.declared.is_none() && !variable.used.get() {
-                let help = self.report.suggest(name, known());
-                let message =
-                    format!("--var sets {}, which the plan neither declares nor uses", quote(name));
-                self.report.add(
-                    Finding::error(Problem::UnknownVariable, message).help(
-                        help.unwrap_or_else(|| "leave it out, or add it to `vars`".to_owned()),
-                    ),
-                );
-            }
+        for name in self.strangers() {
+            let help = self.report.suggest(name, known());
+            let message =
+                format!("--var sets {}, which the plan neither declares nor uses", quote(name));
+            self.report.add(
+                Finding::error(Problem::UnknownVariable, message)
+                    .help(help.unwrap_or_else(|| "leave it out, or add it to `vars`".to_owned())),
+            );
         }
+    }
+
+    /// Those that were given, and are neither declared nor used so far.
+    pub fn strangers(&self) -> impl Iterator<Item = &String> {
+        let unknown = self.all.iter().filter(|(_, it)| it.declared.is_none() && !it.used.get());
+        unknown.map(|(name, _)| name)
     }
 
     fn fill_at(&self, text: &str, span: Span, consumer: Consumer, depth: usize) -> Option<Filled> {

@@ -19,6 +19,7 @@ use usher_store::Location;
 use self::place::Place;
 use self::session::Session;
 use super::begin::Skip;
+use super::draft::{Draft, EarlierVars};
 use crate::error::Error;
 use crate::globals::Globals;
 use crate::observe::MetricsFlags;
@@ -39,6 +40,9 @@ pub struct Args {
     file: PlanFile,
 
     #[command(flatten)]
+    earlier: EarlierVars,
+
+    #[command(flatten)]
     skip: Skip,
 
     /// A label of the one node, for the plan's `nodes` selectors; repeat it for more
@@ -56,10 +60,8 @@ pub struct Args {
 pub async fn run(args: Args, globals: &Globals) -> Result<(), Error> {
     let _metrics = args.metrics.serve(globals).await?;
     let path = args.file.path.clone();
-    let (plan, mut apply) = super::apply::request(args.file)
-        .await
-        .map(|(loaded, apply)| (loaded.checked.plan, apply))?;
-    apply.request.skip = args.skip.names();
+    let draft = Draft::read(args.file, args.earlier).await?;
+    let (plan, skip) = (draft.name.clone(), args.skip.names());
     let mut stops = Stops::listen()?;
     // Under nohup, which takes the output off the terminal, a hang-up must stay ignored.
     if std::io::stdout().is_terminal() {
@@ -67,7 +69,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<(), Error> {
     }
 
     let data_dir = globals.data_dir();
-    let place = Place::of(&path, &plan.name, &data_dir)?;
+    let place = Place::of(&path, &plan, &data_dir)?;
     let store = Location::Embedded(place.state.clone());
     let coordinator = Coordinator::open(usher_coordinator::Config::local(data_dir.clone(), store));
     let coordinator = coordinator.await?;
@@ -100,7 +102,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<(), Error> {
     };
     let operate = async {
         let _over = stop.drop_guard_ref();
-        let served = interrupted.run_until_cancelled(session.serve(apply)).await;
+        let served = interrupted.run_until_cancelled(session.serve(draft, skip)).await;
         agent_gone.run_until_cancelled(session.cancel_run()).await;
         controls.leave.cancel();
         session.narrate_until(&agent_gone).await;

@@ -6,11 +6,12 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tonic::Code;
 use usher_client::{Client, Link};
-use usher_model::spec::Plan;
+use usher_model::ids::PlanName;
 use usher_proto::v1::{CancelRequest, GetStatusRequest, StreamEventsRequest};
 
 use super::comeback;
-use crate::commands::apply::Apply;
+use crate::commands::apply::tell_notes;
+use crate::commands::draft::Draft;
 use crate::error::Error;
 use crate::follow::{self, Board};
 use crate::globals::Globals;
@@ -23,7 +24,7 @@ const LAST_WORDS: Duration = Duration::from_secs(2);
 pub struct Session<'a> {
     client: Client,
     globals: &'a Globals,
-    plan: Plan,
+    plan: PlanName,
     stay: bool,
     state: State,
     /// The last event that needs no printing. `None` while a run's own progress is shown instead.
@@ -38,14 +39,14 @@ enum State {
 }
 
 impl<'a> Session<'a> {
-    pub fn new(client: Client, globals: &'a Globals, plan: Plan, stay: bool) -> Self {
+    pub fn new(client: Client, globals: &'a Globals, plan: PlanName, stay: bool) -> Self {
         Self { client, globals, plan, stay, state: State::Starting, told: None }
     }
 
     /// Brings the plan up, and then tells what happens. Returns only on a failure.
-    pub async fn serve(&mut self, apply: Apply) -> Result<(), Error> {
-        let plan = self.plan.name.clone();
-        match self.bring_up(&apply).await {
+    pub async fn serve(&mut self, draft: Draft, skip: Vec<String>) -> Result<(), Error> {
+        let plan = self.plan.clone();
+        match self.bring_up(draft, skip).await {
             Ok(()) => {
                 self.state = State::Up;
                 self.skip_events().await?;
@@ -78,7 +79,7 @@ impl<'a> Session<'a> {
 
     /// Halts any run of the plan and waits for its clean-up, so that nothing more starts.
     pub async fn cancel_run(&self) {
-        let request = CancelRequest { plan: self.plan.name.to_string() };
+        let request = CancelRequest { plan: self.plan.to_string() };
         if let Ok(halted) = call!(self.client, cancel, request)
             && halted.run != 0
         {
@@ -94,9 +95,11 @@ impl<'a> Session<'a> {
         let _ = timeout(LAST_WORDS, self.narrate(false)).await;
     }
 
-    async fn bring_up(&self, apply: &Apply) -> Result<(), Error> {
+    async fn bring_up(&self, draft: Draft, skip: Vec<String>) -> Result<(), Error> {
+        let (loaded, mut apply) = draft.complete(&self.client).await?;
+        apply.request.skip = skip;
         comeback::node(&self.client).await?;
-        let plan = self.plan.name.as_str();
+        let plan = self.plan.as_str();
         let response = loop {
             match apply.send(&self.client).await {
                 // The last `usher up` was killed in the middle of a run, which has now resumed.
@@ -107,6 +110,7 @@ impl<'a> Session<'a> {
             }
         };
         Board::new(self.globals).message(&response);
+        tell_notes(&response, self.globals);
         self.suggest_labels().await?;
         if response.run != 0 && self.stay {
             return follow::run(&self.client, self.globals, plan, response.run).await;
@@ -117,11 +121,11 @@ impl<'a> Session<'a> {
             return failure.map_or(Ok(()), |why| Err(Error::Failed(why)));
         }
         Board::new(self.globals).say(&format!("{plan}: installed already; starting its services"));
-        comeback::services(&self.client, self.globals, &self.plan).await
+        comeback::services(&self.client, self.globals, &loaded.checked.plan).await
     }
 
     async fn suggest_labels(&self) -> Result<(), Error> {
-        let request = GetStatusRequest { plan: self.plan.name.to_string() };
+        let request = GetStatusRequest { plan: self.plan.to_string() };
         let steps = call!(self.client, get_status, request)?.steps;
         if steps.iter().flat_map(|step| &step.waits).any(|wait| wait.kind == "no_node") {
             output::note(

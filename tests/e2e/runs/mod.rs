@@ -3,7 +3,9 @@
 mod guestbook;
 mod incidents;
 mod installing;
+mod reading_back;
 mod reports;
+mod scaling;
 mod upgrades;
 
 use serde_json::Value;

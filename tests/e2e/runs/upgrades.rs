@@ -46,7 +46,7 @@ fn an_upgrade_touches_only_what_changed_and_the_same_plan_again_does_nothing() {
     assert_eq!(fleet.read("log"), "");
     fleet.try_apply(PLAN, &["--skip", "web"]).expect_code(2).expect_text("no such job");
 
-    fleet.try_apply(PLAN, &["--var", "version=two"]).expect_code(0);
+    fleet.try_apply(PLAN, &["--var", "version=two", "--reset-vars"]).expect_code(0);
     assert_eq!(news(&fleet), ["+config two", "migrate", "-web", "-web"]);
     assert_eq!(fleet.json(&["status", "app"])["versions"]["app/web"], "two");
 

@@ -87,4 +87,7 @@ fn a_plan_of_format_1_keeps_its_meaning_until_it_is_applied_again() {
     };
     assert_eq!(changes("", ""), [true, true]);
     assert_eq!(changes(", status: 200-399", ", stop: {group: true}"), [false, false]);
+
+    fleet.run(&["get", "shop"]).expect_code(2).expect_text("first release");
+    fleet.run(&["apply", "shop.yaml", "--reuse-vars"]).expect_code(2).expect_text("first release");
 }

@@ -9,7 +9,7 @@ const FILE: &str = "plan.yaml";
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     match usher_plan::check(FILE, bytes, &Vars::new()) {
-        Ok(Checked { plan, warnings }) => {
+        Ok(Checked { plan, warnings, .. }) => {
             check_diagnostics(&warnings, Severity::Warning, bytes);
             check_plan(&plan);
         }

@@ -29,12 +29,22 @@ impl World {
             })
         };
         let staged = id.phase == Phase::Install
-            && !matches!(run.kind, RunKind::Restart(_) | RunKind::Remove);
+            && !matches!(run.kind, RunKind::Restart(_) | RunKind::Scale(_) | RunKind::Remove);
         let began =
             action.started.is_some() && before.is_none_or(|before| before.started.is_none());
         let ended =
             |state| action.state == state && before.is_none_or(|before| before.state != state);
         let spec = plan.steps.get(&id.step);
+        if let RunKind::Scale(scaled) = &run.kind {
+            let current = self.store.step(&step).and_then(|it| it.templates.get(&it.current?));
+            if *scaled != id.step {
+                return Err((8, format!("is part of the scaling of {scaled}")));
+            } else if began
+                && current.zip(spec).is_some_and(|(it, new)| !it.spec.runs_the_same(new))
+            {
+                return Err((8, "scales to a release that is not installed".to_owned()));
+            }
+        }
         if let Some(spec) = spec.filter(|_| staged && began) {
             let gates = plan.gates();
             if let Some(early) =

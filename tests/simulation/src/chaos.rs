@@ -100,7 +100,7 @@ impl World {
     fn command(&mut self, plan: usize) {
         let host = self.rng.usize(..self.nodes);
         let node = self.hosts[host].config.name.clone();
-        match self.rng.u32(..27) {
+        match self.rng.u32(..30) {
             0..6 => self.apply_something(plan),
             6..11 => {
                 let step = self.rng.choice(["s0", "s0", "s1", "s2", "lb0"]).unwrap_or_default();
@@ -121,6 +121,18 @@ impl World {
             }
             25 => self.request(Request::Pause(plans::name(plan))),
             26 => self.request(Request::Resume(plans::name(plan))),
+            27 | 28 => {
+                let step = self.rng.choice(SERVICES).unwrap_or_default();
+                let (service, replicas) = (plans::step_id(plan, step), self.rng.u32(..4));
+                self.run(Intent::Scale { service, replicas, checked: None });
+            }
+            29 => {
+                let replicas = self.store.units.values().filter(|unit| unit.is_replica());
+                let ids: Vec<_> = replicas.map(|unit| unit.id.clone()).collect();
+                let Some(id) = self.rng.choice(ids) else { return };
+                let one = RunOptions { instance: Some(id.serial), ..RunOptions::default() };
+                self.request(Request::Run(Intent::Restart(id.step), one));
+            }
             19 => self.add_guest(),
             21 => self.restart_guests(),
             20 => {

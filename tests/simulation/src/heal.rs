@@ -49,6 +49,9 @@ impl World {
         applied.iter().for_each(|(index, plan)| self.check_converged(*index, plan));
         self.check_rest();
         applied.iter().for_each(|(_, plan)| self.check_drift(plan));
+        if self.chance(25) {
+            self.check_one_service(&applied[0].1);
+        }
         if self.chance(30) {
             self.try_a_canary(&applied[0].1);
         } else if self.chance(30) {
@@ -128,9 +131,16 @@ impl World {
         } else {
             Default::default()
         };
-        let Some(Answer::Run(id)) =
-            self.ask(Request::Run(intent, RunOptions { moves, ..RunOptions::default() }))
-        else {
+        self.run_with(intent, RunOptions { moves, ..RunOptions::default() }, limit)
+    }
+
+    pub fn run_with(
+        &mut self,
+        intent: Intent,
+        options: RunOptions,
+        limit: Duration,
+    ) -> Option<Run> {
+        let Some(Answer::Run(id)) = self.ask(Request::Run(intent, options)) else {
             self.violate(5, format_args!("a run was refused"));
             return None;
         };
@@ -154,7 +164,7 @@ impl World {
     }
 
     /// Those of the plan's own, and not guests.
-    fn running(&self) -> Vec<UnitId> {
+    pub fn running(&self) -> Vec<UnitId> {
         let processes = self.hosts[..self.nodes].iter().flat_map(|host| &host.processes);
         processes
             .filter(|(_, p)| matches!(p.role, Role::Main(_)))

@@ -12,6 +12,7 @@ mod handover;
 mod heal;
 mod host;
 mod net;
+mod one_service;
 mod outages;
 mod plans;
 mod process;

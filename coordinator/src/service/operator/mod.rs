@@ -3,15 +3,17 @@
 mod describe;
 mod logs;
 mod plans;
+mod revisions;
 mod watch;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
 use tonic::{Request, Response, Status};
-use usher_fleet::{Intent, Request as Ask, State};
-use usher_model::ids::{NodeName, PlanName, StepId};
+use usher_fleet::{Intent, Request as Ask, RunOptions, State};
+use usher_model::ids::{NodeName, PlanName, StepId, UnitId};
 use usher_proto::field::{duration, parse, parse_optional};
 use usher_proto::v1::operator_service_server::OperatorService;
 use usher_proto::v1::*;
@@ -44,8 +46,11 @@ impl OperatorService for Api {
             .await?;
         let plan = checked.plan.name.to_string();
         let warnings = checked.warnings.iter().map(ToString::to_string).collect();
+        let notes = revisions::recounts(&leader, &checked.plan).await?;
+        let (source, reset_vars) = (Some(Arc::new(checked.source)), request.reset_vars);
+        let options = RunOptions { source, reset_vars, ..options };
         let run = apply(&leader, &caller, checked.plan, &request.manifest_blobs, options).await?;
-        Ok(Response::new(ApplyResponse { plan, run, warnings }))
+        Ok(Response::new(ApplyResponse { plan, run, warnings, notes }))
     }
 
     async fn diff(&self, request: Request<DiffRequest>) -> Reply<DiffResponse> {
@@ -53,7 +58,7 @@ impl OperatorService for Api {
         let checked = self
             .check(request.yaml, request.vars, request.manifest_digests, &request.inferred)
             .await?;
-        self.compare(&leader, checked.plan).await.map(Response::new)
+        self.compare(&leader, checked).await.map(Response::new)
     }
 
     async fn restart(&self, request: Request<RestartRequest>) -> Reply<RestartResponse> {
@@ -63,6 +68,35 @@ impl OperatorService for Api {
         let options = options(&[], &[], request.force, request.request_id)?;
         let run = begin(&leader, &caller, Intent::Restart(service), options).await?;
         Ok(Response::new(RestartResponse { plan, run }))
+    }
+
+    async fn restart_instance(
+        &self,
+        request: Request<RestartInstanceRequest>,
+    ) -> Reply<RestartInstanceResponse> {
+        let (leader, caller, request) = self.enter(request).await?;
+        let UnitId { step, serial } = parse("instance", &request.instance)?;
+        let plan = step.plan.to_string();
+        let options = options(&[], &[], request.force, request.request_id)?;
+        let options = RunOptions { instance: Some(serial), ..options };
+        let run = begin(&leader, &caller, Intent::Restart(step), options).await?;
+        Ok(Response::new(RestartInstanceResponse { plan, run }))
+    }
+
+    async fn scale(&self, request: Request<ScaleRequest>) -> Reply<ScaleResponse> {
+        let (leader, caller, request) = self.enter(request).await?;
+        let service: StepId = parse("service", &request.service)?;
+        let plan = service.plan.to_string();
+        let options = options(&[], &request.moves, request.force, request.request_id)?;
+        let intent = self.scaling(&leader, service, request.replicas).await?;
+        let run = begin(&leader, &caller, intent, options).await?;
+        Ok(Response::new(ScaleResponse { plan, run }))
+    }
+
+    async fn get_plan(&self, request: Request<GetPlanRequest>) -> Reply<GetPlanResponse> {
+        let (leader, _, GetPlanRequest { plan, revision, only_vars }) = self.enter(request).await?;
+        let plan = parse("plan", &plan)?;
+        self.read_back(&leader, plan, given(revision), only_vars).await.map(Response::new)
     }
 
     async fn rollback(&self, request: Request<RollbackRequest>) -> Reply<RollbackResponse> {
@@ -131,7 +165,10 @@ impl OperatorService for Api {
         let (leader, _, request) = self.enter(request).await?;
         let plan: PlanName = parse("plan", &request.plan)?;
         let list = leader.read(move |fleet| {
-            fleet.runs(&plan).map(|runs| runs.into_iter().map(wire::run_summary).collect())
+            let listed = |run: &usher_fleet::record::Run| {
+                wire::listed_run(run, fleet.revision(&plan, Some(run.revision)))
+            };
+            fleet.runs(&plan).map(|runs| runs.into_iter().map(listed).collect())
         });
         Ok(Response::new(ListRunsResponse { runs: list.await?.map_err(refusal)? }))
     }

@@ -44,7 +44,7 @@ impl Api {
     pub(super) async fn compare(
         &self,
         leader: &Leader,
-        mut new: Plan,
+        Checked { plan: mut new, source, .. }: Checked,
     ) -> Result<DiffResponse, Status> {
         let fleet = leader.query(|view| view.fleet.clone()).await?;
         self.offload(move || {
@@ -74,6 +74,7 @@ impl Api {
                 fields: fields(diff.plan),
                 steps: steps.collect(),
                 moves: moves.collect(),
+                reverted_vars: fleet.reverted_vars(&new, &source),
                 manifest_blobs: blobs.collect(),
                 kubernetes_steps: installed
                     .map(|it| kubernetes_steps(&it.plan))
@@ -83,7 +84,7 @@ impl Api {
         .await
     }
 
-    async fn offload<T: Send + 'static>(
+    pub(super) async fn offload<T: Send + 'static>(
         &self,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T, Status> {
@@ -129,7 +130,13 @@ pub(super) fn options(
     }
     let skip = skip.iter().map(|job| parse("skip", job)).collect::<Result<_, _>>()?;
     let moves = moves.iter().map(|service| parse("moves", service)).collect::<Result<_, _>>()?;
-    Ok(RunOptions { force, skip, moves, key: (!id.is_empty()).then_some(id) })
+    Ok(RunOptions {
+        force,
+        skip,
+        moves,
+        key: (!id.is_empty()).then_some(id),
+        ..RunOptions::default()
+    })
 }
 
 /// As [`begin`], once each step that has a blob is sure to find it.

@@ -9,7 +9,7 @@ use usher_fleet::Wait;
 use usher_model::agent::Ending;
 use usher_proto::v1;
 
-pub(super) use self::run::{event, run, run_summary};
+pub(super) use self::run::{event, listed_run, run, run_summary};
 pub(super) use self::status::{lease, node, plan, router};
 use crate::access::Caller;
 

@@ -1,6 +1,6 @@
 //! Runs and events.
 
-use usher_fleet::record::{Attempt, DrainReport, Event, Failure, Run, RunKind};
+use usher_fleet::record::{Attempt, DrainReport, Event, Failure, PlanRevision, Run, RunKind};
 use usher_fleet::view::{ActionView, RunView};
 use usher_model::trace::Trace;
 use usher_proto::field::{or_empty, timestamp, wire_duration};
@@ -15,13 +15,20 @@ pub fn run(view: &RunView<'_>, output: Output) -> v1::Run {
 
 /// Without its actions.
 pub fn run_summary(run: &Run) -> v1::Run {
+    let step = match &run.kind {
+        RunKind::Restart(step) | RunKind::Scale(step) => step.to_string(),
+        RunKind::Install | RunKind::Upgrade | RunKind::Rollback(_) | RunKind::Remove => {
+            String::new()
+        }
+    };
     v1::Run {
         plan: run.id.plan.to_string(),
         number: run.id.number,
         kind: run.kind.name().into(),
         state: run.outcome().map_or("running", |outcome| outcome.name()).into(),
         revision: run.revision,
-        step: if let RunKind::Restart(step) = &run.kind { step.to_string() } else { String::new() },
+        instance: or_empty(run.instance.map(|serial| format!("{}/{step}/{serial}", run.id.plan))),
+        step,
         to_revision: if let RunKind::Rollback(revision) = run.kind { revision } else { 0 },
         actor: run.actor.clone(),
         force: run.force,
@@ -34,7 +41,21 @@ pub fn run_summary(run: &Run) -> v1::Run {
         trace_id: trace_id(run.trace),
         actions: Vec::new(),
         paused_by: or_empty(run.paused_by.as_ref()),
+        versions: Default::default(),
+        vars: Vec::new(),
     }
+}
+
+/// Without its actions, and with what a viewer may know of its revision.
+pub fn listed_run(run: &Run, revision: Option<&PlanRevision>) -> v1::Run {
+    // A restart takes what is installed, which after a failed upgrade is not its revision.
+    let revision = revision.filter(|_| !matches!(run.kind, RunKind::Restart(_)));
+    let steps = revision.iter().flat_map(|revision| &revision.plan.steps);
+    let versions =
+        steps.filter_map(|(name, step)| Some((name.to_string(), step.service()?.version.clone()?)));
+    let vars =
+        revision.and_then(|it| it.source.as_ref()).map(|it| it.vars.keys().cloned().collect());
+    v1::Run { versions: versions.collect(), vars: vars.unwrap_or_default(), ..run_summary(run) }
 }
 
 fn failure(Failure { action, message, .. }: &Failure) -> v1::Failure {

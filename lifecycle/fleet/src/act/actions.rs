@@ -37,7 +37,7 @@ fn begin_rolling(state: &mut State, action: &ActionId, spec: &Arc<Step>) {
     else {
         return;
     };
-    let (restart, revision) = (run.is_restart(), run.revision);
+    let (restart, only, revision) = (run.is_restart(), run.instance, run.revision);
     let rank = schedule.ranks.get(&id.step).copied().unwrap_or_default();
     let step = state.steps.get(&id);
     let trial = step.and_then(|step| trials::of_action(state, run, step, spec));
@@ -56,7 +56,7 @@ fn begin_rolling(state: &mut State, action: &ActionId, spec: &Arc<Step>) {
     };
     let held = state.runs.action(action).is_some_and(|action| !action.uses.is_empty());
     let since = state.log.last_serial();
-    let rolling = Rolling { edition, since, restart, held, earlier_pins, trial };
+    let rolling = Rolling { edition, since, restart, only, held, earlier_pins, trial };
     state.steps.begin_rolling(&id, rolling, template, &unpinned);
     trials::open(state, &id);
 }

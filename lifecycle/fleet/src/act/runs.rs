@@ -40,12 +40,16 @@ pub(crate) fn begin(
     let revision = installed.map_or(latest, |installed| installed.id.number);
     let id = RunId { plan: name.clone(), number };
     let what = match &kind {
-        RunKind::Restart(step) => format!("restart of {step}"),
+        RunKind::Restart(step) => match options.instance {
+            Some(serial) => format!("restart of {name}/{step}/{serial}"),
+            None => format!("restart of {step}"),
+        },
+        RunKind::Scale(step) => format!("scaling of {step}, as revision {revision}"),
         RunKind::Rollback(to) => format!("rollback to revision {to}, as revision {revision}"),
         RunKind::Remove => "removal".to_owned(),
         RunKind::Install | RunKind::Upgrade => format!("{} of revision {revision}", kind.name()),
     };
-    let RunOptions { force, skip, moves, key } = options;
+    let RunOptions { force, skip, moves, key, instance, .. } = options;
     let trace = caller.trace.map(|trace| trace.child(&format!("run {id}")));
     state.runs.begin(Run {
         id: id.clone(),
@@ -56,6 +60,7 @@ pub(crate) fn begin(
         skip,
         moves,
         key,
+        instance,
         paused_by: None,
         phase: Phase::Clear,
         started: state.clock.wall(),
@@ -77,8 +82,8 @@ pub(crate) fn begin(
 /// From a phase that is over to the next.
 pub(super) fn advance(state: &mut State, id: &RunId, phase: Phase) {
     // The revision is good from here on, even if the clean-up fails.
-    if let Some(run) = state.runs.get(id).filter(|run| run.phase == Phase::Remove && run.installs())
-    {
+    let revises = |run: &Run| run.installs() || matches!(run.kind, RunKind::Scale(_));
+    if let Some(run) = state.runs.get(id).filter(|run| run.phase == Phase::Remove && revises(run)) {
         state.plans.mark_installed(&RevisionId { plan: id.plan.clone(), number: run.revision });
     }
     enter(state, id, phase);
@@ -125,8 +130,9 @@ pub(super) fn conclude(state: &mut State, id: &RunId) {
         return;
     }
     let options = RunOptions { force: run.force, moves: run.moves, ..RunOptions::default() };
-    if let Ok((number, plan)) = rollback_revision(state, &id.plan, None, &options) {
-        state.plans.roll_back(plan, state.clock.wall());
+    if let Ok(target) = rollback_revision(state, &id.plan, None, &options) {
+        let number = target.id.number;
+        state.plans.roll_back(target, state.clock.wall());
         let caller = Caller { actor: "on_failure: rollback".to_owned(), trace: run.trace };
         let rollback = begin(state, &caller, &id.plan, RunKind::Rollback(number), options);
         state.runs.note_rollback(id, rollback.number);

@@ -68,7 +68,7 @@ fn excuse(state: &State, id: &ActionId, spec: &Step) -> Option<String> {
     }
     let when = match run.kind {
         RunKind::Install => When::Install,
-        RunKind::Upgrade | RunKind::Restart(_) => When::Upgrade,
+        RunKind::Upgrade | RunKind::Restart(_) | RunKind::Scale(_) => When::Upgrade,
         RunKind::Rollback(_) => When::Rollback,
         RunKind::Remove => When::Remove,
     };

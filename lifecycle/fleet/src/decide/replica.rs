@@ -44,7 +44,8 @@ pub(super) fn fate(state: &State, step: &Installed, unit: &Unit) -> Fate {
     };
     let redone = step.rolling().is_some_and(|rolling| {
         let exited = unit.state() == Some(&Reported::Exited);
-        unit.id.serial <= rolling.since && (rolling.restart || exited)
+        let asked = rolling.restart && rolling.only.is_none_or(|serial| serial == unit.id.serial);
+        unit.id.serial <= rolling.since && (asked || exited)
     });
     let fresh = step.templates.get(&unit.edition).is_some_and(|it| it.spec.runs_the_same(spec));
     // A pinned instance stays with its data, whatever becomes of the labels.

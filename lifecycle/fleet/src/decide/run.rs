@@ -138,7 +138,9 @@ fn entries(state: &State, run: &Run, plan: &Plan) -> Vec<Entry> {
     };
     let asks = |spec: &Step, when| spec.resource().is_some_and(|it| it.cleanup.contains(&when));
     match (run.phase, &run.kind) {
-        (Phase::Clear | Phase::Remove, RunKind::Restart(_))
+        (Phase::Install, RunKind::Scale(step)) => alone(step, plan.steps.get(step).map(|it| &**it)),
+        (Phase::Clear | Phase::Remove, RunKind::Restart(_) | RunKind::Scale(_))
+        | (Phase::FailureJobs | Phase::Cleanup, RunKind::Scale(_))
         | (Phase::Clear, RunKind::Remove)
         | (Phase::Halt, _) => Vec::new(),
         (Phase::Clear, _) => backwards(state, &plan.name, |step| {

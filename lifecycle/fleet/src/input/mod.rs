@@ -6,6 +6,7 @@ mod nodes;
 mod reports;
 mod routers;
 pub(crate) mod runs;
+mod service;
 mod trials;
 
 use crate::act::{self, record};

@@ -6,10 +6,10 @@ use usher_model::ids::{PlanName, StepId};
 use usher_model::spec::Plan;
 use usher_model::text::list;
 
+use super::service;
 use crate::act::{self, runs};
 use crate::decide::{pins, upkeep};
-use crate::record::{Failure, PlanState, Progress, RunKind, Unit};
-use crate::view::only_exec;
+use crate::record::{Failure, PlanRevision, PlanState, Progress, RunKind};
 use crate::{Answer, Caller, Intent, Rejection, RunOptions, State};
 
 pub(super) fn begin(
@@ -21,6 +21,7 @@ pub(super) fn begin(
     let name = match &intent {
         Intent::Apply(Plan { name, .. })
         | Intent::Restart(StepId { plan: name, .. })
+        | Intent::Scale { service: StepId { plan: name, .. }, .. }
         | Intent::Rollback { plan: name, .. }
         | Intent::Remove(name) => name.clone(),
     };
@@ -36,22 +37,39 @@ pub(super) fn begin(
         Intent::Apply(plan) => {
             check(state, &plan, &options)?;
             super::trials::check(state, &plan, &options)?;
-            if is_installed(state, &plan, &options) {
+            check_vars(state, &plan, &options)?;
+            let installed = is_installed(state, &plan, &options);
+            if state.plans.latest(&name).is_none_or(|latest| *latest.plan != plan) {
+                state.plans.add_revision(Arc::new(plan), options.source.clone(), now);
+            } else {
+                renew_source(state, &name, &options);
+            }
+            if installed {
                 return Ok(Answer::Unchanged);
-            } else if state.plans.latest(&name).is_none_or(|latest| *latest.plan != plan) {
-                state.plans.add_revision(Arc::new(plan), now);
             }
             let upgrade = matches!(known, Some(PlanState::Installed | PlanState::Changing));
             if upgrade { RunKind::Upgrade } else { RunKind::Install }
         }
         Intent::Restart(id) => {
-            check_restart(state, &id)?;
+            service::check_restart(state, &id)?;
+            options.instance.map(|it| service::check_instance(state, &id, it)).transpose()?;
             RunKind::Restart(id.step)
         }
+        Intent::Scale { service: id, replicas, checked } => {
+            let Some(plan) = service::scaled(state, &id, replicas, checked)? else {
+                return Ok(Answer::Unchanged);
+            };
+            check(state, &plan, &options)?;
+            let source = state.plans.latest(&name).and_then(|latest| latest.source.clone());
+            state.plans.add_revision(Arc::new(plan), source, now);
+            RunKind::Scale(id.step)
+        }
         Intent::Rollback { to, .. } => {
-            let (number, plan) = rollback_revision(state, &name, to, &options)?;
-            state.plans.roll_back(plan, now);
-            RunKind::Rollback(number)
+            let target = rollback_revision(state, &name, to, &options)?;
+            let scaling = service::undone_scaling(state, &target);
+            let kind = scaling.map_or(RunKind::Rollback(target.id.number), RunKind::Scale);
+            state.plans.roll_back(target, now);
+            kind
         }
         Intent::Remove(_) if matches!(known, Some(PlanState::Removed(_))) => {
             return Ok(Answer::Unchanged);
@@ -84,26 +102,46 @@ pub(super) fn cancel(
     Ok(Answer::Run(id))
 }
 
-/// The number and the plan of the revision to go back to.
+/// The revision to go back to.
 pub(crate) fn rollback_revision(
     state: &State,
     name: &PlanName,
     to: Option<u64>,
     options: &RunOptions,
-) -> Result<(u64, Arc<Plan>), Rejection> {
+) -> Result<PlanRevision, Rejection> {
     state.plans.latest(name).ok_or_else(|| state.no_plan(name))?;
     let target = match to {
-        Some(number) => state.plans.revision(name, number).ok_or_else(|| {
-            Rejection::NotFound(format!(
-                "{name} has no revision {number} on record; `usher runs {name}` shows the recent ones"
-            ))
-        })?,
+        Some(_) => state.installed(name, to)?,
         None => state.plans.rollback_target(name).ok_or_else(|| {
             Rejection::Precondition(format!("{name} has no earlier revision that succeeded"))
         })?,
     };
     check(state, &target.plan, options)?;
-    Ok((target.id.number, target.plan.clone()))
+    Ok(target.clone())
+}
+
+fn check_vars(state: &State, plan: &Plan, options: &RunOptions) -> Result<(), Rejection> {
+    let source = options.source.as_ref().filter(|_| !options.reset_vars);
+    let names = source.map(|source| state.reverted_vars(plan, source)).unwrap_or_default();
+    if names.is_empty() {
+        return Ok(());
+    }
+    Err(Rejection::Precondition(format!(
+        "{} was installed with --var for {}, which this would put back to the plan's default; nothing \
+         was changed. Give --reuse-vars to keep what was given, or --reset-vars for the defaults",
+        plan.name,
+        list(&names),
+    )))
+}
+
+/// An apply of the same plan brings its comments up to date, but forgets no variable unasked.
+fn renew_source(state: &mut State, name: &PlanName, options: &RunOptions) {
+    let Some(new) = &options.source else { return };
+    let old = state.plans.latest(name).and_then(|latest| latest.source.as_ref());
+    let forgets = old.is_some_and(|old| old.vars.keys().any(|it| !new.vars.contains_key(it)));
+    if options.reset_vars || !forgets {
+        state.plans.set_source(name, new.clone());
+    }
 }
 
 fn is_installed(state: &State, plan: &Plan, options: &RunOptions) -> bool {
@@ -163,23 +201,4 @@ fn check_flags(plan: &Plan, options: &RunOptions) -> Result<(), Rejection> {
     let unknown =
         options.moves.iter().find(|it| plan.steps.get(*it).is_none_or(|it| it.service().is_none()));
     unknown.map_or(Ok(()), |name| refuse("--move", name, "service"))
-}
-
-fn check_restart(state: &State, id: &StepId) -> Result<(), Rejection> {
-    let planned = state.plans.latest(&id.plan).and_then(|it| it.plan.steps.get(&id.step));
-    let installed = state.steps.get(id).and_then(|installed| installed.target());
-    match installed.map(|(_, template)| &template.spec).or(planned) {
-        None if state.units.of_step(id).any(Unit::is_exec) => Err(only_exec(id)),
-        None => Err(state.no_step(id)),
-        Some(spec) if spec.service().is_none() && spec.router().is_none() => {
-            Err(Rejection::Invalid(format!(
-                "{id} is a {}; only services and routers restart",
-                spec.kind.name()
-            )))
-        }
-        Some(_) if installed.is_none() => Err(Rejection::Precondition(format!(
-            "{id} was never installed whole; apply its plan again"
-        ))),
-        Some(_) => Ok(()),
-    }
 }

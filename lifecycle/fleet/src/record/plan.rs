@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use usher_model::ids::{NodeName, PlanName};
-use usher_model::spec::{Labels, Plan};
+use usher_model::spec::{Labels, Plan, Source};
 use usher_model::time::WallTime;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -64,6 +64,9 @@ impl FromStr for RevisionId {
 pub struct PlanRevision {
     pub id: RevisionId,
     pub plan: Arc<Plan>,
+    /// It makes `plan`, but for counts that were scaled since. Format 1 kept none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<Arc<Source>>,
     pub created: WallTime,
     pub succeeded: bool,
     pub rolled_back_from: bool,

@@ -43,6 +43,9 @@ pub struct Run {
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub moves: BTreeSet<StepName>,
     pub key: Option<String>,
+    /// The serial of the one instance that a restart replaces.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub instance: Option<u64>,
     /// Who paused it, until it is resumed or halts.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub paused_by: Option<String>,
@@ -66,6 +69,8 @@ pub enum RunKind {
     /// To a copy of this revision.
     Rollback(u64),
     Restart(StepName),
+    /// To a revision that differs from the installed one only in this service's count.
+    Scale(StepName),
     Remove,
 }
 
@@ -76,6 +81,7 @@ impl RunKind {
             Self::Upgrade => "upgrade",
             Self::Rollback(_) => "rollback",
             Self::Restart(_) => "restart",
+            Self::Scale(_) => "scale",
             Self::Remove => "remove",
         }
     }
@@ -129,7 +135,7 @@ impl Run {
     pub(crate) fn installs(&self) -> bool {
         match self.kind {
             RunKind::Install | RunKind::Upgrade | RunKind::Rollback(_) => true,
-            RunKind::Restart(_) | RunKind::Remove => false,
+            RunKind::Restart(_) | RunKind::Scale(_) | RunKind::Remove => false,
         }
     }
 

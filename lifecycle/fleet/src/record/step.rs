@@ -59,6 +59,9 @@ pub struct Rolling {
     pub since: u64,
     /// Every older instance is replaced, changed or not.
     pub restart: bool,
+    /// Of those, only the one with this serial is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub only: Option<u64>,
     /// What it `uses` is not done, so its new instances do not serve yet.
     pub held: bool,
     /// The pins from before the run, to go back to if it halts.

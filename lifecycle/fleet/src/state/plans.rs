@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use usher_model::ids::{NodeName, PlanName};
-use usher_model::spec::{Labels, Plan};
+use usher_model::spec::{Labels, Plan, Source};
 use usher_model::time::WallTime;
 
 use super::table::{Followed, Stored, Table, Write, record};
@@ -72,7 +72,12 @@ impl Plans {
 
 /// Transitions.
 impl Plans {
-    pub fn add_revision(&mut self, plan: Arc<Plan>, created: WallTime) {
+    pub fn add_revision(
+        &mut self,
+        plan: Arc<Plan>,
+        source: Option<Arc<Source>>,
+        created: WallTime,
+    ) {
         let name = plan.name.clone();
         let mut record = self.get(&name).cloned().unwrap_or_else(|| PlanRecord::new(name.clone()));
         record.revision += 1;
@@ -81,19 +86,26 @@ impl Plans {
         }
         let id = RevisionId { plan: name, number: record.revision };
         let (succeeded, rolled_back_from) = (false, false);
-        self.revisions.put(PlanRevision { id, plan, created, succeeded, rolled_back_from });
+        self.revisions.put(PlanRevision { id, plan, source, created, succeeded, rolled_back_from });
         self.rows.put(record);
     }
 
+    /// The latest revision was applied again, from this.
+    pub fn set_source(&mut self, name: &PlanName, source: Arc<Source>) {
+        let Some(id) = self.latest(name).map(|latest| latest.id.clone()) else { return };
+        self.revisions.edit(&id, |revision| revision.source = Some(source));
+    }
+
     /// Adds a copy of an earlier revision. What it leaves is no rollback's target, under any number.
-    pub fn roll_back(&mut self, to: Arc<Plan>, created: WallTime) {
+    pub fn roll_back(&mut self, target: PlanRevision, created: WallTime) {
+        let PlanRevision { plan: to, source, .. } = target;
         let Some(latest) = self.latest(&to.name) else { return };
         let same = self.revisions(&to.name).filter(|it| it.plan == latest.plan && it.plan != to);
         let left = same.filter(|it| latest.succeeded || it.id == latest.id).map(|it| it.id.clone());
         for id in left.collect::<Vec<_>>() {
             self.revisions.edit(&id, |revision| revision.rolled_back_from = true);
         }
-        self.add_revision(to, created);
+        self.add_revision(to, source, created);
     }
 
     /// Returns the numbers of the new run and of the latest revision.

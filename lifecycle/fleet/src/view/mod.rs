@@ -10,7 +10,7 @@ use std::collections::BTreeSet;
 
 use usher_model::ids::{NodeName, PlanName, Revision, StepId, StepName};
 use usher_model::route::Endpoint;
-use usher_model::spec::Plan;
+use usher_model::spec::{Plan, Source};
 
 pub use self::types::*;
 use crate::decide::{pins, trial};
@@ -28,6 +28,27 @@ impl State {
     /// With no number, the latest.
     pub fn revision(&self, plan: &PlanName, number: Option<u64>) -> Option<&PlanRevision> {
         self.plans.revision(plan, number.unwrap_or(self.plans.get(plan)?.revision))
+    }
+
+    /// With no number, the last that succeeded, or if none has, the latest.
+    pub fn installed(
+        &self,
+        plan: &PlanName,
+        number: Option<u64>,
+    ) -> Result<&PlanRevision, Rejection> {
+        let installed = self.plans.last_installed(plan).ok_or_else(|| self.no_plan(plan))?;
+        let Some(number) = number else { return Ok(installed) };
+        self.plans.revision(plan, number).ok_or_else(|| {
+            Rejection::NotFound(format!(
+                "{plan} has no revision {number} on record; `usher runs {plan}` shows the recent ones"
+            ))
+        })
+    }
+
+    /// The variables that the installed plan was given, and that this one would silently drop.
+    pub fn reverted_vars(&self, plan: &Plan, source: &Source) -> Vec<String> {
+        let installed = self.plans.last_installed(&plan.name).filter(|it| *it.plan != *plan);
+        installed.and_then(|it| Some(it.source.as_ref()?.reverted_by(source))).unwrap_or_default()
     }
 
     /// Oldest first.

@@ -8,6 +8,7 @@ mod resource;
 mod rollout;
 mod router;
 mod service;
+mod source;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -22,6 +23,7 @@ pub use self::resource::{Cleanup, Helm, Manifests, Provider, Render, Resource};
 pub use self::rollout::{Amount, CanaryStep, Promote, Rollout, Share};
 pub use self::router::{BalancerKind, Former, Place, Router, Succession};
 pub use self::service::{Drain, OnNodeLoss, RemoveWhen, Restart, Service};
+pub use self::source::Source;
 use crate::blob::Digest;
 use crate::ids::{PlanName, StepName};
 use crate::keys::keys;
@@ -98,6 +100,17 @@ pub enum When {
     Rollback,
     Remove,
     Failure,
+}
+
+impl Plan {
+    /// The same plan, with another number of one step's replicas.
+    pub fn scaled(&self, step: &StepName, replicas: u32) -> Self {
+        let mut plan = self.clone();
+        if let Some(step) = plan.steps.get_mut(step) {
+            Arc::make_mut(step).replicas = Replicas::Count(replicas);
+        }
+        plan
+    }
 }
 
 impl Kind {

@@ -77,13 +77,48 @@ impl Group {
     }
 }
 
+impl<'a> Reader<'a> {
+    fn new(root: &Node, vars: &Vars, report: &'a Report) -> Self {
+        Self { report, variables: variables(root, vars, report), snippets: RefCell::default() }
+    }
+
+    fn top(&'a self, root: &'a Node) -> Option<Fields<'a>> {
+        let key_span = root.entries().first().map_or(root.span, |entry| entry.key_span);
+        Value { reader: self, key: "plan", key_span, node: root }.fields(&language::PLAN)
+    }
+}
+
 /// `None` if and only if an error was reported.
 pub(crate) fn plan(root: &Node, vars: &Vars, report: &Report) -> Option<(Plan, Places)> {
-    let reader =
-        Reader { report, variables: variables(root, vars, report), snippets: RefCell::default() };
-    let key_span = root.entries().first().map_or(root.span, |entry| entry.key_span);
-    let fields =
-        Value { reader: &reader, key: "plan", key_span, node: root }.fields(&language::PLAN)?;
+    read(&Reader::new(root, vars, report), root)
+}
+
+pub(crate) fn name(root: &Node, vars: &Vars) -> Option<PlanName> {
+    let report = Report::default();
+    let reader = Reader::new(root, vars, &report);
+    reader.top(root)?.read("name", Value::name)
+}
+
+/// Those of `vars` that the plan neither declares nor uses.
+pub(crate) fn strangers(root: &Node, vars: &Vars) -> Vec<String> {
+    let report = Report::default();
+    let reader = Reader::new(root, vars, &report);
+    read(&reader, root);
+    reader.variables.strangers().cloned().collect()
+}
+
+/// The plan's own `vars` that have a value, as written.
+pub(crate) fn defaults(root: &Node) -> Vars {
+    let vars = root.entries().iter().filter(|entry| &*entry.key == "vars");
+    let written = vars.flat_map(|entry| entry.value.entries()).filter_map(|entry| {
+        let Content::Text { text, .. } = &entry.value.content else { return None };
+        Some((entry.key.to_string(), text.clone()))
+    });
+    written.collect()
+}
+
+fn read<'a>(reader: &'a Reader<'a>, root: &'a Node) -> Option<(Plan, Places)> {
+    let (report, fields) = (reader.report, reader.top(root)?);
     for variable in fields.get("vars").iter().flat_map(|vars| vars.named("{version: 1.4.2}")) {
         if matches!(variable.node.content, Content::List(_) | Content::Map(_)) {
             variable.must_be::<()>(

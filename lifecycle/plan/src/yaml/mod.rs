@@ -1,22 +1,24 @@
 //! YAML as a tree of text. No scalar is given a type here: the key that holds it decides that.
 
+mod edit;
 mod load;
 mod syntax;
 
 use std::rc::Rc;
 
+pub(crate) use self::edit::set;
 pub(crate) use self::load::load;
 use crate::report::Span;
 
 /// An alias is the very node of its anchor, and merge keys have been applied.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Node {
     pub span: Span,
     pub anchored: bool,
     pub content: Content,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum Content {
     /// Nothing was written.
     Empty,
