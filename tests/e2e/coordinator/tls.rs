@@ -110,6 +110,11 @@ fn an_env_value_that_commands_print_reaches_no_viewer_event_or_coordinator_log()
         let seen = lab.run("viewer-vic", &["--json", command, "leaky"]).expect_code(0).text();
         assert!(!seen.contains("hunter2"), "{seen}");
     }
+    lab.run("operator-olga", &["get", "leaky"]).expect_code(0).expect_text("hunter2");
+    let restart = ["restart", "leaky/web", "--instance=1"];
+    for command in [&["get", "leaky"][..], &["scale", "leaky/web", "1"], &restart] {
+        lab.run("viewer-vic", command).expect_code(3);
+    }
     assert!(!lab.fleet.process("coordinator").log().contains("hunter2"));
     // The agent logs the last line of a failing probe or `remove_when`, and no other output.
     let log = lab.fleet.process("agent").log();
