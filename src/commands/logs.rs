@@ -1,6 +1,8 @@
 //! `usher logs`.
 
+use std::collections::HashSet;
 use std::io::{self, IsTerminal};
+use std::time::Duration;
 
 use console::style;
 use futures_util::StreamExt;
@@ -8,7 +10,7 @@ use tonic::{Status, Streaming};
 use usher_client::{Client, Link, Patience};
 use usher_model::ids::{StepId, UnitId};
 use usher_model::text::printable;
-use usher_proto::field::or_empty;
+use usher_proto::field::{or_empty, wire_duration};
 use usher_proto::v1::stream_logs_response::Content;
 use usher_proto::v1::{GetStatusRequest, StreamLogsRequest, StreamLogsResponse};
 
@@ -16,10 +18,12 @@ use crate::error::Error;
 use crate::globals::Globals;
 use crate::operator::{OUTAGE, call};
 use crate::output;
-use crate::output::words::safe;
+use crate::output::words::{date, safe};
 
 /// The most lines in one write.
 const BATCH: usize = 256;
+/// As wide as a time.
+const NO_TIME: &str = "(no time)              ";
 
 /// Print what a step's processes wrote
 ///
@@ -33,9 +37,22 @@ pub struct Args {
     #[arg(long, short)]
     follow: bool,
 
-    /// Only this instance: its id as `usher status` shows it, or the number at its end
+    /// Only this instance: its id as `usher status` shows it, or the number at its end. It may be long gone
     #[arg(long, value_name = "ID")]
     instance: Option<String>,
+
+    /// The instances and attempts that this run made, as of a release that was withdrawn
+    #[arg(long, value_name = "N", conflicts_with_all = ["instance", "follow"])]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..))]
+    run: Option<u64>,
+
+    /// Only what was written within this time, such as 10m
+    #[arg(long, value_name = "D", value_parser = usher_plan::duration)]
+    since: Option<Duration>,
+
+    /// Begin each line with the time at which it was written
+    #[arg(long, short)]
+    timestamps: bool,
 
     /// Only what the process before the last restart wrote
     #[arg(long, short, conflicts_with = "follow")]
@@ -51,8 +68,12 @@ pub async fn run(args: Args, globals: &Globals) -> Result<(), Error> {
     let client = globals.client()?;
     let mut printer = Printer {
         json: globals.json,
-        labelled: instance.is_none() && (args.follow || has_several(&client, &args.step).await?),
+        labelled: instance.is_none()
+            && (args.follow || args.run.is_some() || has_several(&client, &args.step).await?),
         terminal: io::stdout().is_terminal(),
+        timestamps: args.timestamps,
+        since: args.since.is_some(),
+        timeless: HashSet::new(),
         unfinished: None,
         lines: 0,
         unreadable: 0,
@@ -63,6 +84,8 @@ pub async fn run(args: Args, globals: &Globals) -> Result<(), Error> {
         follow: args.follow,
         previous: args.previous,
         tail: args.tail,
+        since: args.since.and_then(wire_duration),
+        run: args.run.unwrap_or_default(),
     };
 
     let mut redial = client.redial(Patience::COMMAND);
@@ -112,6 +135,10 @@ struct Printer {
     json: bool,
     labelled: bool,
     terminal: bool,
+    timestamps: bool,
+    since: bool,
+    /// The instances of which it has said that they have lines with no time.
+    timeless: HashSet<String>,
     /// The instance whose line has been printed only in part.
     unfinished: Option<String>,
     lines: u64,
@@ -150,6 +177,16 @@ impl Printer {
             }
             None => None,
         };
+        if line.is_some()
+            && response.time.is_none()
+            && (self.timestamps || self.since)
+            && self.timeless.insert(instance.clone())
+        {
+            let kept = if self.since { " They may be older than --since." } else { "" };
+            output::note(format_args!(
+                "{instance} has lines with no times, as the first release of usher notes none.{kept}"
+            ));
+        }
         if self.json {
             return output::json_line(response).map(String::into_bytes);
         }
@@ -161,6 +198,10 @@ impl Printer {
             out.extend(unfinished.map(|_| b'\n'));
             if self.labelled {
                 out.extend(format!("{} ", style(format!("{instance} |")).cyan()).bytes());
+            }
+            if self.timestamps {
+                let time = response.time.map_or(NO_TIME.to_owned(), |time| date(Some(time)));
+                out.extend(format!("{} ", style(time).dim()).bytes());
             }
         }
         let ends = response.exact.as_ref().is_none_or(|exact| exact.ends_with(b"\n"));

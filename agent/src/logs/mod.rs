@@ -11,14 +11,17 @@ use std::sync::Arc;
 use tokio::sync::{Semaphore, watch};
 use tokio::task::{AbortHandle, JoinSet};
 use usher_model::ids::UnitId;
+use usher_model::time::WallTime;
 use usher_node::Record;
 use usher_process::logs::{self, Position};
 use usher_proto::LOG_WINDOW;
+use usher_proto::field::duration;
 use usher_proto::v1::log_chunk::Content;
 use usher_proto::v1::{LogControl, LogOpen, log_control};
+use usher_telemetry::clock;
 
 use self::retention::Live;
-use self::serve::Source;
+use self::serve::{Sink, Source};
 use crate::driver::Outbox;
 use crate::folder::{Folder, create_private, write_private};
 
@@ -85,12 +88,15 @@ impl Logs {
             Some(log_control::Action::Open(open)) => match self.source(&open) {
                 Ok(source) => {
                     let credit = Arc::new(Semaphore::new(open.credit.min(LOG_WINDOW) as usize));
-                    let task = self.tasks.spawn(source.serve(read, credit.clone(), outbox.clone()));
+                    let sink = Sink { read, credit: credit.clone(), outbox: outbox.clone() };
+                    let task = self.tasks.spawn(source.serve(sink));
                     if let Some((replaced, _)) = self.reads.insert(read, (task, credit)) {
                         replaced.abort();
                     }
                 }
-                Err(why) => drop(outbox.try_send(serve::chunk(read, Content::Error(why)))),
+                Err(why) => {
+                    drop(outbox.try_send(serve::chunk(read, Content::Error(why), Vec::new())))
+                }
             },
             Some(log_control::Action::Credit(more)) => {
                 if let Some((_, credit)) = self.reads.get(&read) {
@@ -107,11 +113,15 @@ impl Logs {
     }
 
     fn source(&self, open: &LogOpen) -> Result<Source, String> {
+        let has_room = self.reads.len() < MOST_READS;
+        if let (Some(folder), Ok(step), true) = (&self.folder, open.list.parse(), has_room) {
+            return Ok(Source::List(folder.all_logs(), step));
+        }
         let unit: UnitId = open.unit.parse().map_err(|error| format!("{error}"))?;
         let Some(folder) = &self.folder else {
             return Err(format!("{unit} runs under `usher exec`, which passes its output through"));
         };
-        if self.reads.len() >= MOST_READS {
+        if !has_room {
             return Err(format!("its node is already serving {MOST_READS} logs; try again later"));
         }
         let (dir, ended) = (folder.logs(&unit), self.units.borrow().get(&unit).cloned());
@@ -126,7 +136,13 @@ impl Logs {
             (Position::default(), (!open.follow).then(|| logs::end(&dir)))
         };
         let reader = logs::Reader::open(&dir, from, until, open.tail.map(|lines| lines as usize));
-        Ok(Source { reader, follow_until: ended.filter(|_| until.is_none()) })
+        let age = duration("since", open.since).ok();
+        let now = clock::now().wall.0;
+        let since = age.map(|age| WallTime(now.saturating_sub(age.as_micros() as u64)));
+        Ok(Source::Log {
+            reader: reader.since(since),
+            follow_until: ended.filter(|_| until.is_none()),
+        })
     }
 
     fn reap(&mut self) {

@@ -1,52 +1,98 @@
 //! One read of one log, paced by the leader's credit.
 
 use std::io;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
-use usher_process::logs::Reader;
+use usher_model::ids::StepId;
+use usher_process::logs::{PIECE, Piece, Reader, Stamp};
+use usher_proto::field::timestamp;
 use usher_proto::v1::log_chunk::Content;
-use usher_proto::v1::{AttachRequest, LogChunk};
+use usher_proto::v1::{AttachRequest, LogChunk, LogStamp};
 use usher_proto::{FromAgent, LOG_CHUNK};
 
 use crate::driver::Outbox;
+use crate::folder::{entries, unit_of};
 
-pub(super) struct Source {
-    pub reader: Reader,
-    pub follow_until: Option<CancellationToken>,
+const _: () = assert!(PIECE <= LOG_CHUNK);
+
+/// The way back to whoever opened a read.
+pub(super) struct Sink {
+    pub read: u64,
+    pub credit: Arc<Semaphore>,
+    pub outbox: Outbox,
 }
 
-pub(super) fn chunk(read: u64, content: Content) -> AttachRequest {
-    FromAgent::Log(LogChunk { read, content: Some(content) }).into()
+pub(super) fn chunk(read: u64, content: Content, stamps: Vec<LogStamp>) -> AttachRequest {
+    FromAgent::Log(LogChunk { read, content: Some(content), stamps }).into()
+}
+
+impl Sink {
+    /// Waits for credit. `None` once the stream has ended.
+    pub async fn send(&self, content: Content, stamps: Vec<LogStamp>) -> Option<()> {
+        self.credit.acquire().await.ok()?.forget();
+        self.outbox.send(chunk(self.read, content, stamps)).await.ok()
+    }
+
+    pub async fn end(self, last: Content) {
+        let _ = self.outbox.send(chunk(self.read, last, Vec::new())).await;
+    }
+}
+
+pub(super) enum Source {
+    Log {
+        reader: Reader,
+        follow_until: Option<CancellationToken>,
+    },
+    /// The units of a step that have a log in this folder.
+    List(PathBuf, StepId),
 }
 
 impl Source {
-    pub async fn serve(mut self, read: u64, credit: Arc<Semaphore>, outbox: Outbox) {
-        let last = loop {
-            let bytes = match self.next().await {
-                Ok(bytes) if bytes.is_empty() => break Content::End(Default::default()),
-                Ok(bytes) => bytes,
-                Err(error) => break Content::Error(format!("cannot read the log: {error}")),
-            };
-            for piece in bytes.chunks(LOG_CHUNK) {
-                let Ok(permit) = credit.acquire().await else { return };
-                permit.forget();
-                if outbox.send(chunk(read, Content::Data(piece.to_vec()))).await.is_err() {
-                    return;
-                }
-            }
+    pub async fn serve(self, sink: Sink) {
+        let last = match self {
+            Self::Log { reader, follow_until } => log(reader, follow_until, &sink).await,
+            Self::List(logs, step) => list(logs, step, &sink).await,
         };
-        let _ = outbox.send(chunk(read, last)).await;
-    }
-
-    /// Empty at the end.
-    async fn next(&mut self) -> io::Result<Vec<u8>> {
-        if let Some(ended) = &self.follow_until
-            && let Some(bytes) = ended.run_until_cancelled(self.reader.follow()).await
-        {
-            return bytes;
+        if let Some(last) = last {
+            sink.end(last).await;
         }
-        self.reader.read().await
     }
+}
+
+async fn log(mut reader: Reader, ended: Option<CancellationToken>, sink: &Sink) -> Option<Content> {
+    let wire =
+        |Stamp { offset, time }| LogStamp { offset: offset as u32, time: time.and_then(timestamp) };
+    loop {
+        let Piece { bytes, stamps } = match next(&mut reader, ended.as_ref()).await {
+            Ok(piece) if piece.bytes.is_empty() => return Some(Content::End(Default::default())),
+            Ok(piece) => piece,
+            Err(error) => return Some(Content::Error(format!("cannot read the log: {error}"))),
+        };
+        sink.send(Content::Data(bytes), stamps.into_iter().map(wire).collect()).await?;
+    }
+}
+
+/// Empty at the end.
+async fn next(reader: &mut Reader, ended: Option<&CancellationToken>) -> io::Result<Piece> {
+    if let Some(ended) = ended
+        && let Some(piece) = ended.run_until_cancelled(reader.follow()).await
+    {
+        return piece;
+    }
+    reader.read().await
+}
+
+async fn list(logs: PathBuf, step: StepId, sink: &Sink) -> Option<Content> {
+    let look = move || {
+        let units = entries(&logs).filter_map(|dir| unit_of(&dir)).filter(|it| it.step == step);
+        units.map(|unit| unit.to_string() + "\n").collect::<String>()
+    };
+    let lines = tokio::task::spawn_blocking(look).await.unwrap_or_default();
+    for piece in lines.as_bytes().chunks(LOG_CHUNK) {
+        sink.send(Content::Data(piece.to_vec()), Vec::new()).await?;
+    }
+    Some(Content::End(Default::default()))
 }

@@ -10,12 +10,13 @@ use tonic::Status;
 use usher_proto::field::Empty;
 use usher_proto::v1::log_chunk::Content;
 use usher_proto::v1::log_control::Action;
-use usher_proto::v1::{LogChunk, LogControl, LogOpen};
+use usher_proto::v1::{LogChunk, LogControl, LogOpen, LogStamp};
 use usher_proto::{LOG_CHUNK, LOG_WINDOW, ToAgent};
 
 use crate::limits;
 
-type Reads = HashMap<u64, mpsc::Sender<Content>>;
+type Chunk = (Content, Vec<LogStamp>);
+type Reads = HashMap<u64, mpsc::Sender<Chunk>>;
 
 pub(crate) struct LogRelay {
     /// Weak, so that no reader keeps the agent's stream open.
@@ -29,7 +30,7 @@ pub(crate) struct LogRelay {
 pub(super) struct LogRead {
     relay: Arc<LogRelay>,
     id: u64,
-    chunks: mpsc::Receiver<Content>,
+    chunks: mpsc::Receiver<Chunk>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -71,7 +72,7 @@ impl LogRelay {
             Content::Error(error) => error.len(),
             Content::End(_) => 0,
         };
-        if size > LOG_CHUNK || reader.try_send(content).is_err() {
+        if size > LOG_CHUNK || reader.try_send((content, chunk.stamps)).is_err() {
             return Err(Status::invalid_argument("a log's chunks went beyond their credit"));
         }
         Ok(())
@@ -87,17 +88,16 @@ impl LogRelay {
 }
 
 impl LogRead {
-    /// `None` at the end of the log.
-    pub async fn next(&mut self) -> Result<Option<Vec<u8>>, LogError> {
-        match self.chunks.recv().await.ok_or(LogError::Disconnected)? {
-            Content::Data(data) => {
-                // Without it the read ends too, but only after the chunks that are here.
-                let _ = self.control(Action::Credit(1));
-                Ok(Some(data))
-            }
-            Content::End(_) => Ok(None),
-            Content::Error(why) => Err(LogError::Agent(why)),
+    /// The agent's own error comes as one.
+    pub async fn next(&mut self) -> Result<Chunk, LogError> {
+        let (content, stamps) = self.chunks.recv().await.ok_or(LogError::Disconnected)?;
+        match content {
+            // Without it the read ends too, but only after the chunks that are here.
+            Content::Data(_) => drop(self.control(Action::Credit(1))),
+            Content::End(_) => {}
+            Content::Error(why) => return Err(LogError::Agent(why)),
         }
+        Ok((content, stamps))
     }
 
     fn control(&self, action: Action) -> Result<(), LogError> {

@@ -89,7 +89,7 @@ async fn logs_are_relayed_as_lines_and_the_read_ends_with_its_reader() {
     let read = agent.find(control).await.unwrap().read;
     for data in ["one\ntw", "o\n"] {
         let content = Some(log_chunk::Content::Data(data.into()));
-        agent.send(FromAgent::Log(LogChunk { read, content }));
+        agent.send(FromAgent::Log(LogChunk { read, content, stamps: Vec::new() }));
         assert_eq!(agent.find(control).await.unwrap().action, Some(Action::Credit(1)));
     }
     for line in ["one", "two"] {

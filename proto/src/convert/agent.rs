@@ -19,6 +19,9 @@ use crate::v1::refusal::Reason;
 /// The most data in one [`v1::LogChunk`], in bytes.
 pub const LOG_CHUNK: usize = 16 * 1024;
 
+/// The most stamps in one.
+const LOG_STAMPS: usize = 1024;
+
 /// The credit with which the leader opens a read, and the most that is ever outstanding, in chunks.
 pub const LOG_WINDOW: u32 = 4;
 
@@ -69,6 +72,9 @@ convert!(
         Up::Log(chunk) => match &chunk.content {
             Some(Content::Data(data)) if data.len() > LOG_CHUNK => {
                 return Err(Invalid::new("data", "larger than a chunk may be"));
+            }
+            _ if chunk.stamps.len() > LOG_STAMPS => {
+                return Err(Invalid::new("stamps", "more than a chunk may have"));
             }
             _ => Self::Log(chunk),
         },

@@ -368,7 +368,11 @@ fn what_a_peer_says_is_bounded() {
     assert!(status.note.len() <= OUTPUT_LIMIT);
 
     let content = Some(v1::log_chunk::Content::Data(vec![0; LOG_CHUNK + 1]));
-    let chunk = v1::AttachRequest::from(FromAgent::Log(v1::LogChunk { read: 1, content }));
+    let chunk = v1::AttachRequest::from(FromAgent::Log(v1::LogChunk {
+        read: 1,
+        content,
+        stamps: Vec::new(),
+    }));
     assert_eq!(FromAgent::try_from(chunk).unwrap_err().field, "data");
 }
 

@@ -1,8 +1,13 @@
 //! `usher logs`.
 
+use std::io::Write;
+
+use jiff::Timestamp;
+use serde_json::Value;
 use usher_testkit::{Signal, wait};
 
 use super::{instances, one_node};
+use crate::harness::Output;
 
 const READY: &str = "ready: {run: 'true', timeout: 30s}";
 
@@ -107,4 +112,96 @@ fn a_long_log_arrives_whole_and_a_reader_that_stalls_holds_up_no_run() {
         reader.stdout().len(),
         reader.stderr()
     );
+}
+
+#[test]
+fn each_line_has_its_time_and_since_leaves_out_the_older_ones() {
+    let (fleet, began) = (one_node(), Timestamp::now());
+    fleet.apply(&format!(
+        "name: app\nservices:\n  talker:\n    {READY}\n    \
+         run: echo early; until test -e speak; do sleep 0.05; done; echo late; exec sleep 600"
+    ));
+    fleet.wait_for_text(&["logs", "app/talker"], "early");
+    wait::until("the first line is old", || {
+        fleet.ok(&["logs", "app/talker", "--since", "1s"]).text().is_empty()
+    });
+    let asked = Timestamp::now();
+    fleet.write("speak", "");
+    fleet.wait_for_text(&["logs", "app/talker"], "late");
+
+    let lines = fleet.ok(&["--json", "logs", "app/talker", "--since", "1h"]).json_lines();
+    let time = |line: &Value| line["time"].as_str().unwrap().parse::<Timestamp>().unwrap();
+    let [early, late] = [&lines[0], &lines[1]].map(time);
+    assert!([began, early, asked, late, Timestamp::now()].is_sorted(), "{lines:?}");
+    wait::equal("a time between the two shows the second", "late\n", || {
+        let age = format!("--since={}ms", Timestamp::now().duration_since(early).as_millis());
+        fleet.ok(&["logs", "app/talker", &age]).text()
+    });
+
+    let shown = Output::of(fleet.command(&["logs", "app/talker", "-t"]).env("TZ", "UTC"));
+    let [early, late] = [early, late].map(|it| it.strftime("%F %T%.3f").to_string());
+    assert_eq!(shown.text(), format!("{early} early\n{late} late\n"));
+}
+
+#[test]
+fn what_a_shim_of_the_first_release_writes_is_read_and_said_to_have_no_times() {
+    let fleet = one_node();
+    fleet.apply(&format!(
+        "name: app\nservices:\n  talker:\n    {READY}\n    run: echo new; exec sleep 600"
+    ));
+    fleet.wait_for_text(&["logs", "app/talker"], "new");
+    let id = instances(&fleet, "app")[0]["id"].as_str().unwrap().replace('/', ".");
+    let log = fleet.path(&format!("agent-a/nodes/a/logs/{id}/output-000001.log"));
+    // Such a shim only appends.
+    std::fs::File::options().append(true).open(log).unwrap().write_all(b"old\n").unwrap();
+
+    let plain = fleet.ok(&["logs", "app/talker"]);
+    assert_eq!(plain.text(), "new\nold\n");
+    let timed = fleet.ok(&["logs", "app/talker", "--timestamps", "--since", "1h"]);
+    assert!(timed.stdout.ends_with(" new\n(no time)               old\n"), "{timed:?}");
+    timed.expect_text("has lines with no times").expect_text("may be older than --since");
+}
+
+#[test]
+fn output_that_is_binary_and_has_no_line_feed_arrives_as_it_was_written() {
+    let fleet = one_node();
+    let noise = "head -c 200000 /dev/urandom; head -c 200000 /dev/zero";
+    fleet.apply(&format!("name: app\njobs:\n  noise:\n    run: ({noise}) | tee written"));
+    let compare = "test -s written && usher logs app/noise --since 1h | cmp - written";
+    Output::of(fleet.program("sh").args(["-c", compare])).expect_code(0);
+}
+
+#[test]
+fn a_failed_release_is_read_by_its_run_or_instance_long_after_the_leader_has_dropped_it() {
+    let fleet = one_node();
+    let b = fleet.agent("b");
+    let plan = |version: u32, replicas: u32, then: &str| {
+        format!(
+            "name: app\nservices:\n  talker:\n    replicas: {replicas}\n    restart: never\n    \
+             ready: {{run: 'test -e $USHER_NODE-{version}', timeout: 30s}}\n    \
+             run: echo version {version}; {then}"
+        )
+    };
+    let serve = |version| format!("touch $USHER_NODE-{version}; exec sleep 600");
+    fleet.apply(&plan(1, 1, &serve(1)));
+    fleet.try_apply(&plan(2, 1, "exit 3"), &[]).expect_code(1);
+    fleet.apply(&plan(3, 11, &serve(3)));
+    fleet.ok(&["remove", "app"]);
+
+    let of_run = |run: &str| fleet.ok(&["--json", "logs", "app/talker", "--run", run]).json_lines();
+    for run in ["1", "2"] {
+        let lines = of_run(run);
+        let said = format!("version {run}");
+        assert!(!lines.is_empty() && lines.iter().all(|it| it["line"] == said), "{lines:?}");
+        let id = lines[0]["instance"].as_str().unwrap();
+        fleet.ok(&["logs", "app/talker", "--run", run]).expect_text(&format!("{id} | {said}"));
+        fleet.ok(&["logs", "app/talker", "--instance", id]).expect_text(&said);
+    }
+    let all = of_run("3");
+    assert_eq!(all.len(), 11, "{all:?}");
+    fleet.run(&["logs", "app/talker", "--run", "4"]).expect_code(2).expect_text("no instance");
+    fleet.run(&["logs", "app/talker", "--run", "9"]).expect_code(2).expect_text("no run 9");
+
+    b.kill();
+    fleet.wait_for_text(&["logs", "app/talker", "--instance", "999"], "b did not answer");
 }

@@ -153,8 +153,12 @@ async fn a_log_keeps_its_newest_files_and_its_last_words() {
     assert!(ending.output.ends_with("123456789\nlast words\n"));
     assert_eq!(ending.output, logs::tail(&fleet.path("logs"), usher_model::agent::OUTPUT_LIMIT));
     let files = fs::read_dir(fleet.path("logs")).unwrap();
-    let sizes: Vec<u64> = files.map(|file| file.unwrap().metadata().unwrap().len()).collect();
-    assert_eq!(sizes.len() as u64, logs::FILES);
+    let (output, times): (Vec<_>, Vec<_>) =
+        files.map(|file| file.unwrap().path()).partition(|it| it.extension().unwrap() == "log");
+    let size = |path: &std::path::PathBuf| path.metadata().unwrap().len();
+    let sizes: Vec<u64> = output.iter().map(size).collect();
+    assert_eq!([sizes.len() as u64, times.len() as u64], [logs::FILES; 2]);
+    assert!(times.iter().all(|path| size(path) <= logs::TIMES_SIZE));
     assert!(sizes.iter().all(|size| *size < logs::FILE_SIZE + 1024 * 1024), "{sizes:?}");
 }
 

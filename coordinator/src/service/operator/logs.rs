@@ -5,17 +5,17 @@ use std::time::Duration;
 
 use futures_util::stream::{self, SelectAll, try_unfold};
 use futures_util::{StreamExt, TryStreamExt};
+use tokio::time::Instant;
 use tonic::Status;
-use usher_fleet::Rejection;
 use usher_fleet::view::LogSource;
 use usher_model::ids::{StepId, UnitId};
 use usher_proto::LOG_CHUNK;
-use usher_proto::field::{parse, parse_optional};
+use usher_proto::field::{Timestamp, duration, parse, parse_optional, wire_duration};
 use usher_proto::v1::stream_logs_response::Content;
-use usher_proto::v1::{LogOpen, StreamLogsRequest, StreamLogsResponse};
+use usher_proto::v1::{LogOpen, LogStamp, StreamLogsRequest, StreamLogsResponse, log_chunk};
 
-use super::Stream;
 use super::watch::Watch;
+use super::{Stream, kept};
 use crate::leader::{Leader, Topic};
 use crate::service::relay::{LogError, LogRead};
 
@@ -28,21 +28,39 @@ pub(super) async fn stream(
 ) -> Result<Stream<StreamLogsResponse>, Status> {
     let step: StepId = parse("step", &request.step)?;
     let instance: Option<UnitId> = parse_optional("instance", &request.instance)?;
-    let StreamLogsRequest { follow, previous, tail, .. } = request;
+    let StreamLogsRequest { follow, previous, tail, since, run, .. } = request;
+    let since = since.map(|given| duration("since", Some(given))).transpose()?;
+    let since = since.map(|age| (age, Instant::now()));
     let how = LogOpen { follow, previous, tail, ..LogOpen::default() };
+    let reader = leader.clone();
+    let open = move |source| read(reader.clone(), source, how.clone(), since);
+    if run != 0 {
+        if follow || instance.is_some() {
+            return Err(Status::invalid_argument("run: not with `instance` or `follow`"));
+        }
+        let sources = kept::of_run(&leader, step, run).await?;
+        return Ok(stream::iter(sources).flat_map(open).boxed());
+    }
 
     let mut watch = Watch::begin(leader.clone(), Topic::Plan(step.plan.clone())).await?;
-    let id = step.clone();
+    let (id, named) = (step.clone(), instance.is_some());
     let sources = watch.read(move |fleet| match fleet.log_sources(&id) {
-        none if none.is_empty() => fleet.check_step(&id).map(|()| none),
+        none if none.is_empty() && !named => fleet.check_step(&id).map(|()| none),
         sources => Ok(sources),
     });
     let sources = sources.await?;
+    if let Some(unit) = instance {
+        if unit.step != step {
+            return Err(Status::not_found(format!("{unit} is not an instance of {step}")));
+        }
+        return Ok(open(match sources.into_iter().find(|source| source.unit == unit) {
+            Some(source) => source,
+            None => kept::of_instance(&leader, unit).await?,
+        }));
+    }
     let known = sources.iter().map(|source| source.unit.clone()).collect();
-    let chosen = choose(sources, &step, instance.as_ref()).map_err(crate::service::refusal)?;
-    let reads: Vec<_> =
-        chosen.into_iter().map(|it| read(leader.clone(), it, how.clone())).collect();
-    if !follow || instance.is_some() {
+    let reads: Vec<_> = present(sources).into_iter().map(open).collect();
+    if !follow {
         return Ok(stream::iter(reads).flatten().boxed());
     }
     let following = Following { leader, watch, step, known, reads: stream::select_all(reads) };
@@ -50,24 +68,14 @@ pub(super) async fn stream(
     Ok(lines.boxed())
 }
 
-fn choose(
-    mut sources: Vec<LogSource>,
-    step: &StepId,
-    instance: Option<&UnitId>,
-) -> Result<Vec<LogSource>, Rejection> {
-    if let Some(instance) = instance {
-        sources.retain(|source| source.unit == *instance);
-        if sources.is_empty() {
-            return Err(Rejection::NotFound(format!(
-                "{step} has no instance {instance} on record; `usher describe {step}` lists them"
-            )));
-        }
-    } else if sources.iter().all(|source| source.ended) {
+/// Those that have not ended, or else the last that has.
+fn present(mut sources: Vec<LogSource>) -> Vec<LogSource> {
+    if sources.iter().all(|source| source.ended) {
         sources.drain(..sources.len().saturating_sub(1));
     } else {
         sources.retain(|source| !source.ended);
     }
-    Ok(sources)
+    sources
 }
 
 /// All instances of a step, those yet to come included.
@@ -90,26 +98,35 @@ impl Following {
             let sources = self.watch.read(move |fleet| Ok(fleet.log_sources(&step))).await?;
             for source in sources.iter().filter(|source| !self.known.contains(&source.unit)) {
                 let how = LogOpen { follow: true, ..LogOpen::default() };
-                self.reads.push(read(self.leader.clone(), source.clone(), how));
+                self.reads.push(read(self.leader.clone(), source.clone(), how, None));
             }
             self.known = sources.into_iter().map(|source| source.unit).collect();
         }
     }
 }
 
+/// How old the oldest line was to be, and when that was asked.
+type Age = (Duration, Instant);
+
 /// One instance's lines. Its agent is asked only once they are wanted.
-fn read(leader: Leader, source: LogSource, how: LogOpen) -> Stream<StreamLogsResponse> {
+fn read(
+    leader: Leader,
+    source: LogSource,
+    how: LogOpen,
+    since: Option<Age>,
+) -> Stream<StreamLogsResponse> {
     let (instance, node) = (source.unit.to_string(), source.node.to_string());
     let open = LogOpen { unit: instance.clone(), ..how };
-    let reader = Reader { leader, source, open, lines: Lines::default(), state: State::Due };
+    let reader = Reader { leader, source, open, since, lines: Lines::default(), state: State::Due };
     let batches = try_unfold(reader, async |mut reader| {
         Ok::<_, Status>(reader.next().await?.map(|batch| (stream::iter(batch).map(Ok), reader)))
     });
-    let label = move |Piece { content, exact }| StreamLogsResponse {
+    let label = move |Piece { content, exact, time }| StreamLogsResponse {
         instance: instance.clone(),
         node: node.clone(),
         content: Some(content),
         exact,
+        time,
     };
     batches.try_flatten().map_ok(label).boxed()
 }
@@ -118,6 +135,7 @@ struct Reader {
     leader: Leader,
     source: LogSource,
     open: LogOpen,
+    since: Option<Age>,
     lines: Lines,
     state: State,
 }
@@ -149,10 +167,10 @@ impl Reader {
                     }
                 }
                 State::Open(read) => match read.next().await {
-                    Ok(Some(chunk)) => {
+                    Ok((log_chunk::Content::Data(chunk), stamps)) => {
                         // A later read must not repeat this.
                         self.open.tail = Some(0);
-                        return Ok(Some(self.lines.push(&chunk)));
+                        return Ok(Some(self.lines.push(&chunk, &stamps)));
                     }
                     end => break end.err(),
                 },
@@ -160,8 +178,11 @@ impl Reader {
         };
         let away = self.open.follow && matches!(error, Some(LogError::Disconnected));
         self.state = if away { State::Away } else { State::Over };
-        let error =
-            error.map(|error| Piece { content: Content::Error(error.to_string()), exact: None });
+        let error = error.map(|error| Piece {
+            content: Content::Error(error.to_string()),
+            exact: None,
+            time: None,
+        });
         Ok(Some(std::mem::take(&mut self.lines).finish().into_iter().chain(error).collect()))
     }
 
@@ -169,10 +190,9 @@ impl Reader {
         let node = self.source.node.clone();
         let relay =
             self.leader.query(move |view| view.outlets.logs(view.fleet.agent_stream(&node)?));
-        Ok(relay
-            .await?
-            .ok_or(LogError::Disconnected)
-            .and_then(|relay| relay.read(self.open.clone())))
+        let relay = relay.await?.ok_or(LogError::Disconnected);
+        let since = self.since.and_then(|(age, asked)| wire_duration(age + asked.elapsed()));
+        Ok(relay.and_then(|relay| relay.read(LogOpen { since, ..self.open.clone() })))
     }
 
     async fn may_run(&self) -> Result<bool, Status> {
@@ -188,20 +208,25 @@ impl Reader {
 struct Piece {
     content: Content,
     exact: Option<Vec<u8>>,
+    time: Option<Timestamp>,
 }
 
-/// Holds the line that has not ended yet.
+/// Holds the line that has not ended yet, and the time of its first byte.
 #[derive(Default)]
-struct Lines(Vec<u8>);
+struct Lines(Vec<u8>, Option<Timestamp>);
 
 impl Lines {
-    fn push(&mut self, chunk: &[u8]) -> Vec<Piece> {
+    fn push(&mut self, chunk: &[u8], stamps: &[LogStamp]) -> Vec<Piece> {
         let mut lines = Vec::new();
-        for &byte in chunk {
+        for (index, &byte) in chunk.iter().enumerate() {
             // A long line is split before a character, which has at most four bytes.
             let boundary = byte & 0xc0 != 0x80 || self.0.len() >= LOG_CHUNK;
             if byte != b'\n' && boundary && self.0.len() > LOG_CHUNK - 4 {
                 lines.push(self.take());
+            }
+            if self.0.is_empty() {
+                let begun = stamps.partition_point(|stamp| stamp.offset as usize <= index);
+                self.1 = stamps[..begun].last().and_then(|stamp| stamp.time);
             }
             self.0.push(byte);
             if byte == b'\n' {
@@ -220,7 +245,7 @@ impl Lines {
         let whole = bytes.strip_suffix(b"\n");
         let line = String::from_utf8_lossy(whole.unwrap_or(&bytes)).into_owned();
         let differs = whole != Some(line.as_bytes());
-        Piece { content: Content::Line(line), exact: differs.then_some(bytes) }
+        Piece { content: Content::Line(line), exact: differs.then_some(bytes), time: self.1 }
     }
 }
 
@@ -230,7 +255,8 @@ mod tests {
 
     fn split(bytes: &[u8], chunk: usize) -> Vec<String> {
         let mut lines = Lines::default();
-        let mut all: Vec<_> = bytes.chunks(chunk).flat_map(|chunk| lines.push(chunk)).collect();
+        let mut all: Vec<_> =
+            bytes.chunks(chunk).flat_map(|chunk| lines.push(chunk, &[])).collect();
         all.extend(lines.finish());
         let contents = all.into_iter().map(|piece| piece.content);
         contents.map(|(Content::Line(text) | Content::Error(text))| text).collect()

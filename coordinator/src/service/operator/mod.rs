@@ -1,6 +1,7 @@
 //! `OperatorService`.
 
 mod describe;
+mod kept;
 mod logs;
 mod plans;
 mod revisions;

@@ -65,6 +65,8 @@ pub(crate) fn begin(
         phase: Phase::Clear,
         started: state.clock.wall(),
         ended: None,
+        first_serial: Some(state.log.last_serial() + 1),
+        last_serial: None,
         failure: None,
         rolled_back_by: None,
         trace,
@@ -141,7 +143,7 @@ pub(super) fn conclude(state: &mut State, id: &RunId) {
 
 pub(super) fn end(state: &mut State, id: &RunId) {
     trials::set_paused(state, id, None);
-    state.runs.end(id, state.clock.wall());
+    state.runs.end(id, state.clock.wall(), state.log.last_serial());
     state.deadlines.set(&Deadline::Halt(id.plan.clone()), None);
     let Some(run) = state.runs.get(id).cloned() else { return };
     let (kind, what) = match &run.failure {

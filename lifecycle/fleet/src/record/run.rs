@@ -53,6 +53,11 @@ pub struct Run {
     pub phase: Phase,
     pub started: WallTime,
     pub ended: Option<WallTime>,
+    /// The units that were made during it have the serials between these. Format 1 has neither.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub first_serial: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_serial: Option<u64>,
     /// The first thing that went wrong. Later ones are in the actions.
     pub failure: Option<Failure>,
     /// The run that `on_failure: rollback` began when this one ended.

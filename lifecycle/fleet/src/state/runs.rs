@@ -232,8 +232,8 @@ impl Runs {
         self.runs.edit(id, |run| _ = run.failure.get_or_insert(failure));
     }
 
-    pub fn end(&mut self, id: &RunId, at: WallTime) {
-        self.runs.edit(id, |run| run.ended = Some(at));
+    pub fn end(&mut self, id: &RunId, at: WallTime, last_serial: u64) {
+        self.runs.edit(id, |run| (run.ended, run.last_serial) = (Some(at), Some(last_serial)));
         self.schedules.set(&id.plan, None);
         self.open_levels.clear(&id.plan);
     }

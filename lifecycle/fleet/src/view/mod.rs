@@ -2,6 +2,7 @@
 
 mod blobs;
 mod conditions;
+mod logs;
 mod peers;
 mod status;
 mod types;
@@ -14,7 +15,7 @@ use usher_model::spec::{Plan, Source};
 
 pub use self::types::*;
 use crate::decide::{pins, trial};
-use crate::record::{Action, ActionState, Event, Life, PlanRevision, Revocation, Run, RunId, Unit};
+use crate::record::{Action, ActionState, Event, PlanRevision, Revocation, Run, RunId, Unit};
 use crate::{Rejection, State};
 
 pub(crate) fn only_exec(name: impl std::fmt::Display) -> Rejection {
@@ -151,21 +152,5 @@ impl State {
         let Some(revision) = self.revision(&id.plan, None) else { return self.no_plan(&id.plan) };
         let steps = usher_model::text::list(&revision.plan.steps.keys().collect::<Vec<_>>());
         Rejection::NotFound(format!("plan {} has no step {}; it has {steps}", id.plan, id.step))
-    }
-
-    /// Oldest first.
-    pub fn log_sources(&self, step: &StepId) -> Vec<LogSource> {
-        let past = self.history.past(step).into_iter().flat_map(|past| past.units.iter().cloned());
-        let live = self.units.of_step(step).filter(|it| it.has_logs() && it.life != Life::Ended);
-        let mut sources: Vec<_> = past
-            .map(|(unit, node)| LogSource { unit, node, ended: true })
-            .chain(live.map(|u| LogSource {
-                unit: u.id.clone(),
-                node: u.node.clone(),
-                ended: false,
-            }))
-            .collect();
-        sources.sort_by_key(|source| source.unit.serial);
-        sources
     }
 }
