@@ -33,6 +33,9 @@ pub(crate) const PEER_BACKLOG: usize = 65_536;
 pub(crate) const WATCHER_BACKLOG: usize = 256;
 /// Logs that are read from one agent at the same time.
 pub(crate) const LOG_READS: usize = 256;
+/// One-off commands that run on one node at the same time, and the bytes in the words of each.
+pub(crate) const COMMANDS: usize = 16;
+pub(crate) const COMMAND_LINE: usize = 256 << 10;
 
 /// Plans that are parsed at the same time.
 pub(crate) const PARSERS: usize = 2;

@@ -34,6 +34,7 @@ mod resume;
 mod rollback;
 mod router;
 mod router_run;
+mod run;
 mod runs;
 mod scale;
 mod status;
@@ -86,6 +87,7 @@ pub enum Operate {
     Pause(pause::Args),
     Resume(resume::Args),
     Cancel(cancel::Args),
+    Run(run::Args),
     Status(status::Args),
     Describe(describe::Args),
     Get(get::Args),
@@ -142,6 +144,7 @@ impl Operate {
             Self::Pause(args) => pause::run(args, globals).await,
             Self::Resume(args) => resume::run(args, globals).await,
             Self::Cancel(args) => cancel::run(args, globals).await,
+            Self::Run(args) => run::run(args, globals).await,
             Self::Status(args) => status::run(args, globals).await,
             Self::Describe(args) => describe::run(args, globals).await,
             Self::Get(args) => get::run(args, globals).await,

@@ -27,16 +27,14 @@ pub(crate) struct Attached {
 }
 
 impl Attached {
-    /// `output` is called for each of standard output and standard error.
     pub async fn start(
         launch: &Launch,
         input: BorrowedFd<'_>,
-        output: fn() -> Stdio,
+        [stdout, stderr]: [Stdio; 2],
     ) -> io::Result<Self> {
         let (command, socket) = wire::shim_command(launch, input)?;
         // Tokio reaps a child that is dropped.
-        let child =
-            tokio::process::Command::from(command).stdout(output()).stderr(output()).spawn()?;
+        let child = tokio::process::Command::from(command).stdout(stdout).stderr(stderr).spawn()?;
         let shim = Identity::of(child.id().unwrap_or_default())?;
         let remains = Remains { shim, cgroups: cgroup::home() };
         let (mut reports, orders) = request(socket, launch, None, &remains).await?;

@@ -8,7 +8,7 @@
 //! - A command spawned in a folder starts at most once, and its output and exit status are kept.
 //!
 //! Describe a command with [`Launch`]; then run it to its end with [`Launch::run`], or hold it as a
-//! [`Process`]. The binary's `main` must begin with [`shim::intercept`].
+//! [`Process`] or as [`Piped`]. The binary's `main` must begin with [`shim::intercept`].
 
 mod attached;
 mod bell;
@@ -23,6 +23,7 @@ mod launch;
 mod limit;
 pub mod logs;
 mod oneshot;
+mod piped;
 pub mod ports;
 pub mod probe;
 mod process;
@@ -42,6 +43,7 @@ pub use self::error::Error;
 pub use self::launch::Launch;
 pub use self::limit::{raise_file_limit, restore_file_limit};
 pub use self::oneshot::Output;
+pub use self::piped::{Piped, Said};
 pub use self::process::Process;
 pub use self::procfs::boot_id;
 pub use self::shim::command::user_id;

@@ -63,7 +63,8 @@ impl Launch {
 }
 
 async fn run(launch: &Launch, stdout: &mut Capture, stderr: &mut Capture) -> io::Result<Exit> {
-    let mut command = Attached::start(launch, no_input()?.as_fd(), Stdio::piped).await?;
+    let mut command =
+        Attached::start(launch, no_input()?.as_fd(), [Stdio::piped(), Stdio::piped()]).await?;
     let (out, err) = command.take_output().ok_or(io::ErrorKind::BrokenPipe)?;
     let ended_a_while_ago = async {
         command.wait().await;

@@ -79,7 +79,9 @@ impl Process {
     /// Starts a command on this process's standard input, output and error. It is killed when the last
     /// handle is dropped, or this process dies. Signals from a terminal do not reach it.
     pub async fn foreground(launch: &Launch) -> Result<Self, Error> {
-        let attached = Attached::start(launch, io::stdin().as_fd(), Stdio::inherit).await?;
+        let attached =
+            Attached::start(launch, io::stdin().as_fd(), [Stdio::inherit(), Stdio::inherit()])
+                .await?;
         Ok(Self::of(Kind::Attached(Box::new(attached))))
     }
 

@@ -5,11 +5,14 @@ use std::path::PathBuf;
 
 use serde_json::json;
 use usher_model::agent::{Program, Verb};
-use usher_model::ids::RouterId;
+use usher_model::ids::{RouterId, StepId};
 use usher_model::spec::{Command, Context, Router, Succession};
 use usher_model::variables;
 use usher_node::Scope;
 use usher_process::{Launch, StateDir};
+use usher_proto::Invalid;
+use usher_proto::field::{parse, required};
+use usher_proto::v1::CommandOpen;
 
 /// What usher's own roles inherit from the agent, beyond what every command does.
 const PASSED_ON: [&str; 4] = ["OTEL_", "USHER_LOG", "KUBECONFIG", "KUBERNETES_SERVICE_"];
@@ -51,6 +54,18 @@ impl Commands {
     pub fn command(&self, command: &Command, scope: &Scope) -> Launch {
         let launch = Launch::new(command, &self.context(scope)).keeping(self.state(scope, false));
         in_scope(launch, scope)
+    }
+
+    pub fn one_off(&self, open: CommandOpen) -> Result<Launch, Invalid> {
+        let step: StepId = parse("step", &open.step)?;
+        let scope = Scope {
+            context: required("context", open.context)?,
+            variables: open.variables,
+            state: open.ordinal.map(|ordinal| format!("{step}/{ordinal}")),
+            ..Scope::default()
+        };
+        let launch = Launch::verbatim(open.words, &self.context(&scope));
+        Ok(in_scope(launch.keeping(self.state(&scope, false)), &scope))
     }
 
     pub fn program(&self, program: &Program, scope: &Scope) -> Launch {

@@ -102,7 +102,8 @@ impl Driver {
                 Heard::Message(ToAgent::Instruction(order)) => return Event::Instruction(order),
                 Heard::Message(ToAgent::Log(control)) => {
                     if let Some(outbox) = self.stream.outbox() {
-                        self.logs.control(control, outbox);
+                        let commands = self.node.is_led().then_some(&self.commands);
+                        self.logs.control(control, outbox, commands);
                     }
                 }
                 Heard::Opened(address) => {

@@ -1,4 +1,5 @@
-//! Units' logs: where each restart begins, serving them to the leader, and deleting old ones.
+//! Units' logs: where each restart begins, serving them to the leader, and deleting old ones. A
+//! one-off command is served like a log, and so ends with its reader or the stream.
 
 mod retention;
 mod serve;
@@ -22,7 +23,7 @@ use usher_telemetry::clock;
 
 use self::retention::Live;
 use self::serve::{Sink, Source};
-use crate::driver::Outbox;
+use crate::driver::{Commands, Outbox};
 use crate::folder::{Folder, create_private, write_private};
 
 /// With their credit, they fill at most a quarter of the stream's queue.
@@ -82,22 +83,24 @@ impl Logs {
         std::mem::take(&mut self.reads).into_values().for_each(|(task, _)| task.abort());
     }
 
-    pub fn control(&mut self, LogControl { read, action }: LogControl, outbox: &Outbox) {
+    /// Without `commands` it runs none: this agent does not obey that leader.
+    pub fn control(&mut self, control: LogControl, outbox: &Outbox, commands: Option<&Commands>) {
         self.reap();
+        let LogControl { read, action } = control;
         match action {
-            Some(log_control::Action::Open(open)) => match self.source(&open) {
-                Ok(source) => {
-                    let credit = Arc::new(Semaphore::new(open.credit.min(LOG_WINDOW) as usize));
-                    let sink = Sink { read, credit: credit.clone(), outbox: outbox.clone() };
-                    let task = self.tasks.spawn(source.serve(sink));
-                    if let Some((replaced, _)) = self.reads.insert(read, (task, credit)) {
-                        replaced.abort();
+            Some(log_control::Action::Open(open)) => {
+                self.begin(read, self.source(&open), open.credit, outbox);
+            }
+            Some(log_control::Action::Run(open)) => {
+                let launch = match commands.filter(|_| self.folder.is_some()) {
+                    None => Err("its agent takes no commands from this coordinator".to_owned()),
+                    Some(_) if self.reads.len() >= MOST_READS => {
+                        Err("its agent is busy".to_owned())
                     }
-                }
-                Err(why) => {
-                    drop(outbox.try_send(serve::chunk(read, Content::Error(why), Vec::new())))
-                }
-            },
+                    Some(commands) => commands.one_off(open).map_err(|error| error.to_string()),
+                };
+                self.begin(read, launch.map(Box::new).map(Source::Command), LOG_WINDOW, outbox);
+            }
             Some(log_control::Action::Credit(more)) => {
                 if let Some((_, credit)) = self.reads.get(&read) {
                     let room = (LOG_WINDOW as usize).saturating_sub(credit.available_permits());
@@ -109,6 +112,20 @@ impl Logs {
                     task.abort();
                 }
             }
+        }
+    }
+
+    fn begin(&mut self, read: u64, source: Result<Source, String>, credit: u32, outbox: &Outbox) {
+        match source {
+            Ok(source) => {
+                let credit = Arc::new(Semaphore::new(credit.min(LOG_WINDOW) as usize));
+                let sink = Sink { read, credit: credit.clone(), outbox: outbox.clone() };
+                let task = self.tasks.spawn(source.serve(sink));
+                if let Some((replaced, _)) = self.reads.insert(read, (task, credit)) {
+                    replaced.abort();
+                }
+            }
+            Err(why) => drop(outbox.try_send(serve::chunk(read, Content::Error(why), Vec::new()))),
         }
     }
 

@@ -1,4 +1,4 @@
-//! One read of one log, paced by the leader's credit.
+//! One read of a log or of a command's output, paced by the leader's credit.
 
 use std::io;
 use std::path::PathBuf;
@@ -6,8 +6,11 @@ use std::sync::Arc;
 
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
+use usher_model::agent::{Ending, Exit};
 use usher_model::ids::StepId;
+use usher_model::text::head;
 use usher_process::logs::{PIECE, Piece, Reader, Stamp};
+use usher_process::{Launch, Piped, Said};
 use usher_proto::field::timestamp;
 use usher_proto::v1::log_chunk::Content;
 use usher_proto::v1::{AttachRequest, LogChunk, LogStamp};
@@ -15,6 +18,9 @@ use usher_proto::{FromAgent, LOG_CHUNK};
 
 use crate::driver::Outbox;
 use crate::folder::{entries, unit_of};
+
+/// Why a command could not start may quote much of it, and must fit in a chunk.
+const REASON_LIMIT: usize = 4096;
 
 const _: () = assert!(PIECE <= LOG_CHUNK);
 
@@ -48,6 +54,7 @@ pub(super) enum Source {
     },
     /// The units of a step that have a log in this folder.
     List(PathBuf, StepId),
+    Command(Box<Launch>),
 }
 
 impl Source {
@@ -55,6 +62,7 @@ impl Source {
         let last = match self {
             Self::Log { reader, follow_until } => log(reader, follow_until, &sink).await,
             Self::List(logs, step) => list(logs, step, &sink).await,
+            Self::Command(launch) => command(&launch, &sink).await,
         };
         if let Some(last) = last {
             sink.end(last).await;
@@ -95,4 +103,23 @@ async fn list(logs: PathBuf, step: StepId, sink: &Sink) -> Option<Content> {
         sink.send(Content::Data(piece.to_vec()), Vec::new()).await?;
     }
     Some(Content::End(Default::default()))
+}
+
+async fn command(launch: &Launch, sink: &Sink) -> Option<Content> {
+    let exit = match Piped::start(launch).await {
+        Err(error) => Exit::NotStarted(error.to_string()),
+        Ok(mut command) => loop {
+            let content = match command.next().await {
+                Said::Stdout(bytes) => Content::Data(bytes),
+                Said::Stderr(bytes) => Content::Stderr(bytes),
+                Said::Ended(exit) => break exit,
+            };
+            sink.send(content, Vec::new()).await?;
+        },
+    };
+    let exit = match exit {
+        Exit::NotStarted(why) => Exit::NotStarted(head(&why, REASON_LIMIT).to_owned()),
+        other => other,
+    };
+    Some(Content::Ended(Ending { exit, output: String::new() }.into()))
 }

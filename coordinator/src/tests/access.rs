@@ -78,6 +78,8 @@ async fn each_role_may_call_its_own_methods_and_no_others() {
             "{name}"
         );
     }
+    let remote = methods.iter().find(|it| it.ends_with("/RunCommand")).unwrap();
+    assert!(Role::ALL.into_iter().all(|role| allowed(role, remote) == (role == Role::Operator)));
     for role in Role::ALL {
         let channel = lab.connect(role, if role == Role::Service { "a/b" } else { "a" }).await;
         for method in &methods {

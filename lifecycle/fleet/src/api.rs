@@ -75,6 +75,12 @@ pub enum Request {
     ForgetNode(NodeName),
     ForgetRouter(RouterId),
     Revoke(Revocation),
+    /// Puts on record that a one-off command is about to run where [`crate::State::one_off`] said.
+    NoteCommand {
+        step: StepId,
+        node: NodeName,
+        program: String,
+    },
     /// Answered once granted, or without `wait` at once. The same `claim` gets the same grant again.
     Acquire {
         name: LeaseName,

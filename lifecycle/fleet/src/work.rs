@@ -157,7 +157,7 @@ fn occasion(state: &State, unit: &Unit) -> Vec<(&'static str, String)> {
 }
 
 /// `USHER_<STEP>_ADDRS` for each service that it needs.
-fn addresses(state: &State, step: &StepId, spec: &Step) -> BTreeMap<String, String> {
+pub(crate) fn addresses(state: &State, step: &StepId, spec: &Step) -> BTreeMap<String, String> {
     let mut env = BTreeMap::new();
     for need in &spec.needs {
         let id = StepId { plan: step.plan.clone(), step: need.clone() };

@@ -70,7 +70,7 @@ convert!(
         }),
         Up::Left(_) => Self::Report(Report::Left),
         Up::Log(chunk) => match &chunk.content {
-            Some(Content::Data(data)) if data.len() > LOG_CHUNK => {
+            Some(Content::Data(data) | Content::Stderr(data)) if data.len() > LOG_CHUNK => {
                 return Err(Invalid::new("data", "larger than a chunk may be"));
             }
             _ if chunk.stamps.len() > LOG_STAMPS => {

@@ -20,6 +20,7 @@ fn a_step_with_a_key_that_it_would_drop_waits_and_names_the_node_to_upgrade() {
     let status = fleet.wait_for_text(&["status", "shop"], "upgraded on node old");
     status.expect_text("`ready.headers`");
     assert_eq!(fleet.endpoints("shop/web"), []);
+    fleet.run(&["run", "shop/web", "--", "true"]).expect_code(2).expect_text("too old");
 
     join(Level::OWN);
     fleet.wait_for_endpoints("shop/web", 1);

@@ -5,6 +5,7 @@ mod following;
 mod grpcurl;
 mod logs;
 mod reports;
+mod run;
 mod text;
 
 use serde_json::Value;

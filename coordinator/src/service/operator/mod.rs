@@ -1,5 +1,6 @@
 //! `OperatorService`.
 
+mod command;
 mod describe;
 mod kept;
 mod logs;
@@ -36,6 +37,7 @@ impl OperatorService for Api {
     type WatchRunStream = Stream<WatchRunResponse>;
     type StreamEventsStream = Stream<StreamEventsResponse>;
     type StreamLogsStream = Stream<StreamLogsResponse>;
+    type RunCommandStream = Stream<RunCommandResponse>;
     type WatchNodeStream = Stream<WatchNodeResponse>;
     type BackupStream = Stream<BackupResponse>;
 
@@ -220,6 +222,14 @@ impl OperatorService for Api {
     ) -> Reply<Self::StreamLogsStream> {
         let (leader, _, request) = self.enter(request).await?;
         logs::stream(leader, request).await.map(Response::new)
+    }
+
+    async fn run_command(
+        &self,
+        request: Request<RunCommandRequest>,
+    ) -> Reply<Self::RunCommandStream> {
+        let (leader, caller, request) = self.enter(request).await?;
+        command::run(leader, caller, request).await.map(Response::new)
     }
 
     async fn get_leader(&self, request: Request<GetLeaderRequest>) -> Reply<GetLeaderResponse> {

@@ -62,6 +62,12 @@ fn request(
             state.outbox.send(Effect::Revoked);
             Answer::Done
         }
+        Request::NoteCommand { step, node, program } => {
+            let message = format!("`{program}` is run as {step} on {node}");
+            let event = Event::new(EventKind::CommandRun, message).of_step(&step).of_node(&node);
+            record(state, event.by(&caller.actor));
+            Answer::Done
+        }
         Request::Acquire { name, holder, claim, ttl, wait } => {
             let waiter = Waiter { request: id, holder, claim, ttl, actor: caller.actor.clone() };
             return leases::acquire(state, name, waiter, wait);

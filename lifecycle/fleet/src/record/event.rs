@@ -86,6 +86,7 @@ named! {
         LeaseReleased = "lease_released",
         LeaseExpired = "lease_expired",
         CertificateRevoked = "certificate_revoked",
+        CommandRun = "command_run",
         /// A later usher wrote it. Its message still says what happened.
         #[serde(other)]
         Unknown = "unknown",

@@ -3,6 +3,7 @@
 mod blobs;
 mod conditions;
 mod logs;
+mod one_off;
 mod peers;
 mod status;
 mod types;
@@ -13,6 +14,7 @@ use usher_model::ids::{NodeName, PlanName, Revision, StepId, StepName};
 use usher_model::route::Endpoint;
 use usher_model::spec::{Plan, Source};
 
+pub use self::one_off::OneOff;
 pub use self::types::*;
 use crate::decide::{pins, trial};
 use crate::record::{Action, ActionState, Event, PlanRevision, Revocation, Run, RunId, Unit};
