@@ -23,6 +23,8 @@ static GRPC_STATUS: HeaderName = HeaderName::from_static("grpc-status");
 #[derive(Debug, Default)]
 pub(super) struct Meter {
     waiting: AtomicU64,
+    /// Requests whose clients have left with no answer, since its last one.
+    abandoned: AtomicU64,
     probation: AtomicU32,
     /// It is to get one request, however many it has waiting.
     pub owed: AtomicBool,
@@ -88,6 +90,7 @@ impl Attempt {
         }
         self.end_wait();
         self.meter.answers.fetch_add(1, Relaxed);
+        self.meter.abandoned.store(0, Relaxed);
         if status.is_server_error() || blames_server(headers) {
             self.failed();
         } else {
@@ -125,6 +128,7 @@ impl Drop for Attempt {
     fn drop(&mut self) {
         if self.stage == Stage::Waiting {
             self.meter.waiting.fetch_sub(1, Relaxed);
+            self.meter.abandoned.fetch_add(1, Relaxed);
         }
     }
 }
@@ -164,6 +168,7 @@ impl Counter for Meters {
             errors: meter.errors.swap(0, Relaxed),
             requests: meter.requests.swap(0, Relaxed),
             silent: meter.silent.load(Relaxed),
+            unanswered: meter.waiting.load(Relaxed) + meter.abandoned.load(Relaxed),
         };
         Ok(Reading { idle, tallies: meters.iter().map(|(at, it)| (*at, tally(it))).collect() })
     }

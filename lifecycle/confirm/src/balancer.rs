@@ -61,6 +61,8 @@ pub struct Tally {
     pub errors: u64,
     /// The balancer has withdrawn it for answering nothing.
     pub silent: bool,
+    /// The requests that it holds now with no answer, or that were given up since its last answer.
+    pub unanswered: u64,
 }
 
 /// A balancer's counts since they were last read.

@@ -49,11 +49,12 @@ impl Looks {
             return Some(Confirmation::Counts { idle, counts: Vec::new() });
         }
         let news = tallies.into_iter().filter(|(_, tally)| *tally != Tally::default());
-        let counts = news.filter_map(|(address, Tally { requests, errors, silent })| {
-            let unit =
-                targets.serving.get(&address).or(targets.draining.get(&address))?.unit.clone();
-            Some(Count { unit, requests: requests.max(errors), errors, silent })
-        });
+        let counts =
+            news.filter_map(|(address, Tally { requests, errors, silent, unanswered })| {
+                let unit =
+                    targets.serving.get(&address).or(targets.draining.get(&address))?.unit.clone();
+                Some(Count { unit, requests: requests.max(errors), errors, silent, unanswered })
+            });
         let counts: Vec<Count> = counts.collect();
         (!counts.is_empty()).then_some(Confirmation::Counts { idle, counts })
     }

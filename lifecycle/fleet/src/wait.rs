@@ -89,7 +89,7 @@ pub enum Wait {
     Canary(StepId, CanaryNumber, CanaryWait),
     /// `rollout.watch`.
     Watch(Duration),
-    /// New instances have failed many of their few requests.
+    /// New instances look bad, and the judge is not yet sure.
     Doubt,
     /// New instances fail requests, and this node may be why.
     SignOfLife(NodeName),
@@ -295,7 +295,9 @@ impl fmt::Display for Wait {
             Self::Watch(limit) => {
                 write!(f, "the new release to answer {ENOUGH} requests, for at most {limit:?}")
             }
-            Self::Doubt => f.write_str("more requests, as the new release has failed many so far"),
+            Self::Doubt => {
+                f.write_str("more requests, as the new release has failed or held many so far")
+            }
             Self::SignOfLife(node) => {
                 write!(f, "a sign of life from node {node}, where new instances fail requests")
             }

@@ -114,6 +114,8 @@ pub struct Count {
     pub errors: u64,
     /// The router has withdrawn it for answering nothing. Repeated in each report while that lasts.
     pub silent: bool,
+    /// The requests that it holds now with no answer, or that were given up since its last answer.
+    pub unanswered: u64,
 }
 
 /// The addresses at which a balancer does not yet do what it was told, each with the reason: one that

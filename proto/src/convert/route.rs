@@ -106,11 +106,12 @@ convert!(
 convert!(
     Count,
     v1::Count,
-    |Count { unit, requests, errors, silent }| Self {
+    |Count { unit, requests, errors, silent, unanswered }| Self {
         instance: unit.into(),
         requests,
         errors,
         silent,
+        unanswered,
     },
     |wire| Self {
         unit: parse("instance", &wire.instance)?,
@@ -120,6 +121,7 @@ convert!(
             _ => return Err(Invalid::new("errors", "more than `requests`, which includes them")),
         },
         silent: wire.silent,
+        unanswered: wire.unanswered,
     },
 );
 

@@ -303,7 +303,13 @@ fn both_sides_of_a_route_survive_the_wire() {
         },
         Confirmation::Counts {
             idle: true,
-            counts: vec![route::Count { unit: unit(), requests: 3, errors: 2, silent: true }],
+            counts: vec![route::Count {
+                unit: unit(),
+                requests: 3,
+                errors: 2,
+                silent: true,
+                unanswered: 0,
+            }],
         },
         Confirmation::Fault("why".into()),
         Confirmation::Unregister,
@@ -343,7 +349,8 @@ fn a_bad_field_is_refused_by_name() {
     assert_eq!(refused(|wire| wire.ports = [(String::new(), 0)].into()), "ports");
     assert_eq!(refused(|wire| wire.weight = Some(0)), "weight");
     assert_eq!(refused(|wire| wire.weight = Some(Endpoint::MAX_WEIGHT + 1)), "weight");
-    let count = v1::Count { instance: unit().into(), requests: 1, errors: 2, silent: false };
+    let count =
+        v1::Count { instance: unit().into(), requests: 1, errors: 2, silent: false, unanswered: 0 };
     assert_eq!(route::Count::try_from(count).unwrap_err().field, "errors");
     assert!(FromAgent::try_from(v1::AttachRequest::default()).is_err());
     assert!(Command::try_from(v1::Command::default()).is_err());

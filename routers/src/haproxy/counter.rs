@@ -96,5 +96,5 @@ fn tally(now: &Totals, last: Option<&Totals>) -> Tally {
     let failed = unanswered + unreached + redispatched;
     let is_http = now.counters[0].is_some();
     let requests = if is_http { answered + failed } else { attempts.saturating_sub(retries) };
-    Tally { requests, errors: bad_answers + failed + cut, silent: false }
+    Tally { requests, errors: bad_answers + failed + cut, silent: false, unanswered: now.open }
 }

@@ -122,3 +122,29 @@ fn a_release_that_crashes_after_it_was_ready_fails_long_before_its_time() {
     );
     assert_eq!((serving(&fleet), &rollout(&fleet)["withdrawn"]), (old, &Value::Bool(true)));
 }
+
+/// HAProxy withdraws no server for hanging, and counts no error until `timeout server`.
+#[test]
+fn a_release_that_answers_nothing_is_withdrawn_behind_haproxy() {
+    let fleet = installed(1, "");
+    let front = Front::start(Kind::Haproxy, &fleet);
+    let Front::Haproxy(haproxy) = &front else { unreachable!() };
+    let old = serving(&fleet);
+    // It accepts connections, which is all that its probe asks.
+    let mute = "import os, socket, time; s = socket.create_server(('', int(os.environ['PORT']))); time.sleep(600)";
+    let run = serde_json::json!(["python3", "-c", mute]);
+    let web = format!("{{run: {run}, port: auto, drain: {{deadline: 1s}}}}");
+    fleet.write("plan.yaml", &format!("name: shop\nservices:\n  web: {web}\n"));
+    // Its clients give up soon, so that the old instance keeps getting requests.
+    let (address, apply) = (haproxy.address(), fleet.spawn(&["apply", "plan.yaml"]));
+    wait::until("the release is withdrawn", || {
+        let mut client = std::net::TcpStream::connect(address).unwrap();
+        std::io::Write::write_all(&mut client, b"GET / HTTP/1.1\r\nHost: shop\r\n\r\n").unwrap();
+        client.set_read_timeout(Some(Duration::from_millis(50))).unwrap();
+        _ = std::io::Read::read(&mut client, &mut [0]);
+        apply.log().contains("is withdrawn")
+    });
+    assert_eq!(apply.wait().code(), Some(1));
+    assert!(apply.log().contains("answers nothing"), "{}", apply.log());
+    assert_eq!(serving(&fleet), old);
+}

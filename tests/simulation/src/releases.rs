@@ -54,7 +54,7 @@ impl World {
         if errors > 0 && (up || self.main_process(unit).is_some()) {
             *self.ledger.testimony.failures.entry(unit.clone()).or_default() += errors;
         }
-        Tally { requests: 10, errors, silent: false }
+        Tally { requests: 10, errors, silent: false, unanswered: 0 }
     }
 
     /// How a command that an agent was asked to run ends.
@@ -164,7 +164,9 @@ impl World {
             && (!stored || spec.diagnose.is_some() && !testimony.diagnosed.contains(id))
         {
             Some((15, "was drained with no evidence of its hang"))
-        } else if !chosen {
+        } else if !chosen
+            || step.templates.get(&before.edition).is_some_and(|it| it.bad && !it.spec.is_pinned())
+        {
             None
         } else if service.stop.permit.is_some()
             && testimony.permits.get(id).is_none_or(|at| self.time > *at + secs(60))

@@ -11,7 +11,9 @@ impl Rig {
 
     /// Answers the reading under way, with the requests and errors of these serials.
     fn read(&mut self, tallies: &[(u16, u64, u64)]) {
-        let tally = |&(n, requests, errors)| (at(n), Tally { requests, errors, silent: false });
+        let tally = |&(n, requests, errors)| {
+            (at(n), Tally { requests, errors, silent: false, unanswered: 0 })
+        };
         let tallies = tallies.iter().map(tally).collect();
         self.input(Input::Counted(Ok(Reading { idle: false, tallies })));
     }
@@ -25,8 +27,13 @@ impl Rig {
 }
 
 fn report(counts: &[(u16, u64, u64)]) -> Confirmation {
-    let count =
-        |&(n, requests, errors)| Count { unit: serving(n).unit, requests, errors, silent: false };
+    let count = |&(n, requests, errors)| Count {
+        unit: serving(n).unit,
+        requests,
+        errors,
+        silent: false,
+        unanswered: 0,
+    };
     Confirmation::Counts { idle: false, counts: counts.iter().map(count).collect() }
 }
 

@@ -51,7 +51,7 @@ fn begin_rolling(state: &mut State, action: &ActionId, spec: &Arc<Step>) {
         Some(current) => (current, None),
         None => {
             let edition = known.unwrap_or_else(|| Edition(state.log.new_serial()));
-            (edition, Some(Template { spec: spec.clone(), rank, revision }))
+            (edition, Some(Template { spec: spec.clone(), rank, revision, bad: false }))
         }
     };
     let held = state.runs.action(action).is_some_and(|action| !action.uses.is_empty());

@@ -64,6 +64,7 @@ pub(crate) fn carry_out(state: &mut State, next: Move) {
             state.trials.note_ping(&step);
             nodes::instruct(state, &node, Order::Ping);
         }
+        Move::NoteSilence(step) => state.trials.note_silence(&step),
         Move::Acquit(step) => state.trials.acquit(&step),
         Move::Condemn(action, why) => trials::condemn(state, &action, why),
         Move::Ask(ask) => units::ask(state, ask),

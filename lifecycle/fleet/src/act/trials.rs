@@ -151,6 +151,9 @@ fn close_as(state: &mut State, action: &ActionId, finding: Option<Finding>, with
 }
 
 pub(super) fn condemn(state: &mut State, action: &ActionId, why: String) {
+    if state.trials.is_open(&action.step_id()) {
+        state.steps.condemn(&action.step_id());
+    }
     close_as(state, action, Some(Finding::Bad), true);
     actions::fail(state, action, why);
 }

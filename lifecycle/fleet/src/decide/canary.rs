@@ -36,9 +36,16 @@ pub(super) fn slots(state: &State, id: &StepId) -> Option<Decision> {
 
 /// `None` is the usual one. It assumes that all of the step's instances serve, so fewer get less.
 pub(super) fn weight(state: &State, step: &Installed, unit: &Unit) -> Option<u32> {
-    if step.target()?.0 != unit.edition {
-        // A release that is being withdrawn gets no more than it had.
-        return unit.listing()?.weight;
+    let (edition, target) = step.target()?;
+    if edition != unit.edition {
+        // A bad release whose stop may have to wait for a permit gets next to no requests meanwhile.
+        let shunned = step.templates.get(&unit.edition)?.bad && target.spec.is_pinned();
+        // Any other that is being withdrawn gets no more than it had.
+        return if shunned && consent::is_needed(&target.spec) {
+            Some(1)
+        } else {
+            unit.listing()?.weight
+        };
     }
     let (_, canary, _) = step.canary()?;
     let (share, count) = (canary.traffic?, |tag| state.roster.count(&step.id, tag));

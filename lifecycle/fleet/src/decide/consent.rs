@@ -26,6 +26,11 @@ pub(super) fn is_needed(spec: &Step) -> bool {
     spec.service().is_some_and(|it| it.stop.permit.is_some() || it.stop.last.is_some())
 }
 
+/// A release that was found bad has no say, unless it holds data.
+pub(super) fn is_waived(state: &State, unit: &UnitId) -> bool {
+    state.template_of(&state.units[unit]).is_some_and(|it| it.bad && !it.spec.is_pinned())
+}
+
 /// Whether it has said so since its service's last stop.
 pub(super) fn leads(state: &State, unit: &UnitId) -> bool {
     let answer = state.questions.get(unit, Topic::Last).and_then(|it| it.answer.as_ref());

@@ -79,6 +79,8 @@ pub(crate) enum Move {
         step: StepId,
         full: bool,
     },
+    /// New instances answer nothing.
+    NoteSilence(StepId),
     Ping(StepId, NodeName),
     /// The failures that the judge saw were a node's.
     Acquit(StepId),

@@ -215,7 +215,7 @@ fn evict(
                     );
                     break;
                 }
-                if guarded.is_some() && cause.is_budgeted() {
+                if guarded.is_some() && cause.is_budgeted() && !consent::is_waived(state, &unit) {
                     // One that leads is asked only if no other can be.
                     if !consent::leads(state, &unit) {
                         asked = Some((unit, cause));

@@ -19,8 +19,12 @@ use crate::state::{Counting, Evidence, RELAPSES, Rank, Tag, Topic};
 use crate::{CanaryWait, State, Wait, work};
 
 const ROUTERS_NAMED: usize = 20;
-/// How much longer than it should a release is watched while it looks bad, and traffic is too thin to be sure.
+/// How much longer a release is watched while it looks bad, and the judge is not yet sure.
 const SECOND_LOOK: Duration = Duration::from_secs(60);
+/// How long new instances may hold every request, where no old ones show how long an answer takes.
+const PATIENCE: Duration = Duration::from_secs(30);
+/// Fewer errors, or fewer requests with no answer, may be chance.
+const SEVERAL: u64 = 3;
 
 pub(crate) fn standard(
     state: &State,
@@ -142,6 +146,9 @@ impl Case<'_> {
             return self
                 .condemn(format!("new instances crashed {crashes} times after they were ready"));
         }
+        if !evidence.is_damning() && self.answers_nothing() {
+            return Ok(Some(Move::NoteSilence(id.clone())));
+        }
         let damning = evidence.is_damning() && !Bug::BlindJudge.is_planted();
         let Some((node, since)) = evidence.scene.as_ref().filter(|_| damning) else {
             return Ok(None);
@@ -166,6 +173,15 @@ impl Case<'_> {
         }
     }
 
+    /// Whether new instances have held requests for far longer than an answer takes, and given none.
+    fn answers_nothing(&self) -> bool {
+        let Some((since, most)) = self.evidence.unanswered else { return false };
+        let usual = self.evidence.old_latency().map(|it| it.saturating_mul(10).min(SECOND_LOOK));
+        let patience =
+            usual.unwrap_or(PATIENCE).max(self.rollout.watch).max(Duration::from_secs(3));
+        most >= SEVERAL && self.state.clock.has_passed(since + patience)
+    }
+
     /// Whether so many new instances are counted, and added by the routers.
     fn serve(&self, count: usize) -> bool {
         let Self { state, id, .. } = *self;
@@ -180,28 +196,46 @@ impl Case<'_> {
         Some(self.state.clock.has_passed(self.evidence.watched? + time))
     }
 
-    /// Whether to go on watching after this time.
-    fn looks_bad(&self, time: Duration) -> bool {
-        let judge = &self.evidence.judge;
-        judge.has_doubts()
-            && judge.new.error_rate() >= 0.25
-            && self.has_watched(time.saturating_add(SECOND_LOOK)) == Some(false)
+    /// Once the new instances have been watched for this long, `then` follows, unless they look bad.
+    fn after(&self, time: Duration, then: Stage) -> Next {
+        let Evidence { judge, unanswered, .. } = self.evidence;
+        let over = self.rollout.max_errors.filter(|most| judge.new.error_rate() > most.fraction());
+        let failing = judge.has_doubts() && judge.new.error_rate() >= 0.25;
+        let looks_bad = over.is_some() || failing || unanswered.is_some();
+        match over {
+            _ if looks_bad && self.has_watched(time.saturating_add(SECOND_LOOK)) != Some(true) => {
+                Err(Wait::Doubt)
+            }
+            // The judge needs many requests to be sure of a rate that is only a little too high.
+            Some(most) if judge.new.errors >= SEVERAL => {
+                self.condemn(format!("{}; max_errors is {most}", self.figures()))
+            }
+            Some(_) | None => self.enter(then),
+        }
     }
 
-    /// With no canary: old instances stay until the first new ones have shown that they answer.
-    fn watch(&self) -> Next {
+    /// Whether `rollout.watch` is over, or has nothing to wait for.
+    fn has_seen_enough(&self) -> bool {
         let Self { state, id, evidence, rollout, .. } = *self;
         let mut routers =
             state.routers.of(id).filter(|(it, contact)| it.abilities.counts && !contact.is_out());
         let idle =
             !evidence.traffic && routers.all(|(_, it)| it.counting() == Some(Counting::Reporting));
         let shown = evidence.judge.new.good() >= ENOUGH && !evidence.judge.has_doubts();
-        match self.has_watched(rollout.watch) {
-            _ if idle || shown || rollout.watch.is_zero() => self.enter(Stage::Rolling),
-            Some(true) if self.looks_bad(rollout.watch) => Err(Wait::Doubt),
-            Some(true) => self.enter(Stage::Rolling),
-            None if self.serve(1) => self.enter(Stage::Watching),
-            None | Some(false) => Err(Wait::Watch(rollout.watch)),
+        idle || shown
+            || rollout.watch.is_zero()
+            || !rollout.heeds_errors()
+            || self.has_watched(rollout.watch) == Some(true)
+    }
+
+    /// With no canary: old instances stay until the first new ones have shown that they answer.
+    fn watch(&self) -> Next {
+        if self.evidence.watched.is_none() && self.serve(1) {
+            self.enter(Stage::Watching)
+        } else if self.has_seen_enough() {
+            self.after(self.rollout.watch, Stage::Rolling)
+        } else {
+            Err(Wait::Watch(self.rollout.watch))
         }
     }
 
@@ -217,19 +251,16 @@ impl Case<'_> {
             _ if !self.serve(self.trial.slots.len()) => wait(CanaryWait::Instances),
             Stage::Starting | Stage::Watching => match self.has_watched(canary.wait) {
                 None => self.enter(Stage::Watching),
-                Some(false) if !promoted => wait(CanaryWait::Time(canary.wait)),
-                _ if !promoted && new.requests < canary.min_requests.into() => {
+                Some(_) if promoted => self.enter(Stage::Checking),
+                Some(false) => wait(CanaryWait::Time(canary.wait)),
+                Some(true) if new.requests < canary.min_requests.into() => {
                     wait(CanaryWait::Requests(canary.min_requests))
                 }
-                _ if !promoted && self.looks_bad(canary.wait) => Err(Wait::Doubt),
-                // The judge needs many requests to be sure of a rate that is only a little too high.
-                _ if let Some(most) = self.rollout.max_errors
-                    && new.requests >= ENOUGH
-                    && new.error_rate() > most.fraction() =>
-                {
-                    self.condemn(format!("{}; max_errors is {most}", self.figures()))
+                // A short canary must not protect less than none.
+                Some(true) if number.number == 1 && !manual && !self.has_seen_enough() => {
+                    Err(Wait::Watch(self.rollout.watch))
                 }
-                Some(_) => self.enter(Stage::Checking),
+                Some(true) => self.after(canary.wait.max(self.rollout.watch), Stage::Checking),
             },
             Stage::Checking => match self.check(canary, decision) {
                 None => wait(CanaryWait::Check),

@@ -2,7 +2,7 @@
 
 use usher_model::ids::{PlanName, RouterId, StepId, StepName};
 use usher_model::route::{Abilities, Count};
-use usher_model::spec::{Plan, Promote, Step};
+use usher_model::spec::{Plan, Step};
 use usher_model::text::list;
 
 use crate::act::{record, trials};
@@ -22,8 +22,8 @@ pub(super) fn counts(state: &mut State, router: &RouterId, idle: bool, counts: V
     };
     let Some((_, rollout)) = step.trial() else { return };
     let (mut look, mut worst, mut old_is_silent) =
-        (Look { idle, ..Look::default() }, (false, 0), false);
-    for Count { unit, requests, errors, silent } in counts {
+        (Look { idle, ..Look::default() }, (false, 0, 0), false);
+    for Count { unit, requests, errors, silent, unanswered } in counts {
         let unit =
             state.units.get(&unit).filter(|it| it.id.step == id && it.role == Role::Instance);
         // What fails on a node that may be lost says nothing of its release.
@@ -31,11 +31,14 @@ pub(super) fn counts(state: &mut State, router: &RouterId, idle: bool, counts: V
         if !step.tries(unit) {
             look.old += Answers { requests, errors };
             old_is_silent |= silent;
+            look.unanswered.1 = look.unanswered.1.saturating_add(unanswered);
             continue;
         }
         look.new += Answers { requests, errors };
-        if (silent, errors) > worst {
-            (worst, look.scene) = ((silent, errors), Some(unit.node.clone()));
+        look.unanswered.0 = look.unanswered.0.saturating_add(unanswered);
+        let blame = (silent, errors, if evidence.judge.new.requests == 0 { unanswered } else { 0 });
+        if blame > worst {
+            (worst, look.scene) = (blame, Some(unit.node.clone()));
         }
     }
     look.silent = worst.0 && !old_is_silent;
@@ -131,14 +134,20 @@ pub(super) fn promote(
     let canaries: Vec<_> = named.filter_map(|step| Some((&step.id, step.canary()?))).collect();
     let mut due = canaries.clone();
     due.retain(|(_, (trial, ..))| full || (trial.stage != TrialStage::Starting && !trial.promoted));
-    // Of several services, only those that wait for a person are meant.
-    if !full && due.iter().any(|(_, (_, canary, _))| canary.promote == Promote::Manual) {
-        due.retain(|(_, (_, canary, _))| canary.promote == Promote::Manual);
-    }
+    // Where several services have canaries, a step is cut short only for one that is named.
+    let steps = state.plans.latest(plan).into_iter().flat_map(|it| it.plan.steps.values());
+    let tried = steps.filter(|it| it.service().is_some_and(|it| !it.rollout.canary.is_empty()));
+    let vague = !full && service.is_none() && tried.count() > 1;
+    due.retain(|(_, (trial, ..))| !vague || trial.stage == TrialStage::Promotion);
     if due.is_empty() {
         return refuse(match canaries.first() {
             Some((id, (trial, _, number))) if trial.promoted => {
                 format!("{number} of {id} is promoted already")
+            }
+            Some((id, (trial, _, number))) if trial.stage != TrialStage::Starting => {
+                format!(
+                    "{number} of {id} waits for no promotion yet; `usher promote {id}` cuts it short"
+                )
             }
             Some((id, (.., number))) => {
                 format!("{number} of {id} does not serve yet, and only --full skips it")

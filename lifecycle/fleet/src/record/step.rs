@@ -49,6 +49,9 @@ pub struct Template {
     pub rank: u32,
     /// The latest revision of the plan that held it.
     pub revision: u64,
+    /// It was withdrawn for what it did.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub bad: bool,
 }
 
 /// A run is bringing the step to this edition.

@@ -99,6 +99,15 @@ impl Steps {
         });
     }
 
+    /// The edition that is being rolled out has been found bad.
+    pub fn condemn(&mut self, id: &StepId) {
+        self.edit(id, |step| {
+            if let Some(edition) = step.rolling().map(|rolling| rolling.edition) {
+                step.templates.entry(edition).and_modify(|template| template.bad = true);
+            }
+        });
+    }
+
     /// The edition that was rolled out is now the current one, and a resource is on these nodes.
     pub fn adopt(&mut self, id: &StepId, targets: &[NodeName]) {
         self.edit(id, |step| {

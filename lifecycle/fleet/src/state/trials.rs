@@ -1,6 +1,9 @@
 //! What the leader has seen of each release on trial. A new leader starts from nothing.
 
+use std::time::Duration;
+
 use usher_model::ids::{NodeName, StepId};
+use usher_model::route::LOOK;
 use usher_model::time::{Time, WallTime};
 
 use crate::agenda::Subject;
@@ -17,8 +20,12 @@ pub(crate) struct Evidence {
     /// A router has lately had requests for the service.
     pub traffic: bool,
     pub judge: Judge,
-    /// A router has withdrawn a new instance for answering nothing.
+    /// A new instance has been found to answer nothing.
     pub silent: bool,
+    /// While new instances have answered no request: since when they have held some, and the most.
+    pub unanswered: Option<(Time, u64)>,
+    /// The requests that old instances held, added up over the looks.
+    pub old_held: u64,
     /// The node of the new instance that failed the most in the last report, and when that came.
     pub scene: Option<(NodeName, Time)>,
     /// That node has been asked for a sign of life.
@@ -31,6 +38,12 @@ impl Evidence {
     pub fn is_damning(&self) -> bool {
         self.silent || self.judge.is_worse() || self.judge.is_over_bound()
     }
+
+    /// How long the old instances take to answer, by Little's law. `None` if they have answered few.
+    pub fn old_latency(&self) -> Option<Duration> {
+        let answers = Some(self.judge.old.requests).filter(|answers| *answers >= 20)?;
+        Duration::try_from_secs_f64(LOOK.as_secs_f64() * self.old_held as f64 / answers as f64).ok()
+    }
 }
 
 /// One router's report, by side.
@@ -40,6 +53,8 @@ pub(crate) struct Look {
     pub new: Answers,
     pub old: Answers,
     pub silent: bool,
+    /// Of the new side, and of the old.
+    pub unanswered: (u64, u64),
     pub scene: Option<NodeName>,
 }
 
@@ -94,8 +109,17 @@ impl Trials {
                 it.silent = look.silent && standard.compare;
                 it.scene = look.scene.map(|node| (node, now)).or(it.scene.take());
                 it.judge.note(look.new, look.old, standard, now);
+                it.old_held = it.old_held.saturating_add(look.unanswered.1);
+                let (since, most) = it.unanswered.unwrap_or((now, 0));
+                it.unanswered = Some((since, most.max(look.unanswered.0))).filter(|(_, most)| {
+                    *most > 0 && it.judge.new.requests == 0 && standard.compare
+                });
             }
         });
+    }
+
+    pub fn note_silence(&mut self, step: &StepId) {
+        self.evidence.edit(step, |it| it.silent = true);
     }
 
     pub fn note_ping(&mut self, step: &StepId) {
@@ -105,7 +129,8 @@ impl Trials {
     /// The failures were a node's, so the counts start again.
     pub fn acquit(&mut self, step: &StepId) {
         self.evidence.edit(step, |it| {
-            (it.judge, it.silent, it.scene, it.pinged) = (Judge::default(), false, None, false);
+            let Evidence { started, watched, traffic, crashes, .. } = *it;
+            *it = Evidence { started, watched, traffic, crashes, ..Evidence::default() };
         });
     }
 

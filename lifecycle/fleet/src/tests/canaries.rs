@@ -175,3 +175,23 @@ fn a_share_or_a_count_that_no_router_can_give_is_refused() {
         stage.router("exec", false);
     }
 }
+
+#[test]
+fn with_no_service_named_only_the_canaries_that_wait_for_a_person_are_promoted() {
+    let both = |version: &str| {
+        let step = |wait| {
+            service(|it| {
+                it.version = Some(version.to_owned());
+                it.rollout.canary = vec![CanaryStep { wait, ..manual(1) }];
+            })
+        };
+        Intent::Apply(plan([("api", step(secs(3600))), ("web", step(secs(0)))]))
+    };
+    let mut stage = Stage::released(&["a"], 1, |_| ());
+    stage.run(both("1"));
+    stage.run(both("2"));
+    stage.go_on();
+    stage.promote(false).unwrap();
+    assert!(matches!(stage.promote(false), Err(Rejection::Precondition(_))));
+    assert_eq!((stage.versions(), stage.running("api").len()), ("2".into(), 2));
+}

@@ -2,7 +2,7 @@
 
 use usher_model::agent::{Ending, Exit};
 use usher_model::route::{Abilities, Count};
-use usher_model::spec::OnNodeLoss;
+use usher_model::spec::{Amount, CanaryStep, OnNodeLoss};
 
 use super::*;
 use crate::record::{Action, Finding, Phase, Unit};
@@ -53,7 +53,7 @@ impl Stage {
         self.now.time = self.now.time + Duration::from_millis(100);
         let count = |Endpoint { unit, .. }| {
             let errors = if self.version_of(&unit) == "2" { errors } else { 0 };
-            Count { unit, requests: 10, errors, silent: false }
+            Count { unit, requests: 10, errors, silent: false, unanswered: 0 }
         };
         let counts = self.serving().into_iter().map(count).collect();
         self.count(false, counts);
@@ -142,7 +142,7 @@ fn with_a_request_every_second_a_bad_release_is_watched_until_it_is_found_out() 
         let serving = stage.serving();
         let unit = serving[turn % serving.len()].unit.clone();
         let errors = u64::from(stage.version_of(&unit) == "2");
-        stage.count(false, vec![Count { unit, requests: 1, errors, silent: false }]);
+        stage.count(false, vec![Count { unit, requests: 1, errors, silent: false, unanswered: 0 }]);
         stage.pass(secs(1));
     }
     assert_eq!((stage.findings(), stage.outcomes().len()), (vec![Finding::Bad], 1));
@@ -190,7 +190,7 @@ fn a_new_instance_that_answers_nothing_fails_its_release() {
     let mut stage = Stage::released(&["a"], 2, |_| ());
     stage.run(release(2, "2", |_| ()));
     let unit = stage.instance("2").id;
-    stage.count(false, vec![Count { unit, requests: 0, errors: 0, silent: true }]);
+    stage.count(false, vec![Count { unit, requests: 0, errors: 0, silent: true, unanswered: 0 }]);
     stage.looks(0, 0);
     assert!(stage.rollout().message.contains("answers nothing"));
     assert_eq!(stage.versions(), "11");
@@ -220,4 +220,68 @@ fn instances_that_crash_or_end_after_they_were_ready_withdraw_their_release() {
         assert_eq!((stage.outcome(), stage.versions()), (Some(RunOutcome::Failed), "111".into()));
         assert_eq!(stage.rollout().attempts[0].ending.as_ref().unwrap().output, "oops");
     }
+}
+
+#[test]
+fn new_instances_that_hold_every_request_are_given_as_long_as_old_ones_take() {
+    // Old instances that hold 3,000 requests and answer 100 a second take 30 s for each.
+    for (old_held, answers_after, succeeds) in [(1, 20, false), (3000, 30, true), (3000, 99, false)]
+    {
+        let mut stage = Stage::released(&["a"], 1, |_| ());
+        stage.run(release(1, "2", |_| ()));
+        let (old, new) = (stage.instance("1").id, stage.instance("2").id);
+        for look in 0..700 {
+            let count = |unit: &UnitId, requests, unanswered| Count {
+                unit: unit.clone(),
+                requests,
+                errors: 0,
+                silent: false,
+                unanswered,
+            };
+            let answers = if look < 10 * answers_after { 0 } else { 10 };
+            stage.count(false, vec![count(&old, 10, old_held), count(&new, answers, 5)]);
+            stage.pass(secs(u64::from(look % 10 == 9)));
+        }
+        assert_eq!(stage.outcome().map(|it| it == RunOutcome::Succeeded), Some(succeeds));
+        assert_eq!(stage.serving()[0].unit, if succeeds { new } else { old });
+    }
+}
+
+#[test]
+fn a_rate_above_max_errors_passes_no_short_canary() {
+    let mut stage = Stage::released(&["a"], 2, |_| ());
+    stage.run(release(2, "2", |it| {
+        (it.rollout.judge, it.rollout.max_errors) = (false, Some("8%".parse().unwrap()));
+        it.rollout.canary = vec![CanaryStep { wait: secs(1), ..CanaryStep::new(Amount::Count(1)) }];
+    }));
+    (0..7).for_each(|_| stage.looks(1, 1));
+    assert_eq!(stage.outcome(), None);
+    stage.pass(secs(60));
+    stage.go_on();
+    assert_eq!((stage.findings(), stage.versions()), (vec![Finding::Bad], "11".into()));
+}
+
+#[test]
+fn a_bad_release_needs_no_permit_unless_it_is_pinned_and_then_it_gets_next_to_no_requests() {
+    let guarded = |service: &mut Service| service.stop.permit = Some(shell("permit"));
+    let mut stage = Stage::released(&["a"], 2, guarded);
+    stage.run(release(2, "2", guarded));
+    stage.looks(3, 10);
+    assert_eq!((stage.outcome(), stage.versions()), (Some(RunOutcome::Failed), "11".into()));
+
+    let pinned = |service: &mut Service| {
+        guarded(service);
+        service.on_node_loss = OnNodeLoss::Wait;
+    };
+    let mut stage = Stage::released(&["a", "b"], 2, pinned);
+    stage.run(release(2, "2", pinned));
+    stage.reply("permit", 0, "");
+    stage.looks(3, 10);
+    stage.reply("permit", 1, "it lags");
+    assert_eq!(stage.instance("2").endpoint.unwrap().weight, Some(1));
+    let degraded = stage.fleet.state().status(&web().plan).unwrap().conditions.remove(2);
+    assert!(degraded.status && degraded.message.contains("still serves"), "{degraded:?}");
+    stage.pass(secs(1));
+    stage.reply("permit", 0, "");
+    assert_eq!((stage.outcome(), stage.versions()), (Some(RunOutcome::Failed), "11".into()));
 }

@@ -100,6 +100,7 @@ pub(super) fn of_plan(
     // A failed run comes first, as it may be the cause of the rest.
     let causes = [
         (Reason::RunFailed, failed.unwrap_or_default()),
+        of_steps(Reason::RunFailed),
         of_steps(Reason::InstancesDown),
         (Reason::RouterDown, list(&out)),
         of_steps(Reason::ServiceMissing),

@@ -11,8 +11,7 @@ use super::{PlanStatus, Reason, StepState, StepStatus};
 use crate::decide::ready::{end_of, gets_requests};
 use crate::decide::{pins, upkeep};
 use crate::record::{
-    ActionId, ActionState, Installed, Phase, PlanState, Progress, Role, RunKind, RunOutcome,
-    StepKind,
+    ActionId, ActionState, Installed, Phase, PlanState, Progress, Role, RunKind, StepKind, Unit,
 };
 use crate::state::{Deadline, Tag};
 use crate::{Rejection, State, Wait};
@@ -61,8 +60,10 @@ impl State {
         let state = self.plans.get(name).filter(|_| plan.is_some()).map(|record| record.state);
         // A restart that succeeds does not make up for an upgrade that failed.
         let whole = self.runs.of_plan(name).rfind(|run| !matches!(run.kind, RunKind::Restart(_)));
-        let failed =
-            run.into_iter().chain(whole).find(|run| run.outcome() == Some(RunOutcome::Failed));
+        let failed = run
+            .into_iter()
+            .chain(whole)
+            .find(|run| run.failure.as_ref().is_some_and(|it| !it.cancelled));
         Ok(PlanStatus {
             name: name.clone(),
             revision: revision.map_or(0, |revision| revision.id.number),
@@ -248,11 +249,19 @@ impl State {
 
     /// What is wrong with a step though it has its instances.
     fn trouble(&self, step: &Installed, spec: &Step) -> Option<(Reason, String)> {
+        let is_bad = |unit: &Unit| step.templates.get(&unit.edition).is_some_and(|it| it.bad);
         if let Some(lapse) = upkeep::failed_delete(step) {
             let message = format!("its remove_when holds, but {lapse}; it is tried again");
             return Some((Reason::DeleteFailed, message));
         } else if step.is_going() || step.rolling().is_some() {
             return None;
+        } else if let Some(unit) =
+            self.units.own(&step.id, 0).find(|it| it.is_serving() && is_bad(it))
+        {
+            let waits = usher_model::text::list(&self.waits.of(&step.id));
+            let message =
+                format!("{} of the withdrawn release still serves, waiting for {waits}", unit.id);
+            return Some((Reason::RunFailed, message));
         } else if let Some(message) = self.shunned(&step.id) {
             return Some((Reason::InstancesDown, message));
         } else if let Some(drift) = upkeep::any_drift(self, step) {
