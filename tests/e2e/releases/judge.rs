@@ -131,9 +131,11 @@ fn a_release_that_answers_nothing_is_withdrawn_behind_haproxy() {
     let Front::Haproxy(haproxy) = &front else { unreachable!() };
     let old = serving(&fleet);
     // It accepts connections, which is all that its probe asks.
-    let mute = "import os, socket, time; s = socket.create_server(('', int(os.environ['PORT']))); time.sleep(600)";
-    let run = serde_json::json!(["python3", "-c", mute]);
-    let web = format!("{{run: {run}, port: auto, drain: {{deadline: 1s}}}}");
+    let mute = "import os, socket, sys, time\n\
+        listener = socket.create_server(('', int(os.environ['PORT'])))\n\
+        while not os.path.exists(sys.argv[1]): time.sleep(0.1)";
+    let run = serde_json::json!(["python3", "-c", mute, fleet.path("end")]);
+    let web = format!("{{run: {run}, port: auto}}");
     fleet.write("plan.yaml", &format!("name: shop\nservices:\n  web: {web}\n"));
     // Its clients give up soon, so that the old instance keeps getting requests.
     let (address, apply) = (haproxy.address(), fleet.spawn(&["apply", "plan.yaml"]));
@@ -144,6 +146,8 @@ fn a_release_that_answers_nothing_is_withdrawn_behind_haproxy() {
         _ = std::io::Read::read(&mut client, &mut [0]);
         apply.log().contains("is withdrawn")
     });
+    // Its drain would else wait for the requests that it holds.
+    fleet.write("end", "");
     assert_eq!(apply.wait().code(), Some(1));
     assert!(apply.log().contains("answers nothing"), "{}", apply.log());
     assert_eq!(serving(&fleet), old);

@@ -134,6 +134,12 @@ impl Case<'_> {
         format!("the new release failed {} requests, and the old one {}", judge.new, judge.old)
     }
 
+    /// The figures, to follow another reason, if there are any.
+    fn aside(&self) -> String {
+        let counted = self.evidence.judge.new.requests > 0;
+        if counted { format!("; {}", self.figures()) } else { String::new() }
+    }
+
     /// Failed requests count against a release only once their node is known to live.
     fn verdict(&self) -> Next {
         let Self { state, id, evidence, .. } = *self;
@@ -154,10 +160,10 @@ impl Case<'_> {
             return Ok(None);
         };
         if state.nodes.heard(node) >= Some(*since) || Bug::HastyJudge.is_planted() {
-            let figures = self.figures();
+            let (figures, also) = (self.figures(), self.aside());
             self.condemn(match self.rollout.max_errors {
                 _ if evidence.silent => {
-                    format!("a new instance on {node} answers nothing; {figures}")
+                    format!("a new instance on {node} answers nothing{also}")
                 }
                 Some(most) if !evidence.judge.is_worse() => {
                     format!("{figures}; max_errors is {most}")
@@ -266,9 +272,7 @@ impl Case<'_> {
                 None => wait(CanaryWait::Check),
                 Some(Exit::Code(0)) if manual => self.enter(Stage::Promotion),
                 Some(Exit::Code(0)) => next(),
-                Some(exit) => {
-                    self.condemn(format!("the check of {number} {exit}; {}", self.figures()))
-                }
+                Some(exit) => self.condemn(format!("the check of {number} {exit}{}", self.aside())),
             },
         }
     }
