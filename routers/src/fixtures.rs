@@ -101,7 +101,7 @@ impl Origin {
         Self::at((Ipv6Addr::LOCALHOST, usher_testkit::port()).into()).await
     }
 
-    async fn at(address: SocketAddr) -> Self {
+    pub async fn at(address: SocketAddr) -> Self {
         Self { address, listener: TcpListener::bind(address).await.unwrap() }
     }
 
@@ -112,6 +112,11 @@ impl Origin {
 
     pub async fn request_on(&self, mut client: Connection) -> Request {
         client.send("GET", "/", "").unwrap();
+        self.receive(client).await
+    }
+
+    /// Waits for the request that `client` has sent.
+    pub async fn receive(&self, client: Connection) -> Request {
         let (mut upstream, _) =
             wait::within("the request arrives", self.listener.accept()).await.unwrap();
         let mut head = Vec::new();

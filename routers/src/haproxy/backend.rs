@@ -211,8 +211,17 @@ impl Counts {
 /// The statistics of a backend's servers.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct Sessions {
-    /// With the last result of the health check and of the agent, such as `L4CON`.
-    servers: BTreeMap<String, (Counts, [String; 2])>,
+    servers: BTreeMap<String, Row>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Row {
+    counts: Counts,
+    /// The last result of the health check and of the agent, such as `L4CON`.
+    results: [String; 2],
+    retries: u64,
+    /// A connection or a stream points at it.
+    is_held: bool,
 }
 
 impl Sessions {
@@ -232,16 +241,18 @@ impl Sessions {
             "eresp",
             "srv_abrt",
             "cli_abrt",
+            "wretr",
+            "used_conn_cur",
         ];
-        let server = |[_, name, health, agent, numbers @ ..]: [&str; 11]| {
-            let [active, queued, total, connect, response, reset, aborts] =
+        let server = |[_, name, health, agent, numbers @ ..]: [&str; 13]| {
+            let [active, queued, total, connect, response, reset, aborts, retries, used] =
                 numbers.map(|number| number.parse::<u64>().ok());
             let errors = connect?.saturating_add(response?).saturating_add(reset?);
             let counts =
                 Counts { active: active?, queued: queued?, total: total?, errors, aborts: aborts? };
             // A star marks a check that is under way.
             let results = [health, agent].map(|result| result.trim_start_matches("* ").to_owned());
-            Some((name.to_owned(), (counts, results)))
+            Some((name.to_owned(), Row { counts, results, retries: retries?, is_held: used? > 0 }))
         };
         let rows = table(answer, "pxname", ',', columns)?.into_iter();
         Some(Self {
@@ -250,7 +261,23 @@ impl Sessions {
     }
 
     pub fn counts(&self, server: &str) -> Option<Counts> {
-        Some(self.servers.get(server)?.0)
+        Some(self.servers.get(server)?.counts)
+    }
+
+    /// Takes in a stream that the statistics may leave out. One that may yet connect counts as queued.
+    pub fn add_stream(&mut self, server: &str, may_connect: bool) {
+        let Some(row) = self.servers.get_mut(server) else { return };
+        row.is_held = true;
+        row.counts.queued += u64::from(may_connect && row.counts.is_idle());
+    }
+
+    /// How often a request has set out to try this server again.
+    pub fn retries(&self, server: &str) -> u64 {
+        self.servers.get(server).map_or(0, |row| row.retries)
+    }
+
+    pub fn is_unused(&self, server: &str) -> bool {
+        self.servers.get(server).is_some_and(|row| row.counts.is_idle() && !row.is_held)
     }
 
     pub fn is_idle(&self, server: &str) -> bool {
@@ -259,7 +286,7 @@ impl Sessions {
 
     /// The last result of each check that it has. `INI` stands for none yet.
     pub fn results(&self, server: &str) -> Vec<&str> {
-        let results = self.servers.get(server).into_iter().flat_map(|(_, results)| results);
+        let results = self.servers.get(server).into_iter().flat_map(|row| &row.results);
         results.map(String::as_str).filter(|result| !result.is_empty()).collect()
     }
 }
@@ -336,8 +363,9 @@ mod tests {
     fn a_withdrawn_server_is_idle_only_if_its_own_row_says_so() {
         let backend = Backend::parse(&format!("{STATE}\n")).unwrap();
         let may_reach = |row: &str| {
-            let heading = "pxname,svname,qcur,scur,stot,econ,eresp,srv_abrt,cli_abrt,check_status,agent_status";
-            let sessions = Sessions::parse(&format!("# {heading}\n{row},0,0,0,0,0,,\n\n"), "web");
+            let heading = "pxname,svname,qcur,scur,stot,econ,eresp,srv_abrt,cli_abrt,wretr,used_conn_cur,check_status,agent_status";
+            let sessions =
+                Sessions::parse(&format!("# {heading}\n{row},0,0,0,0,0,0,0,,\n\n"), "web");
             backend.sight("[::1]:80".parse().unwrap(), &sessions.unwrap()).may_reach()
         };
         assert!(!may_reach("web,usher-::1-80,0,0"));

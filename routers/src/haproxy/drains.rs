@@ -30,6 +30,8 @@ pub(super) struct Drain {
     softly_since: Option<(Identity, u64)>,
     /// The last look before an order for maintenance, and the outcome if that met a request.
     closing: Option<(Identity, Counts, Outcome)>,
+    /// A worker's count of retries when, with the server in maintenance, none was still to come.
+    pub retries_ended: Option<(Identity, u64)>,
     pub outcome: Outcome,
 }
 

@@ -15,6 +15,7 @@ mod section;
 mod server_file;
 mod servers;
 mod socket;
+mod streams;
 #[cfg(test)]
 mod tests;
 mod weights;
@@ -28,10 +29,13 @@ use std::time::Duration;
 use async_trait::async_trait;
 use usher_client::route::{Balancer, Counter, Fault, InFlight, Pending, Profile, Targets, Traffic};
 use usher_model::spec::balancers::{HAPROXY_BACKEND, HAPROXY_OPTIONS, Haproxy as Settings};
+use usher_model::time::Time;
 use usher_process::procfs::Identity;
 use usher_telemetry::clock;
 
-use self::backend::{Backend, Sessions, Sight, named_address, worker_pid, worker_start};
+use self::backend::{
+    Backend, Sessions, Sight, named_address, server_name, worker_pid, worker_start,
+};
 use self::config::Config;
 use self::counter::Statistics;
 use self::drains::Drains;
@@ -45,6 +49,8 @@ use crate::outcome::Outcome;
 use crate::repairs::Repairs;
 
 const NO_BACKEND: &str = "Can't find backend";
+/// Between tries to delete a server, as each lists all of HAProxy's requests.
+const TIDY_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
 pub struct Haproxy {
@@ -64,6 +70,7 @@ pub struct Haproxy {
     pending: Pending,
     weighing: Weighing,
     repairs: Repairs,
+    next_tidy: Option<Time>,
     set_up: SetUp,
 }
 
@@ -114,20 +121,51 @@ impl Haproxy {
             stand_in: None,
             pending: Pending::new(),
             repairs: Repairs::default(),
+            next_tidy: None,
             set_up: SetUp::Unchecked,
         })
     }
 
     /// Reads the backend, and notes what that shows of the worker and of the drains.
     async fn look(&mut self, with_sessions: bool) -> Result<Look, Fault> {
+        let mut look = self.read(with_sessions, &BTreeSet::new()).await?;
+        let retries =
+            |look: &Look, name: &str| Some((look.current.id, look.sessions.retries(name)));
+        let mut retried = streams::retried(&look.backend, &look.sessions);
+        retried.retain(|name| {
+            let drain = named_address(name).and_then(|address| self.drains.get(address));
+            drain.is_some_and(|drain| drain.retries_ended != retries(&look, name))
+        });
+        if !retried.is_empty() {
+            look = self.read(true, &retried).await?;
+        }
+        for (address, drain) in self.drains.iter().filter(|_| with_sessions) {
+            let (name, sight) = (server_name(address), look.backend.sight(address, &look.sessions));
+            if retried.contains(&name) && !sight.may_reach() {
+                drain.retries_ended = retries(&look, &name);
+            }
+            if sight != Sight::NONE {
+                drain.note(look.current.id, sight);
+            }
+        }
+        Ok(look)
+    }
+
+    /// The sessions take in the streams of the servers in `closely`.
+    async fn read(
+        &mut self,
+        with_sessions: bool,
+        closely: &BTreeSet<String>,
+    ) -> Result<Look, Fault> {
         let Servers { socket, backend: name, .. } = &self.servers;
-        let more = if with_sessions { format!("; {}", Sessions::COMMAND) } else { String::new() };
+        let mut line = format!(
+            "show cli level; show info; show env HAPROXY_CFGFILES; show servers state {name}"
+        );
+        // In this order, a whole table shows that the list of streams is whole too.
+        let more = [(!closely.is_empty(), streams::COMMAND), (with_sessions, Sessions::COMMAND)];
+        line.extend(more.into_iter().filter(|it| it.0).flat_map(|(_, command)| ["; ", command]));
         let asked = clock::now().time;
-        let answer = socket
-            .ask(&format!(
-                "show cli level; show info; show env HAPROXY_CFGFILES; show servers state {name}{more}"
-            ))
-            .await?;
+        let answer = socket.ask_keeping(&line, |it| streams::concerns(it, closely)).await?;
         let text = answer.text.trim_start();
         let unreadable = || {
             Fault(format!(
@@ -149,20 +187,15 @@ impl Haproxy {
             )));
         }
         let backend = Backend::parse(text).ok_or_else(unreadable)?;
-        let sessions = match with_sessions {
+        let mut sessions = match with_sessions {
             true => Sessions::parse(text, name).ok_or_else(unreadable)?,
             false => Sessions::default(),
         };
+        streams::note(text, name, &mut sessions);
         let current = Current::new(pid, worker_start(text).unwrap_or_default(), answer.is_near);
         let config = self.config_of(current, text);
         self.workers.forget_ended(|worker| self.drains.involve(worker));
         self.workers.remember(current, &backend, asked, &config);
-        for (address, drain) in self.drains.iter().filter(|_| with_sessions) {
-            match backend.sight(address, &sessions) {
-                Sight::NONE => {}
-                sight => drain.note(current.id, sight),
-            }
-        }
         Ok(Look { current, backend, sessions, config })
     }
 
@@ -182,15 +215,27 @@ impl Haproxy {
         config
     }
 
-    /// Deletes our servers that are of no more use. HAProxy refuses while one has a connection, even
-    /// an idle one; that is harmless, and a later call tries again. Returns whether all are gone.
+    /// Deletes our servers that are of no more use. Returns whether all are gone.
+    ///
+    /// HAProxy refuses while one has an idle connection; that is harmless, and a later call tries again.
+    /// But it may agree while a request still points at one, and then crash.
     async fn tidy(&mut self, targets: &Targets) -> Result<bool, Fault> {
-        let Look { backend, sessions, .. } = self.look(true).await?;
-        let mut all_gone = true;
-        for (address, server) in backend.ours().into_iter().filter(|(at, _)| !targets.has(at)) {
-            all_gone &= sessions.is_idle(&server.name) && self.servers.delete(address).await?;
+        let spent = |Look { backend, sessions, .. }: &Look| -> BTreeSet<String> {
+            let left = backend.ours().into_iter().filter(|(at, _)| !targets.has(at));
+            let left = left.filter(|(_, it)| it.is_withdrawn() && sessions.is_unused(&it.name));
+            left.map(|(_, server)| server.name.clone()).collect()
+        };
+        let look = self.look(true).await?;
+        let mut left = look.backend.ours().keys().filter(|at| !targets.has(at)).count();
+        let suspects = spent(&look);
+        if !suspects.is_empty() {
+            let unused = spent(&self.read(true, &suspects).await?);
+            for address in unused.intersection(&suspects).filter_map(|name| named_address(name)) {
+                left -= usize::from(self.servers.delete(address).await?);
+            }
+            self.next_tidy = (left > 0).then(|| clock::now().time + TIDY_PAUSE);
         }
-        Ok(all_gone)
+        Ok(left == 0)
     }
 
     /// Finds now what would otherwise show only at the first endpoint or the first drain.
@@ -250,7 +295,8 @@ impl Balancer for Haproxy {
                 return checked.and(Err(fault));
             }
         };
-        if backend.ours().keys().any(|address| !targets.has(address)) {
+        let is_due = self.next_tidy.is_none_or(|time| clock::now().time >= time);
+        if is_due && backend.ours().keys().any(|address| !targets.has(address)) {
             self.tidy(targets).await?;
         }
         checked
@@ -309,7 +355,7 @@ impl Balancer for Haproxy {
         self.apply(&nothing).await?;
         if !self.tidy(&nothing).await? {
             tracing::warn!(
-                "some servers still have idle connections, and stay in maintenance until HAProxy reloads"
+                "some servers still have connections, and stay in maintenance until HAProxy reloads"
             );
         }
         Ok(())

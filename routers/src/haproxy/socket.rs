@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 use usher_client::route::Fault;
 use usher_model::text;
@@ -49,7 +49,16 @@ impl Socket {
     ///
     /// A connection is never kept: it would keep an old worker alive after a reload.
     pub async fn ask(&self, line: &str) -> Result<Answer, Fault> {
-        let answer = tokio::time::timeout(TIMEOUT, self.exchange(line)).await;
+        self.ask_keeping(line, |_| true).await
+    }
+
+    /// As [`Self::ask`], for an answer that may be too long to keep all its lines.
+    pub async fn ask_keeping(
+        &self,
+        line: &str,
+        keep: impl Fn(&str) -> bool,
+    ) -> Result<Answer, Fault> {
+        let answer = tokio::time::timeout(TIMEOUT, self.exchange(line, keep)).await;
         answer.unwrap_or_else(|_| Err(ErrorKind::TimedOut.into())).map_err(|error| {
             let advice = match error.kind() {
                 ErrorKind::NotFound | ErrorKind::ConnectionRefused => self.advice,
@@ -60,14 +69,21 @@ impl Socket {
         })
     }
 
-    async fn exchange(&self, line: &str) -> io::Result<Answer> {
+    async fn exchange(&self, line: &str, keep: impl Fn(&str) -> bool) -> io::Result<Answer> {
         let mut stream = UnixStream::connect(&self.path).await?;
         let is_near = stream.peer_cred().is_ok_and(|peer| peer.pid().is_some_and(|pid| pid != 0));
         stream.write_all(format!("{}{line}\n", self.preamble).as_bytes()).await?;
         // A master socket waits for more. `quit` would not do: 3.0 ignores it after an unknown worker.
         stream.shutdown().await?;
-        let mut answer = Vec::new();
-        stream.take(ANSWER_LIMIT).read_to_end(&mut answer).await?;
+        let (mut stream, mut answer) = (BufReader::new(stream).take(ANSWER_LIMIT), Vec::new());
+        let mut kept = 0;
+        while stream.read_until(b'\n', &mut answer).await? > 0 {
+            if answer.ends_with(b"\n") && !keep(&String::from_utf8_lossy(&answer[kept..])) {
+                answer.truncate(kept);
+            }
+            kept = answer.len();
+            stream.set_limit(ANSWER_LIMIT - kept as u64);
+        }
         // Even a bare success is a blank line.
         if !answer.ends_with(b"\n") || answer.len() as u64 == ANSWER_LIMIT {
             return Err(io::Error::new(ErrorKind::UnexpectedEof, "the answer was cut short"));

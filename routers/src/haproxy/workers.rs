@@ -19,6 +19,7 @@ use super::backend::{Backend, Sessions, Sight, worker_pids};
 use super::config::Config;
 use super::exit::Exit;
 use super::socket::{Socket, excerpt};
+use super::streams;
 use crate::outcome::Outcome;
 use crate::status::Status;
 
@@ -254,7 +255,15 @@ async fn read(master: &Socket, pid: u32, name: &str) -> Option<Other> {
         return Some(Other::Closed(Some(BTreeSet::new())));
     }
     let backend = Backend::parse(&state)?;
-    Some(Other::Read(backend, Sessions::parse(&ask(Sessions::COMMAND).await?.text, name)?))
+    let mut sessions = Sessions::parse(&ask(Sessions::COMMAND).await?.text, name)?;
+    let retried = streams::retried(&backend, &sessions);
+    if !retried.is_empty() {
+        let line = format!("@!{pid} {}", streams::COMMAND);
+        let list = master.ask_keeping(&line, |it| streams::concerns(it, &retried)).await.ok()?;
+        sessions = Sessions::parse(&ask(Sessions::COMMAND).await?.text, name)?;
+        streams::note(&list.text, name, &mut sessions);
+    }
+    Some(Other::Read(backend, sessions))
 }
 
 /// The other workers that `/proc` shows, and whether that must be all of them.

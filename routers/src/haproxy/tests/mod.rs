@@ -5,12 +5,12 @@ use std::fs;
 use usher_testkit::http::Connection;
 use usher_testkit::{Haproxy as Real, HaproxyOptions, Process, address, tool, wait};
 
-use super::backend::server_name;
 use super::*;
 use crate::fixtures::{Origin, Request, fault, settled, targets, traffic};
 
 mod evidence;
 mod releases;
+mod retries;
 
 #[derive(Clone, Copy)]
 struct With {
