@@ -17,7 +17,7 @@ use crate::globals::Globals;
 use crate::operator::Resumable;
 use crate::output;
 use crate::output::words::safe;
-use crate::show::release::waits_for_a_person;
+use crate::show::release::{doubt, waits_for_a_person};
 use crate::show::run::{Detail, evidence, purpose, verdict};
 
 const WARNING_PATIENCE: Duration = Duration::from_secs(2);
@@ -50,6 +50,7 @@ pub async fn outcome(
     run: &Run,
 ) -> Result<Option<String>, Error> {
     let Some(mut error) = failure(run) else {
+        run.actions.iter().filter_map(doubt).for_each(output::warning);
         warn_of_routers(client, &run.plan).await;
         return Ok(None);
     };

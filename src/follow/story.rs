@@ -40,6 +40,8 @@ pub struct Story {
     commands: Vec<[String; 2]>,
     /// By the place of their action.
     untold: BTreeMap<usize, Vec<Untold>>,
+    /// A time by the leader's clock, and when it was heard. This machine's clock may differ.
+    heard: Option<(WallTime, Instant)>,
 }
 
 impl Story {
@@ -76,7 +78,8 @@ impl Story {
             }
             let mut untold = self.untold.remove(&place).unwrap_or_default();
             if let Some(now) = now.filter(|_| action.state == "active") {
-                note_waits(&mut untold, &actions[place], &action, now + MOMENT);
+                let since = date(&mut self.heard, &actions[place], &action, now);
+                note_waits(&mut untold, &actions[place], &action, since, now + MOMENT);
                 self.untold.extend((!untold.is_empty()).then_some((place, untold)));
             }
             let lines = changes(&actions[place], &action);
@@ -159,26 +162,50 @@ fn waiting(wait: &Wait) -> String {
     format!("waiting for {}", safe(&wait.message))
 }
 
-fn note_waits(untold: &mut Vec<Untold>, old: &Action, new: &Action, due: Instant) {
+/// When the action's new waits began. The leader dates only its first wait, and only a change of topic.
+fn date(
+    heard: &mut Option<(WallTime, Instant)>,
+    old: &Action,
+    new: &Action,
+    now: Instant,
+) -> Option<WallTime> {
+    let [before, stamp] =
+        [old, new].map(|it| wall(it.waited.last().map_or(it.started, |wait| wait.started)));
+    let reckoned = heard.map(|(time, at)| after(time, now - at));
+    if stamp > reckoned {
+        *heard = stamp.map(|stamp| (stamp, now));
+    }
+    if stamp == before { stamp.max(reckoned) } else { stamp }
+}
+
+fn after(time: WallTime, span: Duration) -> WallTime {
+    WallTime(time.0.saturating_add(u64::try_from(span.as_micros()).unwrap_or(u64::MAX)))
+}
+
+fn note_waits(
+    untold: &mut Vec<Untold>,
+    old: &Action,
+    new: &Action,
+    since: Option<WallTime>,
+    due: Instant,
+) {
     untold.retain(|it| telling(new).any(|wait| *wait == it.wait));
-    let since = wall(new.waited.last().map_or(new.started, |wait| wait.started));
     let fresh = telling(new).filter(|wait| !telling(old).any(|it| it == *wait));
     untold.extend(fresh.map(|wait| Untold { wait: wait.clone(), since, due }));
 }
 
 fn changes(old: &Action, new: &Action) -> Vec<(Option<WallTime>, String)> {
     let mut lines = Vec::new();
-    for report in new.drains.iter().filter(|report| !old.drains.contains(report)) {
-        let took = u64::try_from(duration(report.took).as_micros()).unwrap_or(u64::MAX);
-        let ended = wall(report.started).map(|start| WallTime(start.0.saturating_add(took)));
-        lines.push((ended, format!("drain of {}", drain(report))));
-    }
-
     for leg in new.legs.iter().skip(old.legs.len()) {
         lines.push((wall(leg.ended), release::leg(leg)));
     }
     if new.withdrawn && !old.withdrawn {
         lines.push((wall(new.ended), release::WITHDRAWN.into()));
+    }
+
+    for report in new.drains.iter().filter(|report| !old.drains.contains(report)) {
+        let ended = wall(report.started).map(|start| after(start, duration(report.took)));
+        lines.push((ended, format!("drain of {}", drain(report))));
     }
 
     for attempt in new.attempts.iter().filter(|attempt| !attempt.succeeded) {
@@ -244,6 +271,18 @@ mod tests {
         let lines = story.lasting(story.due().unwrap());
         assert!(matches!(&lines[..], [line] if line.ends_with("to be ready")), "{lines:?}");
         assert_eq!(story.due(), None);
+    }
+
+    #[test]
+    fn a_wait_that_the_leader_did_not_date_has_its_own_time() {
+        let (mut story, start) = (Story::default(), Instant::now());
+        for (wait, seconds, time) in [("web/1 to be ready", 0, "2.0s"), ("a router", 3, "5.0s")] {
+            let now = start + Duration::from_secs(seconds);
+            let actions = vec![action("web", "active", [Some(2), None], Some(wait))];
+            story.update(Run { actions, ..Run::default() }, Some(now));
+            let lines = story.lasting(now + MOMENT);
+            assert!(matches!(&lines[..], [line] if line.contains(time)), "{lines:?}");
+        }
     }
 
     #[test]

@@ -28,8 +28,40 @@ fn name(leg: &Leg) -> String {
 pub fn figures(leg: &Leg) -> Option<String> {
     let [new, old] = [leg.new, leg.old].map(Option::unwrap_or_default);
     let side = |Answers { requests, errors }| format!("{errors} of {requests}");
-    (new.requests > 0 || old.requests > 0)
-        .then(|| format!("new failed {} requests, old {}", side(new), side(old)))
+    Some(match (new.requests, old.requests) {
+        (0, 0) => return None,
+        (0, _) => format!("new answered no request, old failed {}", side(old)),
+        (_, 0) => format!("new failed {} requests", side(new)),
+        _ => format!("new failed {} requests, old {}", side(new), side(old)),
+    })
+}
+
+/// What a run that succeeded leaves in doubt about the release of one of its services.
+pub fn doubt(action: &Action) -> Option<String> {
+    let sum = |of: fn(&Leg) -> Option<u64>| action.legs.iter().filter_map(of).sum::<u64>();
+    let (requests, errors) = (sum(|it| Some(it.new?.requests)), sum(|it| Some(it.new?.errors)));
+    let found = |finding| action.legs.iter().any(|leg| leg.finding == finding);
+    let step = safe(&action.step);
+    if errors > requests / 2 {
+        Some(format!(
+            "the new release of {step} failed {errors} of {requests} requests, and was kept \
+             because the judge could not show that it is the cause"
+        ))
+    } else if found("inconclusive")
+        && !found("passed")
+        && requests + sum(|it| Some(it.old?.requests)) > 0
+    {
+        let keys = match action.legs.iter().any(|leg| leg.canary_step > 0) {
+            true => "its canary's `wait` or `min_requests`",
+            false => "its `rollout.watch`",
+        };
+        Some(format!(
+            "the new release of {step} answered too few requests ({requests}) to be judged; \
+             to see more before the old one goes, raise {keys}"
+        ))
+    } else {
+        None
+    }
 }
 
 /// One line: what it is, how it went or goes, the figures, and the routers that took no part.
@@ -84,4 +116,34 @@ pub fn waits_for_a_person(run: &Run) -> bool {
         waits => waits.iter().any(|wait| !wait.command.is_empty()),
     };
     !commands(run, run.actions.iter().flat_map(|it| &it.waits)).is_empty() && active.all(is_held)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn counted(finding: &str, [errors, requests]: [u64; 2], old: u64) -> Leg {
+        let (new, old) = (Answers { requests, errors }, Answers { requests: old, errors: 0 });
+        Leg { finding: finding.into(), new: Some(new), old: Some(old), ..Leg::default() }
+    }
+
+    #[test]
+    fn a_side_with_no_requests_has_no_figures() {
+        for (new, old, text) in [
+            ([0, 0], 9, "new answered no request, old failed 0 of 9"),
+            ([1, 2], 0, "new failed 1 of 2 requests"),
+        ] {
+            assert_eq!(figures(&counted("bad", new, old)).unwrap(), text);
+        }
+    }
+
+    #[test]
+    fn only_thin_traffic_or_mostly_errors_leave_a_doubt() {
+        let doubt = |legs: &[Leg]| doubt(&Action { legs: legs.into(), ..Action::default() });
+        let thin = counted("inconclusive", [0, 0], 3);
+        assert!(doubt(std::slice::from_ref(&thin)).unwrap().contains("rollout.watch"));
+        assert!(doubt(&[counted("passed", [138, 138], 99)]).unwrap().contains("138 of 138"));
+        assert_eq!(doubt(&[counted("passed", [1, 60], 99), thin]), None);
+        assert_eq!(doubt(&[counted("inconclusive", [0, 0], 0)]), None);
+    }
 }

@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use tokio::sync::{Notify, watch};
 use usher_confirm::Hangs;
 use usher_model::ids::{Incarnation, UnitId};
-use usher_model::route::Endpoint;
+use usher_model::route::{Endpoint, HUNG};
 use usher_model::time::Time;
 use usher_telemetry::clock;
 
@@ -19,8 +19,6 @@ use super::rotation::{Rotation, SILENT};
 use super::{
     Backend, Balancer, Counter, Fault, Flight, InFlight, Pending, Profile, Targets, Traffic,
 };
-
-const HUNG: &str = "it answers nothing while its peers do, so it is withdrawn until it does";
 
 pub(super) struct Keeper<T, F> {
     kind: &'static str,

@@ -4,6 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use usher_model::ids::{LeaseName, NodeName, PlanName, RouterId, StepId, StepName, UnitId};
+use usher_model::route::HUNG;
 use usher_model::spec::Labels;
 use usher_model::text::list;
 
@@ -271,6 +272,14 @@ impl fmt::Display for Wait {
             Self::Install => f.write_str(
                 "an apply that succeeds, as nothing is replaced after a failed first install",
             ),
+            Self::Router { router, unit, step: RouterStep::Add, trouble: Some(why) }
+                if why == HUNG =>
+            {
+                write!(
+                    f,
+                    "{unit} to answer: router {router} has withdrawn it, as it answers nothing while its peers do"
+                )
+            }
             Self::Router { router, unit, step, trouble } => {
                 write!(f, "router {router} to ")?;
                 match step {

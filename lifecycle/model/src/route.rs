@@ -31,6 +31,9 @@ pub const IDLE_AFTER: Duration = Duration::from_secs(10);
 /// a restored store does not know of its retirement, and would wait for it for ever.
 pub const RETIRED_LIMIT: Duration = Duration::from_secs(30);
 
+/// The reason that usher's own routers give for sending no requests to an instance that hangs.
+pub const HUNG: &str = "it answers nothing while its peers do, so it is withdrawn until it does";
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Endpoint {
     pub unit: UnitId,

@@ -24,6 +24,7 @@ fn withdraws_a_broken_release(fleet: &Fleet, front: &Front, version: u32) -> u64
             "new release failed {new} of {new} requests, and the old one 0 of {old}"
         ))
         .expect_text("is withdrawn")
+        .expect_text("drain of shop/web/")
         .expect_text("| failing a request");
     lost.failed
 }
@@ -34,6 +35,7 @@ fn a_broken_release_costs_little_and_without_the_judge_everything(kind: Kind) {
     // The new instance gets 75 a second, so this allows for several stalls.
     let lost = withdraws_a_broken_release(&fleet, &front, 2);
     assert!(lost <= 1000, "{lost} requests were lost");
+    fleet.ok(&["status", "shop"]).expect_text("revision 1 serves, as revision 2 was withdrawn");
 
     fleet.write("plan.yaml", &plan(3, "judge: false"));
     let load = steady(&front);
@@ -100,6 +102,22 @@ fn a_release_behind_nginx_is_reported_as_not_judged() {
     upgrade(&fleet, 2, 100).expect_code(0).expect_text(plainly);
     fleet.ok(&["describe", "shop"]).expect_text(plainly);
     assert_eq!(rollout(&fleet)["legs"][0]["unjudgedRouters"][0], "nginx");
+}
+
+#[test]
+fn reports_leave_out_what_does_not_apply_to_a_quiet_service_with_no_port() {
+    let fleet = Fleet::start();
+    fleet.agent("a");
+    let plan = |seconds: u32, rollout: &str| {
+        format!("name: app\nservices:\n  quiet: {{run: [sleep, '{seconds}'], {rollout}}}")
+    };
+    fleet.apply(&plan(600, ""));
+    let said = fleet.try_apply(&plan(601, ""), &[]).expect_code(0).text();
+    assert!(!said.contains("not judged"), "{said}");
+
+    let refused = plan(602, "rollout: {canary: {instances: 2, wait: 0s, check: 'false'}}");
+    let said = fleet.try_apply(&refused, &[]).expect_code(1).text();
+    assert!(said.contains("more instances than `replicas`") && !said.contains("hint"), "{said}");
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use usher_model::agent::Order;
-use usher_model::ids::UnitId;
+use usher_model::ids::{StepId, UnitId};
 use usher_model::route::{Endpoint, Withdrawal};
 use usher_model::time::WallTime;
 use usher_model::trace::Span;
@@ -12,7 +12,8 @@ use super::nodes::{close, instruct};
 use super::{drop_consent, record, units};
 use crate::decide::{cordon_of, drain_of};
 use crate::record::{
-    Cause, DrainOutcome, DrainReport, Draining, Event, EventKind, Go, Life, RouterTimes,
+    ActionId, Cause, DrainOutcome, DrainReport, Draining, Event, EventKind, Go, Life, Phase,
+    RouterTimes,
 };
 use crate::state::Deadline;
 use crate::work::trace_of;
@@ -115,7 +116,9 @@ fn report(
     spans(draining, &report, end)
         .into_iter()
         .for_each(|span| state.outbox.send(Effect::Span(span)));
-    draining.action.as_ref().inspect(|action| state.runs.add_drain(action, report.clone()));
+    if let Some(action) = draining.action.clone().or_else(|| withdrawal(state, &id.step, cause)) {
+        state.runs.add_drain(&action, report.clone());
+    }
 
     let unit = &state.units[id];
     let took = Duration::from_millis(report.took.as_millis().try_into().unwrap_or(u64::MAX));
@@ -133,6 +136,15 @@ fn report(
     }
     let event = Event::new(EventKind::Drain, message).of_unit(unit);
     record(state, Event { drain: Some(report), trace: draining.trace, ..event });
+}
+
+/// The action that has failed, if its run still waits for the step's release to be withdrawn. It reports
+/// these drains but does not own them: the halt of a run cancels the drains of its actions.
+fn withdrawal(state: &State, step: &StepId, cause: Cause) -> Option<ActionId> {
+    let run = state.runs.under_way(&step.plan)?.id.clone();
+    let id = ActionId { run, phase: Phase::Install, step: step.step.clone() };
+    let is_its_doing = !matches!(cause, Cause::Signal | Cause::NodeDrain);
+    (is_its_doing && state.runs.action(&id)?.withdrawn).then_some(id)
 }
 
 fn spans(draining: &Draining, report: &DrainReport, end: WallTime) -> Vec<Span> {

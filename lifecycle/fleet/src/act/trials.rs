@@ -91,12 +91,18 @@ fn end_leg(state: &mut State, action: &ActionId, finding: Option<Finding>) {
     let Some(mut leg) = state.steps.get(&id).and_then(|step| leg(state, step)) else { return };
     leg.finding = finding.unwrap_or(leg.finding);
     state.questions.clear(&id, Topic::Check);
+    if state.steps.get(&id).is_some_and(|step| step.has_nothing_to_tell(&leg)) {
+        return;
+    }
     let name = leg.canary.map_or("rollout".to_owned(), |number| number.to_string());
     let mut message = format!("{name} of {id}: {}", leg.finding);
-    if leg.new.requests > 0 || leg.old.requests > 0 {
-        message =
-            format!("{message}; new instances failed {} requests, old ones {}", leg.new, leg.old);
-    }
+    let (new, old) = (leg.new, leg.old);
+    message += &match (new.requests, old.requests) {
+        (0, 0) => String::new(),
+        (0, _) => format!("; new instances answered no request, old ones failed {old}"),
+        (_, 0) => format!("; new instances failed {new} requests"),
+        _ => format!("; new instances failed {new} requests, old ones {old}"),
+    };
     if !leg.unjudged.is_empty() {
         message = format!("{message}; router {} cannot see answers", list(&leg.unjudged));
     }

@@ -58,7 +58,10 @@ pub(crate) fn node_waits(state: &State, node: &Node) -> Vec<Wait> {
     if node.is_draining() {
         for unit in live() {
             let step = &unit.id.step;
-            match state.waits.of(step) {
+            let mut of_step = state.waits.of(step);
+            // That the step waits for this very drain explains nothing.
+            of_step.retain(|wait| !matches!(wait, Wait::Node(of, _) if of == name));
+            match of_step {
                 of_step if of_step.is_empty() || unit.is_task() => waits.push(end_of(state, unit)),
                 of_step => waits.extend(of_step.into_iter().map(|wait| wait.of(step))),
             }

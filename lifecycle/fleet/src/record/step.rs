@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use usher_model::ids::{Edition, NodeName, StepId};
 use usher_model::spec::{CanaryStep, Rollout, Step};
 
-use super::{CanaryNumber, Trial, Unit};
+use super::{CanaryNumber, Finding, Leg, Trial, Unit};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Installed {
@@ -95,6 +95,15 @@ pub struct ResourceCopy {
 }
 
 impl Installed {
+    /// Whether the leg would only say that a service with no port was not judged.
+    pub(crate) fn has_nothing_to_tell(&self, leg: &Leg) -> bool {
+        let service = self.template().and_then(|template| template.spec.service());
+        service.is_some_and(|service| service.ports.is_empty())
+            && leg.finding == Finding::Unjudged
+            && leg.canary.is_none()
+            && leg.unjudged.is_empty()
+    }
+
     pub(crate) fn new(id: StepId) -> Self {
         Self {
             id,

@@ -88,7 +88,8 @@ impl State {
 
     fn trial_view(&self, id: &StepId) -> Option<TrialView> {
         let step = self.steps.get(id)?;
-        Some(TrialView { stage: step.trial()?.0.stage, leg: trial::leg(self, step)? })
+        let view = TrialView { stage: step.trial()?.0.stage, leg: trial::leg(self, step)? };
+        (!step.has_nothing_to_tell(&view.leg)).then_some(view)
     }
 
     /// The service's endpoints, draining ones too, and the revision that they are of.

@@ -215,6 +215,7 @@ impl State {
                 "its remove_when holds".to_owned()
             }
             _ if let Some((_, message)) = &trouble => message.clone(),
+            _ if let Some(note) = self.withdrawal(step) => note,
             _ if step.progress == Progress::Halted => {
                 "a run halted half way through it; `usher describe` says why".to_owned()
             }
@@ -233,6 +234,20 @@ impl State {
         } else if has_say && step.current.is_some() && !restoring {
             status.conditions = of_step(status, trouble);
         }
+    }
+
+    /// Which revision serves, if the release of a later one was withdrawn.
+    fn withdrawal(&self, step: &Installed) -> Option<String> {
+        let current = step.current.filter(|_| step.progress == Progress::Steady)?;
+        let serving = step.templates.get(&current)?.revision;
+        let mut later =
+            self.runs.of_plan(&step.id.plan).rev().take_while(|it| it.revision > serving);
+        let run = later.find(|run| {
+            let (run, step) = (run.id.clone(), step.id.step.clone());
+            let action = self.runs.action(&ActionId { run, phase: Phase::Install, step });
+            action.is_some_and(|action| action.withdrawn)
+        })?;
+        Some(format!("revision {serving} serves, as revision {} was withdrawn", run.revision))
     }
 
     /// A client's word that it sends a serving instance no requests. That binds no other router.

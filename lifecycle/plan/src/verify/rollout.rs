@@ -36,7 +36,8 @@ pub(super) fn check(plan: &Plan, places: &Places, report: &Report) {
         let routers = routers.get(name).map_or(&[][..], Vec::as_slice);
         let release =
             Release { service, replicas: step.replicas, routers, places: &places.steps[name] };
-        release.refusal().into_iter().chain(release.idle_keys()).for_each(|it| report.add(it));
+        let first = release.refusal().or_else(|| release.excess());
+        first.into_iter().chain(release.idle_keys()).for_each(|it| report.add(it));
     }
 }
 
@@ -57,6 +58,18 @@ impl Release<'_> {
             let before = || self.growth(index.checked_sub(1)?);
             empty(step, place).or_else(|| self.share(step, place)).or_else(before)
         })
+    }
+
+    fn excess(&self) -> Option<Finding> {
+        let Replicas::Count(replicas @ 1..) = self.replicas else { return None };
+        let mut steps = self.service.rollout.canary.iter().zip(&self.places.canary);
+        let (_, place) =
+            steps.find(|(step, _)| step.instances.of(replicas as usize) > replicas as usize)?;
+        let message = format!(
+            "this canary step has more instances than `replicas`, so it runs only {replicas}"
+        );
+        let finding = Finding::warning(Problem::NoEffect, message).at(place.of("instances"));
+        Some(finding.help("lower it, or write a percentage"))
     }
 
     fn surge(&self, replicas: usize) -> usize {

@@ -111,6 +111,8 @@ fn a_key_that_would_do_nothing_is_pointed_out() {
     for (rollout, router, warns) in [
         ("watch: 1m, canary: 1", PROXY, true),
         ("watch: 1m, judge: false", PROXY, true),
+        ("canary: 2", PROXY, true),
+        ("canary: 1", PROXY, false),
         ("watch: 1m", NGINX, true),
         ("max_errors: 1%", NGINX, true),
         ("canary: {min_requests: 9}", NGINX, true),
