@@ -134,7 +134,7 @@ fn a_release_that_crashes_after_it_was_ready_fails_long_before_its_time() {
     }
     assert_eq!(apply.wait().code(), Some(1));
     assert!(
-        apply.log().contains("crashed") && apply.log().contains("| listening"),
+        apply.log().contains("soon after it was ready") && apply.log().contains("| listening"),
         "{}",
         apply.log()
     );
