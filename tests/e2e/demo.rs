@@ -23,7 +23,8 @@ fn the_demo_passes_a_good_release_stops_a_bad_one_and_leaves_nothing_behind() {
     let loads: Vec<_> = output.stdout.lines().filter_map(counts).collect();
     let as_told = matches!(loads[..], [[good, 0], [sent, failed]] if good.min(sent) >= 3000 && (1..sent / 2).contains(&failed));
     let drains = output.stdout.matches(": clean in ").count();
-    assert!(as_told && drains == 3, "{}", output.text());
+    // Three old instances, and the bad one.
+    assert!(as_told && drains == 4, "{}", output.text());
     assert_eq!(std::fs::read_dir(fleet.path("tmp")).unwrap().count(), 1);
     usher_testkit::wait::equal("its processes are gone", [0_u32; 0], || {
         pids::users_of(fleet.dir())
