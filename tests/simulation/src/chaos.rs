@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use usher_fleet::planted::Bug;
 use usher_fleet::{Answer, Caller, Input, Intent, Rejection, Request, RequestId, RunOptions};
 use usher_model::agent::Exit;
 use usher_model::level::Level;
@@ -36,8 +35,7 @@ impl World {
         self.stormy = true;
         self.apply_something(0);
         let plans = if self.chance(35) { PLANS.len() } else { 1 };
-        // Only a restore shows that bug, and its test should not take hundreds of seeds.
-        if self.chance(8) || self.bugs.in_engine == Some(Bug::SparedStrays) {
+        if self.chance(8) || self.bugs.needs_strays() {
             let delay = self.millis(0..30_000);
             self.after(delay, Needs::Nothing, Self::plan_restore);
         }

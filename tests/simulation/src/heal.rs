@@ -89,7 +89,7 @@ impl World {
         let nodes = self.fleet().map(State::nodes).unwrap_or_default();
         let nodes =
             nodes.iter().filter(|view| !view.strays.is_empty()).map(|view| view.node.name.clone());
-        for node in nodes.collect::<Vec<_>>() {
+        for node in nodes.filter(|_| !self.bugs.needs_strays()).collect::<Vec<_>>() {
             self.ask(Request::DrainNode {
                 node: node.clone(),
                 force: true,

@@ -289,7 +289,8 @@ impl World {
         if let usher_model::spec::Kind::Service(service) = &mut std::sync::Arc::make_mut(step).kind
         {
             service.run = Command::Shell("serve errors".to_owned());
-            service.rollout.watch = secs(30);
+            // Only the judge is to fail it.
+            (service.rollout.watch, service.rollout.hold) = (secs(30), secs(600));
             service.rollout.canary.iter_mut().for_each(|step| step.wait = secs(30));
         }
         let serving = |world: &Self| {

@@ -50,7 +50,10 @@ fn a_few_seeds_reach_every_outcome_and_keep_every_guarantee() {
 }
 
 fn first_violation(bugs: Bugs) -> String {
-    (0..1000).find_map(|seed| simulate(seed, bugs, false).violation).expect("the bug is caught")
+    let caught = (0..1000).find_map(|seed| Some((seed, simulate(seed, bugs, false).violation?)));
+    let (seed, violation) = caught.unwrap_or_else(|| panic!("{bugs:?} is not caught"));
+    println!("seed {seed} catches {bugs:?}");
+    violation
 }
 
 #[test]

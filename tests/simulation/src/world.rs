@@ -5,6 +5,7 @@ use std::fmt;
 use std::time::Duration;
 
 use usher_fleet::StreamId;
+use usher_fleet::planted::Bug;
 use usher_model::time::{Now, Time, WallTime};
 
 use crate::chaos::Operator;
@@ -21,7 +22,14 @@ pub struct Bugs {
     pub go_before_confirmation: bool,
     pub no_fencing: bool,
     pub send_before_store: bool,
-    pub in_engine: Option<usher_fleet::planted::Bug>,
+    pub in_engine: Option<Bug>,
+}
+
+impl Bugs {
+    /// Such a bug shows only in a run that meets instances from after a backup, which few stories have.
+    pub fn needs_strays(self) -> bool {
+        self.in_engine == Some(Bug::SparedStrays)
+    }
 }
 
 /// A process that can be paused, or cut off from the network.

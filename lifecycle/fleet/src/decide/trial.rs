@@ -76,7 +76,8 @@ pub(super) fn hold(step: &Installed) -> Option<Duration> {
     match trial.stage {
         Stage::Starting | Stage::Rolling => None,
         Stage::Watching | Stage::Checking | Stage::Promotion => {
-            Some(wait.saturating_add(rollout.hold))
+            // A first canary step may also last for `watch`, which a short hold must not cut.
+            Some(wait.saturating_add(rollout.hold).max(rollout.watch.saturating_mul(2)))
         }
     }
 }
