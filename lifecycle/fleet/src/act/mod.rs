@@ -86,6 +86,7 @@ pub(crate) fn carry_out(state: &mut State, next: Move) {
             units::stop(state, &id, Go { forced: false, trace: trace_of(state, &id.step) })
         }
         Move::StopStray(node, unit) => nodes::stop_stray(state, &node, unit),
+        Move::RetireStray(id) => routers::retire_stray(state, &id),
         Move::TimeOut(id) => units::fail_task(state, &id, Exit::TimedOut),
         Move::End(id) => units::end(state, &id),
         Move::Forget(id) => units::forget(state, &id),

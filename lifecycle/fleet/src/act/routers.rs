@@ -32,6 +32,11 @@ pub(super) fn retire(state: &mut State, id: &UnitId, cause: Cause) {
     tell(state, &router, Update::Retire);
 }
 
+pub(super) fn retire_stray(state: &mut State, id: &RouterId) {
+    state.routers.dismiss(id);
+    tell(state, id, Update::Retire);
+}
+
 /// A unit that may be running a placed router.
 pub(crate) fn process_of<'a>(state: &'a State, id: &RouterId) -> Option<&'a Unit> {
     let (step, node) = id.placement()?;

@@ -117,6 +117,8 @@ pub(crate) enum Move {
     Stop(UnitId),
     /// Only for a process that has no record.
     StopStray(NodeName, UnitId),
+    /// Has a router whose process has no record empty its balancer.
+    RetireStray(RouterId),
     TimeOut(UnitId),
     End(UnitId),
     Forget(UnitId),

@@ -2,10 +2,10 @@
 //!
 //! They may be newer than all that is on record. So an instance runs on until a run says what its
 //! service is to be, and pins follow it to its data. A router goes as soon as it has a successor,
-//! whose work it would undo.
+//! whose work it would undo, or when its step is removed.
 
 use usher_model::agent::{State as Reported, Status};
-use usher_model::ids::NodeName;
+use usher_model::ids::{NodeName, RouterId};
 use usher_model::spec::{Replicas, Step};
 
 use super::budget::Budget;
@@ -99,6 +99,18 @@ pub(super) fn decide(
         + state.nodes.strays_of(id).map(|(_, stray)| ready(stray)).sum::<usize>();
     let floor = budget.floor.min(budget.needed.saturating_sub(1));
     for (node, stray) in state.nodes.strays_of(id) {
+        let wait = || Wait::Stop { unit: stray.unit.clone(), node: node.clone() };
+        if leaving && spec.router().is_some() {
+            // It empties its balancer first. One that is out cannot, and the removal will say so.
+            let router = RouterId::placed(id, node);
+            let contact = state.routers.contact(&router);
+            let untold = contact.and_then(|it| it.link.as_ref()).is_some_and(|it| !it.dismissed);
+            let alone = state.units.beside(id, node).next().is_none();
+            decision.moves.extend(stop(node, stray).filter(|_| contact.is_none()));
+            decision.moves.extend((untold && alone).then_some(Move::RetireStray(router)));
+            decision.wait(id, Rank::Stopping, contact.is_none_or(|it| !it.is_out()).then(wait));
+            continue;
+        }
         let spare = ready(stray) == 0 || available > floor;
         let due = match spec.router() {
             Some(router) if router.balancer.is_shared() => roster.any(id, Tag::Keeper),
@@ -108,7 +120,6 @@ pub(super) fn decide(
             }
         };
         decision.moves.extend(stop(node, stray).filter(|_| due));
-        let wait = || Wait::Stop { unit: stray.unit.clone(), node: node.clone() };
         decision.wait(id, Rank::Stopping, asked.then(wait));
     }
 }

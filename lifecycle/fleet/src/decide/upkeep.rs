@@ -56,6 +56,7 @@ pub(crate) fn failed_watch<'a>(state: &State, step: &'a Installed) -> Option<&'a
     let is_recent = |node: &NodeName| {
         state.deadlines.is_running(&Deadline::Unwatched(step.id.clone(), node.clone()))
             && state.nodes.get(node).is_some_and(Node::takes_work)
+            && step.copies.contains_key(node)
     };
     step.lapses.iter().find(|(node, _)| is_recent(node)).map(|(_, lapse)| lapse.as_str())
 }

@@ -37,6 +37,8 @@ pub(crate) struct Link {
     pub blind: bool,
     pub fault: Option<String>,
     pub counting: Counting,
+    /// It has no unit on record, and has been told to retire.
+    pub dismissed: bool,
 }
 
 /// Whether a router reports how requests end.
@@ -214,6 +216,7 @@ impl Routers {
             blind,
             fault,
             counting: Counting::Off,
+            dismissed: false,
         });
         let stalled = self.contact(&id).is_some_and(|contact| contact.stalled);
         self.contacts.set(&id, Some(Contact { silent: false, stalled, link }));
@@ -273,6 +276,10 @@ impl Routers {
 
     pub fn set_counting(&mut self, id: &RouterId, counting: Counting) {
         self.edit_link(id, |link| link.counting = counting);
+    }
+
+    pub fn dismiss(&mut self, id: &RouterId) {
+        self.edit_link(id, |link| link.dismissed = true);
     }
 
     pub fn note_fault(&mut self, id: &RouterId, fault: String) {

@@ -180,6 +180,17 @@ fn a_watch_that_ends_degrades_the_plan_until_the_next_lasts_and_holds_up_no_drai
 }
 
 #[test]
+fn a_watch_that_ended_on_a_node_that_the_resource_has_left_degrades_nothing() {
+    let mut stage = Stage::zoned(&["a", "b"]);
+    let (tasks, at) =
+        ([("app", Create), ("app", Prune)], |zone| plan([("app", on(objects(zone), zone))]));
+    stage.succeed(Intent::Apply(at("a")), &tasks);
+    stage.exit("app", 2);
+    stage.succeed(Intent::Apply(at("b")), &tasks);
+    assert_eq!(stage.conditions(), WELL);
+}
+
+#[test]
 fn a_watch_that_ended_while_its_agent_was_away_starts_again_at_once() {
     let mut stage = Stage::new(&["a"]);
     stage.succeed(Intent::Apply(plan([("app", objects("1"))])), &[("app", Create), ("app", Prune)]);

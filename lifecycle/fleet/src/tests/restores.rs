@@ -97,6 +97,25 @@ fn an_unknown_router_ends_before_its_successor_starts() {
 }
 
 #[test]
+fn a_removal_has_an_unknown_router_empty_its_balancer_and_then_stops_it() {
+    let mut stage = Stage::zoned(&["a", "b"]);
+    let front = router_of(haproxy(), |_| ());
+    stage.run(Intent::Apply(plan([(
+        "front",
+        Step { replicas: Replicas::Count(0), ..front.clone() },
+    )])));
+    let backup = stage.records.clone();
+    stage.run(Intent::Apply(plan([("front", on(front, "a"))])));
+    restore(&mut stage, backup);
+    let router = stage.router("shop/front@a", false);
+    stage.run(Intent::Remove(web().plan));
+    let contact = stage.fleet.state().routers.contact(&"shop/front@a".parse().unwrap()).unwrap();
+    assert!(contact.link.as_ref().unwrap().dismissed && stage.stops() == 0);
+    stage.send(Input::RouterConfirmation(router, Confirmation::Unregister));
+    assert_eq!((stage.outcome(), strays(&stage)), (Some(RunOutcome::Succeeded), 0));
+}
+
+#[test]
 fn a_node_that_the_backup_has_as_drained_is_drained_again() {
     let mut stage = Stage::new(&["a"]);
     stage.drain_node("a", false).unwrap();
