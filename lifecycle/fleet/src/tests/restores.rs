@@ -106,6 +106,8 @@ fn a_removal_has_an_unknown_router_empty_its_balancer_and_then_stops_it() {
     )])));
     let backup = stage.records.clone();
     stage.run(Intent::Apply(plan([("front", on(front, "a"))])));
+    // A real router has no ports, and so is not taken for an instance.
+    stage.report("front", |status| status.ports.clear());
     restore(&mut stage, backup);
     let router = stage.router("shop/front@a", false);
     stage.run(Intent::Remove(web().plan));
