@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 
 use usher_model::agent::State as Reported;
 use usher_model::ids::{RouterId, UnitId};
+use usher_model::route::SILENCE;
 use usher_model::spec::Drain;
 use usher_model::text::list;
 
 use super::ready::{end_of, router_wait, unadded, would_count};
 use super::{Decision, Move, budget, router};
 use crate::planted::Bug;
-use crate::record::{Cause, Cordon, DrainOutcome, Draining, Life, Role, RouterTimes, Unit};
+use crate::record::{Cause, Cordon, DrainOutcome, Draining, Life, Role, Router, RouterTimes, Unit};
 use crate::state::{Barrier, Contact, Rank, Tag};
 use crate::{RouterStep, State, Wait};
 
@@ -135,8 +136,15 @@ fn drain(
         }
     }
     let times = times(state, unit, draining, barrier);
+    // A router that had withdrawn it, and is only reconnecting, gets a moment to say so again.
+    let is_rejoining = |(router, contact): (&Router, &Contact)| {
+        let had_applied = times.get(&router.id).is_some_and(|times| times.applied.is_some());
+        had_applied && !contact.is_out() && contact.applied().is_none()
+    };
+    let patient = draining.cause != Cause::Signal && state.routers.for_unit(unit).any(is_rejoining);
+    let deadline = if patient { barrier.deadline + SILENCE } else { barrier.deadline };
     let circumstances = Circumstances {
-        overdue: state.clock.has_passed(barrier.deadline),
+        overdue: state.clock.has_passed(deadline),
         outside: draining.cause == Cause::Signal,
         force,
         settled: barrier.settled.is_some_and(|at| state.clock.has_passed(at)),

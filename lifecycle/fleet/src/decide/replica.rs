@@ -278,6 +278,7 @@ fn leave(
         }
     };
     if wait.is_some() {
+        standing.extend((cause == Cause::NodeDrain).then_some((Tag::Deferred, 0)));
         return decision.wait(&unit.id.step, Rank::Budget, wait);
     }
     let cost = if running && let Some(eviction) = eviction {

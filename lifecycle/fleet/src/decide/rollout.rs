@@ -230,6 +230,7 @@ fn evict(
             }
         }
     }
+    asked.take_if(|(unit, _)| consent::leads(state, unit) && roster.any(id, Tag::Deferred));
     if let Some((spec, (unit, cause))) = guarded.zip(asked).filter(|_| gone.is_empty())
         && consent::is_given(state, spec, &state.units[&unit], decision)
     {

@@ -92,6 +92,7 @@ fn create(
         edition,
         slot: Some(slot),
     };
+    let had_pin = |slot| step.rolling().is_some_and(|it| it.earlier_pins.contains_key(&slot));
     let mut unbound = Vec::new();
     for slot in slots {
         match roster.slot(id, slot).flatten() {
@@ -105,9 +106,7 @@ fn create(
             }
             // Only the new release selects this node.
             Some(node)
-                if step.spares(Some(slot))
-                    && !spec.is_pinned()
-                    && !state.nodes.fits(node, spec) => {}
+                if step.spares(Some(slot)) && !had_pin(slot) && !state.nodes.fits(node, spec) => {}
             Some(node) => decision.moves.push(create(slot, node.clone())),
         }
     }

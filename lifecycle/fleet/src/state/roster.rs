@@ -28,6 +28,8 @@ pub(crate) enum Tag {
     Stranded,
     /// It is to go for this cause. By how much its going costs.
     Leaver(Cause),
+    /// It is to leave a drained node, once what uses it there has.
+    Deferred,
     /// A leaver that has the port or the data that a keeper waits for.
     InTheWay,
     /// It has a fixed port that its step's keepers need.

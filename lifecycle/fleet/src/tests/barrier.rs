@@ -172,3 +172,20 @@ fn a_stop_that_an_agent_forced_is_dated_by_that_agent_but_never_in_the_future() 
         assert_eq!(event.message.contains("reported 42s later"), skew < 0);
     }
 }
+
+#[test]
+fn a_router_that_reconnects_at_the_deadline_of_a_busy_drain_fails_no_run() {
+    let mut stage = Stage::new(&["a"]);
+    stage.run(Intent::Apply(shop(1, |_| ())));
+    let router = stage.router("lb", false);
+    stage.run(Intent::Restart(web()));
+    (0..2).for_each(|_| stage.apply(router, false));
+    stage.pass(secs(29));
+    stage.send(Input::Closed(router));
+    stage.pass(secs(1));
+    stage.router("lb", false);
+    assert_eq!(
+        (stage.outcome(), stage.outcomes()),
+        (Some(RunOutcome::Succeeded), vec![DrainOutcome::Forced])
+    );
+}

@@ -1,7 +1,7 @@
 //! Canary steps, and what an operator can say to them.
 
 use usher_model::agent::{Ending, Exit};
-use usher_model::spec::{Amount, CanaryStep, Promote};
+use usher_model::spec::{Amount, CanaryStep, OnNodeLoss, Promote};
 
 use super::trials::release;
 use super::*;
@@ -194,4 +194,16 @@ fn with_no_service_named_only_the_canaries_that_wait_for_a_person_are_promoted()
     stage.promote(false).unwrap();
     assert!(matches!(stage.promote(false), Err(Rejection::Precondition(_))));
     assert_eq!((stage.versions(), stage.running("api").len()), ("2".into(), 2));
+}
+
+#[test]
+fn a_canary_starts_the_old_release_on_no_node_that_only_the_new_one_selects() {
+    let pinned = |service: &mut Service| service.on_node_loss = OnNodeLoss::Wait;
+    let mut stage = Stage::zoned(&["a", "b", "c"]);
+    stage.run(Intent::Apply(plan([("web", on(service(pinned), "a"))])));
+    stage.run(release(3, "2", |it| {
+        pinned(it);
+        it.rollout.canary = vec![manual(1)];
+    }));
+    assert_eq!(stage.running("web").len(), 2);
 }

@@ -80,6 +80,20 @@ fn the_leader_goes_last_and_each_stop_waits_for_its_permit() {
 }
 
 #[test]
+fn the_leader_waits_for_a_member_that_must_outlast_its_users_on_a_drained_node() {
+    let mut stage = Stage::zoned(&["a", "b"]);
+    let members = Step { replicas: Replicas::Count(2), ..service(member) };
+    let user = needing(on(version("1"), "b"), &["web"]);
+    stage.run(Intent::Apply(plan([("web", members), ("user", user)])));
+    stage.able_router();
+    // The user has nowhere to go.
+    stage.drain_node("b", true).unwrap();
+    stage.drain_node("a", true).unwrap();
+    stage.reply("last", 0, "");
+    assert_eq!((stage.questions(), stage.stops()), (1, 0));
+}
+
+#[test]
 fn a_canary_passes_over_the_leader() {
     let mut stage = Stage::released(&["a", "b", "c"], 3, member);
     stage.run(release(3, "2", |it| {
