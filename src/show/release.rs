@@ -76,6 +76,9 @@ pub fn leg(leg: &Leg) -> String {
         routers => Some(format!("routers {} cannot see answers", safe(&list(routers)))),
     };
     let facts: Vec<_> = figures(leg).into_iter().chain(blind).collect();
+    if facts.is_empty() && leg.finding == "bad" {
+        return format!("{}: {how}", name(leg));
+    }
     let facts =
         if facts.is_empty() { "no router counted a request".into() } else { facts.join("; ") };
     format!("{}: {how}; {facts}", name(leg))

@@ -305,7 +305,7 @@ impl fmt::Display for Wait {
                 write!(f, "the new release to answer {ENOUGH} requests, for at most {limit:?}")
             }
             Self::Doubt => {
-                f.write_str("more requests, as the new release has failed or held many so far")
+                f.write_str("more requests, as the judge is not yet sure of the new release")
             }
             Self::SignOfLife(node) => {
                 write!(f, "a sign of life from node {node}, where new instances fail requests")

@@ -168,5 +168,7 @@ fn a_release_that_answers_nothing_is_withdrawn_behind_haproxy() {
     fleet.write("end", "");
     assert_eq!(apply.wait().code(), Some(1));
     assert!(apply.log().contains("answers nothing"), "{}", apply.log());
+    fleet.write("plan.yaml", &plan(1, ""));
+    fleet.ok(&["plan", "diff", "plan.yaml"]).expect_text("no changes");
     assert_eq!(serving(&fleet), old);
 }

@@ -143,3 +143,18 @@ fn up_drops_no_variable_unasked_either() {
     fleet.run(&["up", "plan.yaml", "--var=token=t"]).expect_code(2).expect_text("--reuse-vars");
     up(&["--reuse-vars"]);
 }
+
+#[test]
+fn an_edit_of_what_get_prints_keeps_the_variables_and_rewrites_no_run() {
+    let fleet = fleet();
+    fleet.try_apply(PLAN, &["--var=version=two", "--var=token=t"]).expect_code(0);
+    let edited = fleet.ok(&["get", "app"]).stdout.replace("sleep 600", "sleep 601");
+    fleet.try_apply(&edited, &[]).expect_code(0);
+    fleet.try_apply(&edited, &["--var=version=two", "--var=token=t"]).expect_text("nothing to do");
+    assert_eq!(fleet.json(&["runs", "app"])["runs"][1]["vars"], json!(["version"]));
+
+    fleet.try_apply(&edited.replace("601", "602"), &[]).expect_code(0);
+    fleet.try_apply(PLAN, &["--var=token=t"]).expect_code(2).expect_text("for version,");
+    fleet.try_apply(PLAN, &["--reuse-vars", "--var=token=t"]).expect_code(0);
+    assert_eq!(fleet.json(&["status", "app"])["versions"]["app/web"], "two");
+}

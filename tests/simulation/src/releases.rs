@@ -140,7 +140,7 @@ impl World {
         let others =
             || self.store.units.values().filter(|it| it.id.step == id.step && it.id != *id);
         let (leaders, followers) = testimony.leaders.get(&id.step).cloned().unwrap_or_default();
-        // With a pin or with no fixed port, nothing but `stop.last` orders the old instances.
+        // With neither a pin nor a fixed port, nothing but `stop.last` orders the old instances.
         let is_due = |it: &&Unit| {
             let old =
                 step.templates.get(&it.edition).is_some_and(|old| !old.spec.runs_the_same(spec));
@@ -149,8 +149,10 @@ impl World {
         let free = step
             .rolling()
             .is_some_and(|it| it.trial.as_ref().is_none_or(|it| it.stage == TrialStage::Rolling));
-        let ordered =
-            cause == Some(Cause::Rollout) && free && !spec.is_exclusive() && !spec.is_pinned();
+        let ordered = cause == Some(Cause::Rollout)
+            && free
+            && service.fixed_ports().next().is_none()
+            && !spec.is_pinned();
         let follower = others()
             .filter(is_due)
             .find(|it| !it.id.serial.is_multiple_of(3) && !followers.contains(&it.id));

@@ -58,7 +58,7 @@ impl Api {
                 step: step.to_string(),
                 nodes: nodes.iter().map(ToString::to_string).collect(),
             });
-            let diff = usher_plan::diff(installed.map(|revision| &*revision.plan), &new);
+            let diff = usher_plan::diff(fleet.baseline(&new.name).as_ref(), &new);
             let steps = diff.steps.into_iter().map(|step| StepChange {
                 step: step.step.to_string(),
                 kind: step.kind.into(),

@@ -42,7 +42,7 @@ pub fn run_summary(run: &Run) -> v1::Run {
         actions: Vec::new(),
         paused_by: or_empty(run.paused_by.as_ref()),
         versions: Default::default(),
-        vars: Vec::new(),
+        vars: run.vars.clone(),
     }
 }
 
@@ -53,9 +53,7 @@ pub fn listed_run(run: &Run, revision: Option<&PlanRevision>) -> v1::Run {
     let steps = revision.iter().flat_map(|revision| &revision.plan.steps);
     let versions =
         steps.filter_map(|(name, step)| Some((name.to_string(), step.service()?.version.clone()?)));
-    let vars =
-        revision.and_then(|it| it.source.as_ref()).map(|it| it.vars.keys().cloned().collect());
-    v1::Run { versions: versions.collect(), vars: vars.unwrap_or_default(), ..run_summary(run) }
+    v1::Run { versions: versions.collect(), ..run_summary(run) }
 }
 
 fn failure(Failure { action, message, .. }: &Failure) -> v1::Failure {

@@ -51,6 +51,10 @@ pub(crate) fn begin(
     };
     let RunOptions { force, skip, moves, key, instance, .. } = options;
     let trace = caller.trace.map(|trace| trace.child(&format!("run {id}")));
+    let source = state.plans.revision(name, revision).and_then(|it| it.source.as_ref());
+    // A restart takes what is installed, which after a failed upgrade is not its revision.
+    let source = source.filter(|_| !matches!(kind, RunKind::Restart(_)));
+    let vars = source.map(|it| it.vars.keys().cloned().collect()).unwrap_or_default();
     state.runs.begin(Run {
         id: id.clone(),
         kind,
@@ -60,6 +64,7 @@ pub(crate) fn begin(
         skip,
         moves,
         key,
+        vars,
         instance,
         paused_by: None,
         phase: Phase::Clear,

@@ -57,6 +57,10 @@ pub(super) fn enter(state: &mut State, id: &StepId, stage: TrialStage) {
         _ => None,
     });
     state.steps.edit_trial(id, |trial| trial.stage = stage);
+    // Each stage has a hold of its own.
+    if let Some(action) = state.runs.active(id).cloned() {
+        state.deadlines.set(&Deadline::Hold(action), None);
+    }
     if stage == TrialStage::Watching {
         state.trials.watch(id, state.clock.now());
     }

@@ -75,10 +75,9 @@ pub(super) fn hold(step: &Installed) -> Option<Duration> {
     let wait = step.canary().map_or(rollout.watch, |(_, canary, _)| canary.wait);
     match trial.stage {
         Stage::Starting | Stage::Rolling => None,
-        Stage::Watching | Stage::Checking | Stage::Promotion => {
-            // A first canary step may also last for `watch`, which a short hold must not cut.
-            Some(wait.saturating_add(rollout.hold).max(rollout.watch.saturating_mul(2)))
-        }
+        Stage::Watching => Some(wait.max(rollout.watch).saturating_add(rollout.hold)),
+        Stage::Checking => Some(step.template()?.spec.deadline.saturating_add(rollout.hold)),
+        Stage::Promotion => Some(rollout.hold),
     }
 }
 
@@ -132,7 +131,8 @@ impl Case<'_> {
 
     fn figures(&self) -> String {
         let judge = &self.evidence.judge;
-        format!("the new release failed {} requests, and the old one {}", judge.new, judge.old)
+        let old = (judge.old.requests > 0).then(|| format!(", and the old one {}", judge.old));
+        format!("the new release failed {} requests{}", judge.new, old.unwrap_or_default())
     }
 
     /// The figures, to follow another reason, if there are any.

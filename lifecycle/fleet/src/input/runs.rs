@@ -40,7 +40,12 @@ pub(super) fn begin(
             check_vars(state, &plan, &options)?;
             let installed = is_installed(state, &plan, &options);
             if state.plans.latest(&name).is_none_or(|latest| *latest.plan != plan) {
-                state.plans.add_revision(Arc::new(plan), options.source.clone(), now);
+                let earlier = state.plans.last_installed(&name).and_then(|it| it.source.as_ref());
+                let source = options.source.as_ref().map(|source| match earlier {
+                    Some(earlier) if !options.reset_vars => Arc::new(source.after(earlier)),
+                    Some(_) | None => source.clone(),
+                });
+                state.plans.add_revision(Arc::new(plan), source, now);
             } else {
                 renew_source(state, &name, &options);
             }
@@ -140,7 +145,8 @@ fn renew_source(state: &mut State, name: &PlanName, options: &RunOptions) {
     let old = state.plans.latest(name).and_then(|latest| latest.source.as_ref());
     let forgets = old.is_some_and(|old| old.vars.keys().any(|it| !new.vars.contains_key(it)));
     if options.reset_vars || !forgets {
-        state.plans.set_source(name, new.clone());
+        let kept = old.filter(|_| !options.reset_vars).map(|old| Arc::new(new.after(old)));
+        state.plans.set_source(name, kept.unwrap_or_else(|| new.clone()));
     }
 }
 

@@ -43,6 +43,9 @@ pub struct Run {
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub moves: BTreeSet<StepName>,
     pub key: Option<String>,
+    /// The names of the variables that its revision had been given.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub vars: Vec<String>,
     /// The serial of the one instance that a restart replaces.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub instance: Option<u64>,

@@ -84,7 +84,10 @@ fn a_failed_check_a_cancel_and_the_end_of_the_hold_each_bring_the_old_release_ba
     let endings: [fn(&mut Stage); 4] = [
         |stage| drop(stage.reply("slo", 1, "too slow")),
         |stage| drop(stage.ask(Request::Cancel(web().plan))),
-        |stage| stage.pass(secs(101)),
+        |stage| {
+            stage.reply("slo", 0, "");
+            stage.pass(secs(100));
+        },
         |stage| stage.looks(20, 2),
     ];
     for end in endings {

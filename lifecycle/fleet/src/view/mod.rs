@@ -9,15 +9,18 @@ mod status;
 mod types;
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use usher_model::ids::{NodeName, PlanName, Revision, StepId, StepName};
 use usher_model::route::Endpoint;
-use usher_model::spec::{Plan, Source};
+use usher_model::spec::{Plan, Source, Step};
 
 pub use self::one_off::OneOff;
 pub use self::types::*;
 use crate::decide::{pins, trial};
-use crate::record::{Action, ActionState, Event, PlanRevision, Revocation, Run, RunId, Unit};
+use crate::record::{
+    Action, ActionState, Event, PlanRevision, Progress, Revocation, Run, RunId, Unit,
+};
 use crate::{Rejection, State};
 
 pub(crate) fn only_exec(name: impl std::fmt::Display) -> Rejection {
@@ -52,6 +55,18 @@ impl State {
     pub fn reverted_vars(&self, plan: &Plan, source: &Source) -> Vec<String> {
         let installed = self.plans.last_installed(&plan.name).filter(|it| *it.plan != *plan);
         installed.and_then(|it| Some(it.source.as_ref()?.reverted_by(source))).unwrap_or_default()
+    }
+
+    /// The latest revision, with each service as it was last installed whole: what an apply starts from.
+    pub fn baseline(&self, name: &PlanName) -> Option<Plan> {
+        let mut plan = Plan::clone(&self.revision(name, None)?.plan);
+        for step in self.steps.of_plan(name).filter(|step| step.progress == Progress::Steady) {
+            let current = step.template().map(|it| &it.spec).filter(|it| it.service().is_some());
+            if let Some((current, planned)) = current.zip(plan.steps.get_mut(&step.id.step)) {
+                *planned = Arc::new(Step { stage: planned.stage, ..Step::clone(current) });
+            }
+        }
+        Some(plan)
     }
 
     /// Oldest first.
