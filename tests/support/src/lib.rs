@@ -41,7 +41,7 @@ pub use relay::Relay;
 pub use rustix::process::Signal;
 pub use systemd::Systemd;
 pub use tempfile::TempDir;
-pub use tools::{tool, tool_path};
+pub use tools::{postgres_path, postgres_user, tool, tool_path};
 
 /// A new folder, removed on drop. Its path is short enough to hold Unix sockets.
 pub fn temp_dir() -> TempDir {

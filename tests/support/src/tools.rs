@@ -1,8 +1,8 @@
 //! Finding the programs that tests run.
 
-use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{env, fs};
 
 /// A command that runs the tool `name`. See [`tool_path`].
 #[track_caller]
@@ -26,4 +26,23 @@ pub fn tool_path(name: &str) -> PathBuf {
         panic!("this test needs `{name}`, which is not installed: run deploy/scripts/install-tools")
     };
     found
+}
+
+/// A program of the newest PostgreSQL, such as `initdb`. Debian keeps them off `PATH`.
+#[track_caller]
+pub fn postgres_path(name: &str) -> PathBuf {
+    let versions = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
+    let servers = versions.filter_map(|version| {
+        let number: u32 = version.file_name().to_str()?.parse().ok()?;
+        version.path().join("bin/initdb").is_file().then(|| (number, version.path()))
+    });
+    match servers.max() {
+        Some((_, folder)) => folder.join("bin").join(name),
+        None => tool_path(name),
+    }
+}
+
+/// The `user` that a step needs in order to run PostgreSQL's server, which refuses to run as root.
+pub fn postgres_user() -> Option<&'static str> {
+    rustix::process::geteuid().is_root().then_some("nobody")
 }
