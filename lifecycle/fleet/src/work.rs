@@ -46,7 +46,12 @@ pub(crate) fn task_work(kind: TaskKind, spec: &Step) -> Option<Work> {
             (own.or_else(|| kubernetes(Verb::Diagnose))?, Some(DIAGNOSE_TIMEOUT), None)
         }
     };
-    Some(Work::Task { program: Box::new(program), timeout, ready })
+    let prepare = match kind {
+        TaskKind::Job => spec.job()?.prepare.clone(),
+        TaskKind::Create => spec.resource()?.prepare.clone(),
+        TaskKind::Prune | TaskKind::Delete | TaskKind::Diagnose => None,
+    };
+    Some(Work::Task { program: Box::new(program), timeout, ready, prepare })
 }
 
 fn replica_work(unit: &Unit, spec: &Step) -> Option<Work> {
@@ -99,7 +104,7 @@ pub(crate) fn assignment(state: &State, unit: &Unit) -> Option<Assignment> {
         Role::Drift => {
             let manifests = Box::new(spec.manifests()?.clone());
             let program = Box::new(Program::Kubernetes { verb: Verb::Watch, manifests });
-            Work::Task { program, timeout: None, ready: None }
+            Work::Task { program, timeout: None, ready: None, prepare: None }
         }
         Role::Instance | Role::Router | Role::Guest(_) => replica_work(unit, spec)?,
     };
@@ -156,15 +161,14 @@ fn occasion(state: &State, unit: &Unit) -> Vec<(&'static str, String)> {
     numbers.chain([("USHER_OCCASION", occasion.to_owned())]).collect()
 }
 
-/// `USHER_<STEP>_ADDRS` for each service that it needs.
+/// The addresses of each service that it needs, in any plan.
 pub(crate) fn addresses(state: &State, step: &StepId, spec: &Step) -> BTreeMap<String, String> {
     let mut env = BTreeMap::new();
-    for need in &spec.needs {
-        let id = StepId { plan: step.plan.clone(), step: need.clone() };
+    for id in spec.all_needs(&step.plan) {
         let template = state.steps.get(&id).and_then(|installed| installed.template());
         if template.is_some_and(|template| template.spec.service().is_some()) {
             let serving = state.units.of_step(&id).filter(|unit| unit.is_serving());
-            env.insert(variables::addresses(need), sockets(serving));
+            env.insert(variables::addresses_for(&step.plan, &id), sockets(serving));
         }
     }
     env

@@ -42,8 +42,15 @@ pub enum Work {
     /// Prepares when assigned, starts on a go, and is kept running.
     Instance(Box<Instance>),
     /// Starts on a go, at most once. With `ready`, it ends well only once its program has exited 0
-    /// and the probe has then passed. `timeout` covers the program alone.
-    Task { program: Box<Program>, timeout: Option<Duration>, ready: Option<Probe> },
+    /// and the probe has then passed. `timeout` covers the program alone. `prepare` runs when it is
+    /// assigned, until it has succeeded.
+    Task {
+        program: Box<Program>,
+        timeout: Option<Duration>,
+        ready: Option<Probe>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        prepare: Option<Command>,
+    },
     /// From a go on, runs the command at each interval and reports [`State::Watching`].
     Watch(RemoveWhen),
 }

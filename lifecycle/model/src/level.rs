@@ -22,7 +22,8 @@ impl Level {
             _ if self >= Self(1) => None,
             Kind::Service(service) => (service_key(service).or_else(|| probe_key(&service.ready)))
                 .or_else(|| variable(step, service)),
-            Kind::Job(_) => None,
+            Kind::Job(job) => job.prepare.as_ref().map(|_| "prepare"),
+            Kind::Resource(resource) if resource.prepare.is_some() => Some("prepare"),
             Kind::Resource(resource) => (resource.ready.as_ref().and_then(probe_key))
                 .or_else(|| step.manifests().and_then(manifests_key)),
         }

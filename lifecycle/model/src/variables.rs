@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::ids::StepName;
+use crate::ids::{PlanName, StepId, StepName};
 
 pub const ORDINAL: &str = "USHER_ORDINAL";
 pub const STATE_DIR: &str = "USHER_STATE_DIR";
@@ -23,6 +23,15 @@ pub fn port(name: &str) -> String {
 /// `USHER_<STEP>_ADDRS`.
 pub fn addresses(service: &StepName) -> String {
     format!("USHER_{}_ADDRS", word(service.as_str()))
+}
+
+/// The addresses of what a step of `plan` needs: `USHER_<PLAN>_<STEP>_ADDRS` if that is in another plan.
+pub fn addresses_for(plan: &PlanName, need: &StepId) -> String {
+    if need.plan == *plan {
+        addresses(&need.step)
+    } else {
+        format!("USHER_{}_{}_ADDRS", word(need.plan.as_str()), word(need.step.as_str()))
+    }
 }
 
 /// The most of a list of addresses that a variable holds. Linux starts no program with a variable or

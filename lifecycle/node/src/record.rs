@@ -8,7 +8,7 @@ use usher_model::agent::{
     Assignment, End, Ending, Instance, Program, State, Status, Verb, Verdict, Work,
 };
 use usher_model::ids::{ClusterId, Epoch, Incarnation, Nonce, Token, UnitId};
-use usher_model::spec::Ports;
+use usher_model::spec::{Command, Ports};
 use usher_model::time::Time;
 use usher_model::trace::Trace;
 
@@ -260,6 +260,14 @@ impl Record {
 
 pub(crate) fn instance(assignment: &Assignment) -> Option<&Instance> {
     if let Work::Instance(instance) = &assignment.work { Some(instance) } else { None }
+}
+
+pub(crate) fn preparation(assignment: &Assignment) -> Option<&Command> {
+    match &assignment.work {
+        Work::Instance(instance) => instance.prepare.as_ref(),
+        Work::Task { prepare, .. } => prepare.as_ref(),
+        Work::Watch(_) => None,
+    }
 }
 
 /// Whether it is a watch for drift: a task that never ends by itself.

@@ -1,13 +1,15 @@
 //! A plan as a picture. Arrows point the way that a run goes: from a step to what waits for it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use usher_model::ids::StepName;
+use usher_model::ids::{StepId, StepName};
 use usher_model::spec::{Kind, Plan};
 
 #[derive(Clone, Copy)]
 enum End<'a> {
     Step(&'a StepName),
+    /// A step of another plan.
+    Foreign(&'a StepId),
     /// The gate of this stage.
     Gate(usize),
 }
@@ -31,6 +33,10 @@ fn groups(plan: &Plan) -> Vec<Vec<(&StepName, &Kind)>> {
     groups
 }
 
+fn foreign(plan: &Plan) -> BTreeSet<&StepId> {
+    plan.steps.values().flat_map(|step| &step.foreign_needs).collect()
+}
+
 /// The last stage's gate opens nothing.
 fn gate_count(plan: &Plan) -> usize {
     plan.stages.len().saturating_sub(1)
@@ -51,6 +57,7 @@ fn arrows<'a>(plan: &'a Plan, gates: &'a [Vec<StepName>]) -> Vec<(End<'a>, Arrow
             arrows.push((End::Gate(step.stage - 1), Arrow::Gate, to));
         }
         arrows.extend(step.needs.iter().map(|need| (End::Step(need), Arrow::Needs, to)));
+        arrows.extend(step.foreign_needs.iter().map(|need| (End::Foreign(need), Arrow::Needs, to)));
         arrows.extend(step.uses.iter().map(|used| (End::Step(used), Arrow::Uses, to)));
         if let Some(router) = step.router().filter(|router| router.service.plan == plan.name) {
             arrows.push((End::Step(&router.service.step), Arrow::Routes, to));
@@ -63,11 +70,14 @@ fn arrows<'a>(plan: &'a Plan, gates: &'a [Vec<StepName>]) -> Vec<(End<'a>, Arrow
 pub fn mermaid(plan: &Plan) -> String {
     // Names such as `end` and `a--b` mean something to Mermaid, so they appear only in labels.
     let numbers: BTreeMap<&StepName, usize> = plan.steps.keys().zip(0..).collect();
+    let others: BTreeMap<&StepId, usize> = foreign(plan).into_iter().zip(0..).collect();
     let id = |end| match end {
         End::Step(name) => format!("step{}", numbers[name]),
+        End::Foreign(need) => format!("other{}", others[need]),
         End::Gate(stage) => format!("gate{stage}"),
     };
     let mut lines = vec!["flowchart TD".to_owned()];
+    lines.extend(others.keys().map(|need| format!("  {}>\"{need}\"]", id(End::Foreign(need)))));
     for (index, steps) in groups(plan).into_iter().enumerate() {
         let stage = plan.stages.get(index).map(|stage| mermaid_text(&stage.name));
         lines.extend(stage.iter().map(|name| format!("  subgraph stage{index} [\"{name}\"]")));
@@ -108,9 +118,13 @@ pub fn dot(plan: &Plan) -> String {
     // No step's name has a space.
     let id = |end| match end {
         End::Step(name) => format!("\"{name}\""),
+        End::Foreign(need) => format!("\"{need}\""),
         End::Gate(stage) => format!("\"gate {stage}\""),
     };
     let mut lines = vec![format!("digraph \"{}\" {{", plan.name)];
+    lines.extend(
+        foreign(plan).iter().map(|need| format!("  \"{need}\" [shape=box, style=dashed];")),
+    );
     for (index, steps) in groups(plan).into_iter().enumerate() {
         let stage = plan.stages.get(index).map(|stage| dot_text(&stage.name));
         lines.extend(

@@ -44,7 +44,7 @@ pub(crate) static STAGE: Section = Section { what: "a stage", example: "{name: a
 #[rustfmt::skip]
 const STEP: &[Key] = &[
     key("stage", Text, "Required if the plan has stages."),
-    key("needs", Texts, "Start only once these steps are ready or done."),
+    key("needs", Texts, "Start only once these steps are ready or done. PLAN/STEP names another plan's."),
     key("uses", Texts, "Start now, but become ready only once these steps are."),
     key("nodes", Named(&Text), "Labels that a node must have."),
     key("replicas", CountOr("all"), "How many, or all: one on each matching node. Default: 1."),
@@ -103,6 +103,7 @@ pub(crate) static JOB: Section = Section { what: "a job", example: "{run: ./migr
 #[rustfmt::skip]
 pub(crate) static RESOURCE: Section = Section { what: "a resource", example: "{create: ./add, delete: ./remove}", keys: &[&[
     key("create", Command, "Creates or updates it. Must be repeatable."),
+    key("prepare", Command, "Repeatable. Runs on the node before each create."),
     key("delete", Command, "Deletes it."),
     key("kubernetes", Shape::Section(&MANIFESTS), "Instead of create and delete."),
     key("ready", Shape::Section(&READY), "Must pass once it has been created."),

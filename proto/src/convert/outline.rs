@@ -19,7 +19,9 @@ impl StepOutline {
                 level: u32::try_from(step.stage).unwrap_or(u32::MAX),
                 gate: stage
                     .is_some_and(|it| it.wait_for.as_ref().is_none_or(|gate| gate.contains(name))),
-                needs: all(step.needs.iter().cloned()),
+                needs: (step.needs.iter().map(ToString::to_string))
+                    .chain(step.foreign_needs.iter().map(ToString::to_string))
+                    .collect(),
                 uses: all(step.uses.iter().cloned()),
                 service: or_empty(service.filter(|id| id.plan == plan.name).map(|id| &id.step)),
             }

@@ -186,6 +186,7 @@ fn endpoint() -> Endpoint {
 #[test]
 fn every_kind_of_work_survives_the_wire() {
     let tasks = programs().into_iter().map(|program| Work::Task {
+        prepare: Some(Command::Shell("fetch".into())),
         program: Box::new(program),
         timeout: Some(Duration::ZERO),
         ready: Some(Probe::new(Check::Up)),

@@ -57,10 +57,11 @@ convert!(
     WireWork,
     |work| match work {
         Work::Instance(instance) => Self::Instance((*instance).into()),
-        Work::Task { program, timeout, ready } => Self::Task(v1::TaskWork {
+        Work::Task { program, timeout, ready, prepare } => Self::Task(v1::TaskWork {
             program: Some((*program).into()),
             timeout: timeout.and_then(wire_duration),
             ready: ready.map(Into::into),
+            prepare: prepare.map(Into::into),
         }),
         Work::Watch(RemoveWhen { run, interval }) => {
             Self::Watch(v1::WatchWork { run: Some(run.into()), interval: wire_duration(interval) })
@@ -72,6 +73,7 @@ convert!(
             program: Box::new(required("program", task.program)?),
             timeout: task.timeout.map(|timeout| duration("timeout", Some(timeout))).transpose()?,
             ready: optional(task.ready)?,
+            prepare: optional(task.prepare)?,
         },
         WireWork::Watch(watch) => Self::Watch(RemoveWhen {
             run: required("run", watch.run)?,

@@ -154,7 +154,13 @@ fn step(rng: &mut Rng, plan: usize, nodes: usize, name: &str, port: u16) -> Step
                 .into_iter()
                 .filter(|when| !one_in(rng, 3) && (*when < When::Remove || rng.bool()));
             let when = when.collect();
-            Kind::Job(Job { run: shell("ok"), when, timeout: None, retries: rng.u32(..3) })
+            Kind::Job(Job {
+                run: shell("ok"),
+                prepare: None,
+                when,
+                timeout: None,
+                retries: rng.u32(..3),
+            })
         }
         "r" => {
             let all = [Cleanup::BeforeCreate, Cleanup::OnSuccess, Cleanup::OnFailure];

@@ -316,23 +316,31 @@ pub(super) fn fatal(state: &State, unit: &Unit, spec: &Step) -> Option<String> {
             .then(|| format!("{id} on {node} {exit}, {RELAPSES} times soon after it was ready"));
     }
     let impatient = spec.uses.is_empty();
-    let hopeless = impatient && matches!(exit, Exit::NotStarted(_) | Exit::Code(126 | 127));
+    let hopeless = impatient && cannot_start(exit);
     // usher's own status for bad input, such as a port in use.
     let misconfigured = spec.router().is_some() && *exit == Exit::Code(2);
     match status.state {
-        Reported::Preparing
-            if failures > 0 && (hopeless || (impatient && failures >= PREPARE_FAILURES)) =>
-        {
-            Some(format!("the prepare command of {id} on {node} {exit}"))
-        }
+        Reported::Preparing => unprepared(unit, spec),
         Reported::Restarting if hopeless || misconfigured => Some(format!("{id} on {node} {exit}")),
         Reported::Restarting if failures >= CRASH_LOOP && impatient => {
             Some(format!("{id} on {node} {exit}, {failures} times in a row, and was never ready"))
         }
         Reported::Exited => Some(format!("{id} on {node} {exit} before it was ready")),
-        Reported::Preparing | Reported::Prepared | Reported::Running | Reported::Ready => None,
+        Reported::Prepared | Reported::Running | Reported::Ready => None,
         Reported::Restarting | Reported::Watching(_) | Reported::Stopping | Reported::Ended(_) => {
             None
         }
     }
+}
+
+/// Why the `prepare` of a replica or a task is given up.
+pub(super) fn unprepared(unit: &Unit, spec: &Step) -> Option<String> {
+    let exit = unit.last_exit().filter(|_| !unit.is_prepared() && spec.uses.is_empty())?;
+    let allowed = if cannot_start(exit) { 1 } else { PREPARE_FAILURES };
+    (unit.failures() >= allowed)
+        .then(|| format!("the prepare command of {} on {} {exit}", unit.id, unit.node))
+}
+
+fn cannot_start(exit: &Exit) -> bool {
+    matches!(exit, Exit::NotStarted(_) | Exit::Code(126 | 127))
 }

@@ -9,6 +9,7 @@ use usher_model::spec::{Replicas, Step};
 use super::action::Work;
 use super::place::{choose_nodes, no_node};
 use super::ready::end_of;
+use super::replica::unprepared;
 use super::{Move, Task, upkeep};
 use crate::planted::Bug;
 use crate::record::{Action, ActionId, Attempt, Installed, NodeState, TaskKind, Unit};
@@ -81,7 +82,11 @@ pub(super) fn run(state: &State, action: &Action, kind: TaskKind, spec: &Arc<Ste
         match tries.last() {
             Some(last) if last.succeeded => {}
             Some(last) if last.ended.is_none() => {
-                waits.extend(state.units.get(&last.unit).map(|it| end_of(state, it)))
+                let task = state.units.get(&last.unit);
+                if let Some(why) = task.and_then(|it| unprepared(it, spec)) {
+                    return Work::Failed(why);
+                }
+                waits.extend(task.map(|it| end_of(state, it)))
             }
             Some(_) if state.deadlines.is_running(&Deadline::Retry(id.clone(), target)) => {
                 waits.push(Wait::Retry { attempt: tries.len() + 1, of: allowed });
@@ -214,8 +219,10 @@ pub(super) fn obstacle(
     kind: TaskKind,
     spec: &Step,
 ) -> Option<Wait> {
-    let (nodes, needs_keys) =
-        (&state.nodes, kind == TaskKind::Create || spec.manifests().is_some());
+    let (nodes, needs_keys) = (
+        &state.nodes,
+        matches!(kind, TaskKind::Job | TaskKind::Create) || spec.manifests().is_some(),
+    );
     (closure(state, node, kind).or_else(|| nodes.absence(node)))
         .or_else(|| {
             (!nodes.is_reachable(node)).then(|| Wait::Node(node.clone(), NodeState::NotConnected))

@@ -22,6 +22,7 @@ pub fn version(version: &str) -> Step {
 
 pub fn job(when: &[When], retries: u32) -> Step {
     Step::new(Kind::Job(Job {
+        prepare: None,
         run: shell("job"),
         when: when.iter().copied().collect(),
         timeout: None,

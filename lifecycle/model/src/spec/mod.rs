@@ -25,7 +25,7 @@ pub use self::router::{BalancerKind, Former, Place, Router, Succession};
 pub use self::service::{Drain, OnNodeLoss, RemoveWhen, Restart, Service};
 pub use self::source::Source;
 use crate::blob::Digest;
-use crate::ids::{PlanName, StepName};
+use crate::ids::{PlanName, StepId, StepName};
 use crate::keys::keys;
 
 pub type Labels = BTreeMap<String, String>;
@@ -50,7 +50,11 @@ pub struct Stage {
 pub struct Step {
     /// An index into the plan's stages; 0 where it has none.
     pub stage: usize,
+    /// Those of its own plan. [`Self::all_needs`] has the others too.
     pub needs: BTreeSet<StepName>,
+    /// What it needs of other plans.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub foreign_needs: BTreeSet<StepId>,
     pub uses: BTreeSet<StepName>,
     pub nodes: Labels,
     pub replicas: Replicas,
@@ -81,6 +85,9 @@ keys! {
     pub struct Job {
         /// The job's command.
         pub run: Command = Command.required(),
+        /// Repeatable. Runs on the node before each attempt, and outside its timeout.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub prepare: Option<Command> = Command.optional(),
         /// The runs that it is part of.
         pub when: BTreeSet<When> =
             List(&Word(&["install", "upgrade", "rollback", "remove", "failure"]))
@@ -132,6 +139,7 @@ impl Step {
         Self {
             stage: 0,
             needs: BTreeSet::new(),
+            foreign_needs: BTreeSet::new(),
             uses: BTreeSet::new(),
             nodes: Labels::new(),
             replicas: Replicas::Count(1),
@@ -209,7 +217,13 @@ impl Step {
         self.manifests().is_some_and(|it| it.digest.is_none() && it.blob.is_none())
     }
 
-    /// What it needs or uses: all that must outlast it.
+    /// All that it needs, in `plan`, which is its own, and in others.
+    pub fn all_needs<'a>(&'a self, plan: &'a PlanName) -> impl Iterator<Item = StepId> {
+        let own = self.needs.iter().map(|step| StepId { plan: plan.clone(), step: step.clone() });
+        own.chain(self.foreign_needs.iter().cloned())
+    }
+
+    /// What it needs or uses in its own plan: all there that must outlast it.
     pub fn dependencies(&self) -> impl Iterator<Item = &StepName> {
         self.needs.union(&self.uses)
     }
@@ -227,7 +241,7 @@ impl Step {
                         == (&b.run, &b.version, &b.ports, &b.prepare, b.singleton)
                 }
                 (Kind::Resource(a), Kind::Resource(b)) => {
-                    a.ready == b.ready
+                    (&a.ready, &a.prepare) == (&b.ready, &b.prepare)
                         && match (&a.provider, &b.provider) {
                             (
                                 Provider::Commands { create: a, .. },

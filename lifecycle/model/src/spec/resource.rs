@@ -12,6 +12,9 @@ use crate::keys::keys;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Resource {
     pub provider: Provider,
+    /// Runs on the node before each `create`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub prepare: Option<Command>,
     pub ready: Option<Probe>,
     pub cleanup: BTreeSet<Cleanup>,
     pub remove_when: Option<RemoveWhen>,
@@ -23,7 +26,8 @@ pub struct Resource {
 impl Resource {
     pub fn new(provider: Provider) -> Self {
         let watched = matches!(provider, Provider::Kubernetes(_));
-        Self { provider, ready: None, cleanup: BTreeSet::new(), remove_when: None, watched }
+        let cleanup = BTreeSet::new();
+        Self { provider, prepare: None, ready: None, cleanup, remove_when: None, watched }
     }
 }
 

@@ -76,7 +76,7 @@ pub fn router() -> Program {
 
 pub fn task(timeout: Option<Duration>, ready: Option<Probe>) -> Assignment {
     let program = Box::new(Program::Command(shell("migrate")));
-    assignment("job/1", Work::Task { program, timeout, ready })
+    assignment("job/1", Work::Task { program, timeout, ready, prepare: None })
 }
 
 pub fn hooks(names: &[&str]) -> Vec<Hook> {

@@ -88,7 +88,10 @@ fn a_changed_watch_does_not_report_the_old_verdict() {
 fn a_watch_for_drift_is_reported_as_a_watch_with_its_finding() {
     let program = Box::new(Program::Kubernetes { verb: Verb::Watch, manifests: Box::default() });
     let mut rig = Rig::led();
-    let process = rig.run(assignment("app/1", Work::Task { program, timeout: None, ready: None }));
+    let process = rig.run(assignment(
+        "app/1",
+        Work::Task { program, timeout: None, ready: None, prepare: None },
+    ));
     rig.event(Event::Waiting { process, reason: "it is gone".into() });
     let status = rig.status("app/1");
     assert_eq!(

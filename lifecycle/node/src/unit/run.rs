@@ -11,7 +11,7 @@ use usher_model::time::Time;
 
 use super::launch::Ended;
 use super::{Turn, Unit};
-use crate::record::{Go, Phase, Readiness, instance};
+use crate::record::{Go, Phase, Readiness, instance, preparation};
 use crate::{Action, Role};
 
 const CAP: Duration = Duration::from_secs(15);
@@ -98,7 +98,7 @@ impl Unit {
     }
 
     fn queue(&mut self) {
-        if instance(&self.record.assignment).is_some_and(|it| it.prepare.is_some()) {
+        if preparation(&self.record.assignment).is_some() {
             self.record.phase = Phase::Queued;
         } else {
             self.prepared();
@@ -107,7 +107,7 @@ impl Unit {
 
     pub fn prepare(&mut self, turn: &mut Turn) {
         let assignment = self.record.assignment.clone();
-        match instance(&assignment).and_then(|it| it.prepare.clone()) {
+        match preparation(&assignment).cloned() {
             Some(command) => {
                 let program = Program::Command(command);
                 let process = self.spawn(turn, Role::Prepare, program, assignment.trace);

@@ -38,11 +38,23 @@ pub(super) fn of_plan(plan: &Plan) -> Keys {
 }
 
 pub(super) fn of_step(plan: &Plan, step: &Step) -> Keys {
-    let Step { stage, needs, uses, nodes, replicas, context, deadline, diagnose, kind } = step;
+    let Step {
+        stage,
+        needs,
+        foreign_needs,
+        uses,
+        nodes,
+        replicas,
+        context,
+        deadline,
+        diagnose,
+        kind,
+    } = step;
     let Context { env, env_files, dir, user } = context;
     let mut keys = Writer::default();
     keys.put("stage", plan.stages.get(*stage).map(|stage| &stage.name));
-    keys.put("needs", needs);
+    let foreign = foreign_needs.iter().map(ToString::to_string);
+    keys.put("needs", needs.iter().map(ToString::to_string).chain(foreign).collect::<Vec<_>>());
     keys.put("uses", uses);
     keys.put("nodes", nodes);
     match replicas {
@@ -153,7 +165,7 @@ impl Writer {
     }
 
     fn resource(&mut self, resource: &Resource) {
-        let Resource { provider, ready, cleanup, remove_when, watched: _ } = resource;
+        let Resource { provider, prepare, ready, cleanup, remove_when, watched: _ } = resource;
         match provider {
             Provider::Commands { create, delete } => {
                 self.put("create", create);
@@ -177,6 +189,7 @@ impl Writer {
             }
         }
         ready.iter().for_each(|probe| self.probe("ready", probe));
+        self.put("prepare", prepare);
         self.put("cleanup", cleanup);
         self.defined("remove_when.", RemoveWhen::SECTION.keys(), &json(remove_when));
     }

@@ -15,7 +15,7 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use usher_model::ids::{PlanName, StepName};
+use usher_model::ids::{PlanName, StepId, StepName};
 use usher_model::keys::Section;
 use usher_model::spec::{Plan, Stage};
 
@@ -260,6 +260,25 @@ impl Outline<'_> {
         list.items().into_iter().filter_map(step).collect()
     }
 
+    /// The steps of this plan that `needs` lists, and those of others.
+    fn needs_in(&self, list: Value<'_>) -> (BTreeMap<StepName, Span>, BTreeMap<StepId, Span>) {
+        let (mut own, mut foreign) = (BTreeMap::new(), BTreeMap::new());
+        for item in list.items() {
+            let Some(text) = item.text() else { continue };
+            let (text, span) = (text.trim(), item.span());
+            if !text.contains('/') || text.contains([',', ' ']) {
+                own.extend(self.step(item, text).map(|name| (name, span)));
+            } else if let Some(id) = item.parse_name::<StepId>(text, span) {
+                if Some(&id.plan) == self.name.as_ref() {
+                    own.extend(self.step(item, id.step.as_str()).map(|name| (name, span)));
+                } else {
+                    foreign.insert(id, span);
+                }
+            }
+        }
+        (own, foreign)
+    }
+
     fn step(&self, value: Value<'_>, text: &str) -> Option<StepName> {
         if let Some(name) = text.parse().ok().filter(|name| self.steps.contains_key(name)) {
             return Some(name);
@@ -267,7 +286,7 @@ impl Outline<'_> {
         let help = if text.contains([',', ' ']) {
             "write several steps as a list, as in `[db, cache]`".to_owned()
         } else if text.contains('/') {
-            "a step can wait only for steps of its own plan".to_owned()
+            "only `needs` can name a step of another plan".to_owned()
         } else {
             let close = value.reader.report.suggest(text, self.steps.keys().map(StepName::as_str));
             close.unwrap_or_else(|| "add that step to the plan, or remove its name here".to_owned())

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use usher_model::ids::StepName;
+use usher_model::ids::{StepId, StepName};
 
 use crate::report::Span;
 use crate::variables::Consumer;
@@ -24,6 +24,7 @@ pub(crate) struct StepPlaces {
     pub name: Span,
     pub stage: Span,
     pub needs: BTreeMap<StepName, Span>,
+    pub foreign_needs: BTreeMap<StepId, Span>,
     pub uses: BTreeMap<StepName, Span>,
     /// A router's `port`, or else its `service`.
     pub target: Span,

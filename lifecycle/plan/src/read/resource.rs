@@ -7,6 +7,7 @@ use usher_model::keys::Shape;
 use usher_model::spec::{Cleanup, Helm, Manifests, Provider, RemoveWhen, Render, Resource};
 
 use super::fields::Fields;
+use super::places::Purpose;
 use super::probe;
 use super::value::Value;
 use crate::language;
@@ -20,6 +21,7 @@ pub(super) fn read(fields: Fields<'_>) -> Option<Resource> {
     let ready = fields.read("ready", probe::of_resource);
     let remove_when =
         fields.read("remove_when", |it| it.typed(it.shaped(Shape::Section(&RemoveWhen::SECTION))?));
+    let prepare = fields.read("prepare", |value| value.command_for(Purpose::Prepare));
     let provider = provider(fields)?;
     if let (Some(value), Provider::Commands { delete: None, .. }) =
         (fields.get("cleanup"), &provider)
@@ -30,7 +32,7 @@ pub(super) fn read(fields: Fields<'_>) -> Option<Resource> {
             "add `delete`",
         );
     }
-    Some(Resource { ready, cleanup, remove_when, ..Resource::new(provider) })
+    Some(Resource { prepare, ready, cleanup, remove_when, ..Resource::new(provider) })
 }
 
 fn provider(fields: Fields<'_>) -> Option<Provider> {

@@ -20,9 +20,10 @@ const JOB_SLACK: Duration = Duration::from_secs(180);
 pub(super) fn read(declared: Declared<'_>, outline: &Outline<'_>) -> Option<(Step, StepPlaces)> {
     let Declared { group, value } = declared;
     let fields = value.fields(group.section())?;
-    let steps_in = |key| fields.get(key).map(|list| outline.steps_in(list)).unwrap_or_default();
     let stage = stage(fields, outline);
-    let (needs, uses) = (steps_in("needs"), steps_in("uses"));
+    let (needs, foreign_needs) =
+        fields.get("needs").map(|list| outline.needs_in(list)).unwrap_or_default();
+    let uses = fields.get("uses").map(|list| outline.steps_in(list)).unwrap_or_default();
     let nodes = fields.get("nodes").map(labels).unwrap_or_default();
     let replicas =
         fields.read("replicas", |value| replicas(value, group)).unwrap_or(Replicas::Count(1));
@@ -48,16 +49,19 @@ pub(super) fn read(declared: Declared<'_>, outline: &Outline<'_>) -> Option<(Ste
         snippets: value.reader.snippets.take(),
         not_for_scripts,
         needs,
+        foreign_needs,
         uses,
     };
     let kind = kind?;
     let step = Step {
         stage: stage.unwrap_or_default(),
         needs: places.needs.keys().cloned().collect(),
+        foreign_needs: places.foreign_needs.keys().cloned().collect(),
         uses: places.uses.keys().cloned().collect(),
         deadline: deadline.unwrap_or(match kind {
-            Kind::Job(Job { timeout: Some(timeout), retries, .. }) => {
-                timeout * (retries + 1) + JOB_SLACK
+            Kind::Job(Job { timeout: Some(timeout), retries, ref prepare, .. }) => {
+                let slack = if prepare.is_some() { Step::DEFAULT_DEADLINE } else { JOB_SLACK };
+                timeout * (retries + 1) + slack
             }
             Kind::Service(_) | Kind::Job(_) | Kind::Resource(_) | Kind::Router(_) => {
                 Step::DEFAULT_DEADLINE

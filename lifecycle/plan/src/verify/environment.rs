@@ -27,7 +27,16 @@ pub(super) fn check(plan: &Plan, name: &StepName, places: &StepPlaces, report: &
             report.add(finding.at(places.needs[first]).help("rename one of the two services"));
         }
     }
-    let ours: BTreeSet<String> = given(step).chain(addresses.keys().cloned()).collect();
+    let mut ours: BTreeSet<String> = given(step).chain(addresses.keys().cloned()).collect();
+    // Whether another plan's step is a service is not known here, so each takes its name.
+    for (need, span) in &places.foreign_needs {
+        let variable = variables::addresses_for(&plan.name, need);
+        if !ours.insert(variable.clone()) {
+            let message = format!("`{need}` would be given as `${variable}`, which is taken");
+            let help = "rename it, or the other step under `needs` that has this variable";
+            report.add(Finding::error(Problem::Conflict, message).at(*span).help(help));
+        }
+    }
     for variable in step.context.env.keys().filter(|variable| ours.contains(*variable)) {
         let message =
             format!("usher sets `{variable}` itself, so its value under `env` has no effect");

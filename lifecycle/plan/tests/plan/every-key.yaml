@@ -91,6 +91,7 @@ jobs:
     run: |
       ./migrate
       ./seed
+    prepare: ./fetch-migrations
     needs: [db, account]
     when: [install, rollback]
     timeout: 2m
@@ -100,6 +101,7 @@ jobs:
 resources:
   account:
     stage: data
+    prepare: ./fetch-account-tool
     create: ./account add
     delete: ./account del
     cleanup: [on_success]
