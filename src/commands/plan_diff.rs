@@ -52,7 +52,13 @@ pub async fn run(file: PlanFile, earlier: EarlierVars, globals: &Globals) -> Res
              --reuse-vars or --reset-vars\n"
         ),
     };
-    output::bytes(format!("{title}:\n{diff}{moves}{reverted}{}", objects.text()).as_bytes())
+    let conflict = match response.conflict.as_str() {
+        "" => String::new(),
+        why => format!("apply would be refused: {}\n", safe(why)),
+    };
+    output::bytes(
+        format!("{title}:\n{diff}{moves}{reverted}{conflict}{}", objects.text()).as_bytes(),
+    )
 }
 
 fn uprooting(Move { step, nodes }: &Move) -> String {

@@ -35,6 +35,8 @@ pub(crate) enum Subject {
     Canaries(StepId),
     /// Whether a release on trial is bad, or may go further.
     Trial(StepId),
+    /// Whether an instance that a node's drain displaced goes back.
+    Spread(StepId),
     /// Who fills a step's vacant slots.
     Vacancies(StepId),
     /// When a `usher exec` that has had SIGTERM begins to drain.
@@ -48,6 +50,8 @@ pub(crate) enum Subject {
     Run(PlanName),
     /// Whether a node's drain is over.
     Cordon(NodeName),
+    /// Whether what a step needs of other plans is up, which only its plan's watchers are told.
+    Needs(StepId),
     Deadline(Deadline),
 }
 
@@ -59,7 +63,7 @@ impl Subject {
             Self::Node(_) | Self::Unit(_) => true,
             Self::Router(_) | Self::Lease(_) | Self::Watch(_) | Self::Vacancies(_) => false,
             Self::Eviction(_) | Self::Rollout(_) | Self::Barrier(_) | Self::Action(_) => false,
-            Self::Canaries(_) | Self::Trial(_) => false,
+            Self::Canaries(_) | Self::Trial(_) | Self::Spread(_) | Self::Needs(_) => false,
             Self::Upkeep(_) | Self::Run(_) | Self::Cordon(_) | Self::Deadline(_) => false,
         }
     }

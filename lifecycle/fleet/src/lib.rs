@@ -38,4 +38,4 @@ mod work;
 pub use self::api::*;
 pub use self::fleet::Fleet;
 pub use self::state::{LoadError, State, restored};
-pub use self::wait::{CanaryWait, RouterStep, Wait};
+pub use self::wait::{CanaryWait, Lack, RouterStep, Wait};

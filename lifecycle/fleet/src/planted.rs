@@ -39,6 +39,16 @@ pub enum Bug {
     LeaderFirst,
     /// An instance that hangs is stopped with no diagnosis.
     NoEvidence,
+    /// A run does not wait for what a step needs of another plan.
+    DeafToPlans,
+    /// What another plan needs can be removed.
+    PulledRug,
+    /// An agent is not told that one plan's instances stop before another's.
+    FlatRanks,
+    /// A job's agent is not told of its `prepare`.
+    SkippedPrepare,
+    /// A displaced instance goes back though its service is spread evenly.
+    NeedlessReturn,
 }
 
 #[cfg(feature = "planted")]

@@ -21,6 +21,8 @@ pub enum Wait {
         steps: Vec<StepName>,
     },
     Needs(Vec<StepName>),
+    /// A step of another plan.
+    Foreign(StepId, Lack),
     Uses(Vec<StepName>),
     /// `spare`: those that match are taken by other instances of the step.
     NoNode {
@@ -104,6 +106,8 @@ pub enum Wait {
     Diagnosis(UnitId),
     /// The pause before this replaces an instance that hung.
     Respite(UnitId),
+    /// An instance that a drain displaced to this node, and that is moving back.
+    Return(UnitId, NodeName),
     /// Every member's address must be known before one starts.
     Peers,
     /// A step's wait, where it stands among those of other steps.
@@ -117,6 +121,21 @@ pub enum CanaryWait {
     Requests(u32),
     Check,
     Promotion,
+}
+
+/// Why a step of another plan cannot be relied on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lack {
+    NoPlan,
+    NoStep,
+    Removal,
+    /// This run of its plan has yet to do it.
+    Run(u64),
+    /// No run is at work on it.
+    Unfinished,
+    Down,
+    /// It is starting, and comes before something that is needed.
+    Turn,
 }
 
 /// What a router has yet to confirm.
@@ -134,7 +153,7 @@ impl Wait {
     pub fn kind(&self) -> &'static str {
         match self {
             Self::Stage { .. } => "stage",
-            Self::Needs(_) => "needs",
+            Self::Needs(_) | Self::Foreign(..) => "needs",
             Self::Uses(_) => "uses",
             Self::NoNode { .. } => "no_node",
             Self::Node(..) | Self::Recreate(_) | Self::RollCall => "node",
@@ -158,6 +177,7 @@ impl Wait {
             Self::Watch(_) | Self::Doubt | Self::SignOfLife(_) => "judge",
             Self::Consent { .. } => "permit",
             Self::Diagnosis(_) | Self::Respite(_) => "live",
+            Self::Return(..) => "spread",
             Self::Peers => "peers",
             Self::Of(_, wait) => wait.kind(),
         }
@@ -227,6 +247,19 @@ impl fmt::Display for Wait {
             }
             Self::Stage { stage: None, steps } => write!(f, "its turn, after {}", list(steps)),
             Self::Needs(steps) => write!(f, "{}, which it needs", list(steps)),
+            Self::Foreign(step, lack) => {
+                let plan = &step.plan;
+                let why = match lack {
+                    Lack::Turn => return write!(f, "its turn, after {step}"),
+                    Lack::NoPlan => format!("plan {plan} is not installed"),
+                    Lack::NoStep => format!("plan {plan} has no such step"),
+                    Lack::Removal => format!("plan {plan} is being removed"),
+                    Lack::Run(number) => format!("run {number} of {plan} is under way"),
+                    Lack::Unfinished => format!("the last run of {plan} did not leave it done"),
+                    Lack::Down => "it is not up".to_owned(),
+                };
+                write!(f, "{step}, which it needs ({why})")
+            }
             Self::Uses(steps) => write!(f, "{}, which it uses", list(steps)),
             Self::NoNode { selector, spare } => {
                 f.write_str(if *spare { "a spare node" } else { "a node" })?;
@@ -315,6 +348,7 @@ impl fmt::Display for Wait {
             Self::Respite(unit) => {
                 write!(f, "the pause before {unit} starts, as those before it hung")
             }
+            Self::Return(unit, node) => write!(f, "{unit} to move back from {node}"),
             Self::Peers => f.write_str("every member to have a node, so that each knows its peers"),
             Self::Of(step, wait) => write!(f, "{wait}, for {step}"),
             Self::Users(units) => write!(f, "{} to stop first", list(units)),

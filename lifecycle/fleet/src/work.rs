@@ -15,6 +15,7 @@ use usher_model::variables;
 
 use crate::State;
 use crate::decide::{handover, pins};
+use crate::planted::Bug;
 use crate::record::{Role, RunKind, TaskKind, Unit};
 
 pub(crate) const DIAGNOSE_TIMEOUT: Duration = Duration::from_secs(60);
@@ -47,7 +48,7 @@ pub(crate) fn task_work(kind: TaskKind, spec: &Step) -> Option<Work> {
         }
     };
     let prepare = match kind {
-        TaskKind::Job => spec.job()?.prepare.clone(),
+        TaskKind::Job => spec.job()?.prepare.clone().filter(|_| !Bug::SkippedPrepare.is_planted()),
         TaskKind::Create => spec.resource()?.prepare.clone(),
         TaskKind::Prune | TaskKind::Delete | TaskKind::Diagnose => None,
     };
@@ -111,12 +112,19 @@ pub(crate) fn assignment(state: &State, unit: &Unit) -> Option<Assignment> {
     Some(Assignment {
         unit: unit.id.clone(),
         edition: unit.edition,
-        // A task may use any service, so it ends before them all.
-        rank: state.template_of(unit).filter(|_| !unit.is_task()).map_or(u32::MAX, |t| t.rank),
+        rank: rank(state, unit),
         context: spec.context.clone(),
         work,
         trace: trace_of(state, &unit.id.step),
     })
+}
+
+/// Above all of the plans that its own needs. A task may use any service, so it ends before them all.
+fn rank(state: &State, unit: &Unit) -> u32 {
+    // A plan has too few steps and stages for a rank of its own to reach the tier's bits.
+    let tier = u32::from(state.plans.tier(&unit.id.step.plan)) << u16::BITS;
+    let tier = if Bug::FlatRanks.is_planted() { 0 } else { tier };
+    state.template_of(unit).filter(|_| !unit.is_task()).map_or(u32::MAX, |it| tier | it.rank)
 }
 
 /// The variables that only the leader knows, which come with the go.

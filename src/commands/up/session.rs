@@ -1,5 +1,6 @@
 //! The operator's part of `usher up`. It uses only the public API.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use tokio::time::timeout;
@@ -7,6 +8,7 @@ use tokio_util::sync::CancellationToken;
 use tonic::Code;
 use usher_client::{Client, Link};
 use usher_model::ids::PlanName;
+use usher_model::spec::Plan;
 use usher_proto::v1::{CancelRequest, GetStatusRequest, StreamEventsRequest};
 
 use super::comeback;
@@ -112,6 +114,7 @@ impl<'a> Session<'a> {
         Board::new(self.globals).message(&response);
         tell_notes(&response, self.globals);
         self.suggest_labels().await?;
+        self.suggest_plans(&loaded.checked.plan).await?;
         if response.run != 0 && self.stay {
             return follow::run(&self.client, self.globals, plan, response.run).await;
         } else if response.run != 0 {
@@ -131,6 +134,20 @@ impl<'a> Session<'a> {
             output::note(
                 "note: `usher up` has one node, and only the labels that --label gives it",
             );
+        }
+        Ok(())
+    }
+
+    async fn suggest_plans(&self, plan: &Plan) -> Result<(), Error> {
+        let needs = plan.steps.values().flat_map(|step| &step.foreign_needs);
+        for other in needs.map(|need| &need.plan).collect::<BTreeSet<_>>() {
+            let request = GetStatusRequest { plan: other.to_string() };
+            match call!(self.client, get_status, request) {
+                Err(missing) if missing.code() == Code::NotFound => output::note(format_args!(
+                    "note: `usher up` applies one plan; `usher apply` {other} from another terminal"
+                )),
+                status => drop(status?),
+            }
         }
         Ok(())
     }

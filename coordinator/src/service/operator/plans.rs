@@ -74,6 +74,7 @@ impl Api {
                 fields: fields(diff.plan),
                 steps: steps.collect(),
                 moves: moves.collect(),
+                conflict: fleet.conflict(&new).map(|why| why.to_string()).unwrap_or_default(),
                 reverted_vars: fleet.reverted_vars(&new, &source),
                 manifest_blobs: blobs.collect(),
                 kubernetes_steps: installed

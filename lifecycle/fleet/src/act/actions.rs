@@ -15,14 +15,18 @@ use crate::record::{
 use crate::state::Deadline;
 use crate::{Effect, State};
 
-pub(super) fn activate(state: &mut State, id: &ActionId, spec: &Arc<Step>, announced: bool) {
+pub(super) fn activate(state: &mut State, id: &ActionId, announced: bool) {
     state.runs.activate(id, state.clock.wall());
     set_deadline(state, id);
-    if id.phase == Phase::Install && spec.job().is_none() {
-        begin_rolling(state, id, spec);
-    }
     if announced {
         announce(state, id, EventKind::StepStarted, "started");
+    }
+}
+
+pub(super) fn admit(state: &mut State, id: &ActionId, spec: &Arc<Step>) {
+    state.runs.admit(id);
+    if id.phase == Phase::Install && spec.job().is_none() {
+        begin_rolling(state, id, spec);
     }
 }
 

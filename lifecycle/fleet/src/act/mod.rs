@@ -7,6 +7,7 @@ pub(crate) mod drains;
 mod halt;
 pub(crate) mod leases;
 pub(crate) mod nodes;
+mod plans;
 pub(crate) mod routers;
 pub(crate) mod runs;
 pub(crate) mod trials;
@@ -81,6 +82,8 @@ pub(crate) fn carry_out(state: &mut State, next: Move) {
         Move::Start(id) => units::start(state, &id),
         Move::List(id, endpoint) => state.units.list(&id, endpoint, state.log.next_revision()),
         Move::NoteServed(id) => state.units.note_served(&id),
+        Move::SetDisplaced(id, displaced) => state.units.set_displaced(&id, displaced),
+        Move::GiveUpReturn(id) => units::give_up_return(state, &id),
         Move::Discard(id, cause) => state.units.discard(&id, cause),
         Move::Stop(id) => {
             units::stop(state, &id, Go { forced: false, trace: trace_of(state, &id.step) })
@@ -99,9 +102,8 @@ pub(crate) fn carry_out(state: &mut State, next: Move) {
         Move::Go(id, outcome, reason) => drains::go(state, &id, outcome, reason),
         Move::CancelDrain(id, reason) => drains::cancel(state, &id, reason),
 
-        Move::Activate { action, spec, announce } => {
-            actions::activate(state, &action, &spec, announce)
-        }
+        Move::Activate { action, announce } => actions::activate(state, &action, announce),
+        Move::Admit(action, spec) => actions::admit(state, &action, &spec),
         Move::Wait(action, waits) => state.runs.wait(&action, waits, state.clock.wall()),
         Move::Aim(action, targets) => state.runs.aim(&action, targets),
         Move::SetHome(plan, selector, node) => state.plans.set_home(&plan, selector, node),
@@ -159,7 +161,9 @@ pub(crate) fn tell_watchers(state: &mut State, subject: &Subject, moved: bool) {
         Subject::Node(node) | Subject::Cordon(node) => outbox.node_changed(node),
         Subject::Unit(id) | Subject::Eviction(id) | Subject::Barrier(id) => {
             outbox.plan_changed(&id.step.plan);
-            units.get(id).inspect(|unit| outbox.node_changed(&unit.node));
+            let Some(unit) = units.get(id) else { return };
+            outbox.node_changed(&unit.node);
+            unit.returns_to().inspect(|node| outbox.node_changed(node));
         }
         Subject::Router(id) => {
             _ = routers.get(id).inspect(|it| outbox.plan_changed(&it.service.plan))
@@ -168,6 +172,8 @@ pub(crate) fn tell_watchers(state: &mut State, subject: &Subject, moved: bool) {
             outbox.plan_changed(&step.plan)
         }
         Subject::Vacancies(step) | Subject::Rollout(step) => outbox.plan_changed(&step.plan),
+        Subject::Needs(step) => outbox.plan_changed(&step.plan),
+        Subject::Spread(_) => {}
         Subject::Trial(step) | Subject::Canaries(step) if moved => outbox.plan_changed(&step.plan),
         Subject::Trial(_) | Subject::Canaries(_) => {}
         Subject::Action(action) => outbox.plan_changed(&action.run.plan),

@@ -7,7 +7,7 @@ use usher_model::ids::{PlanName, StepId};
 use usher_model::time::WallTime;
 use usher_model::trace::Span;
 
-use super::{actions, halt, record, trials};
+use super::{actions, halt, plans, record, trials};
 use crate::decide::run;
 use crate::input::runs::rollback_revision;
 use crate::record::{
@@ -82,6 +82,7 @@ pub(crate) fn begin(
     keep_runs(state, name, RUNS_KEPT);
     let templates = state.steps.of_plan(name).flat_map(|step| step.templates.values());
     state.plans.trim(name, templates.map(|template| template.revision).collect());
+    plans::note_needs(state, name);
     enter(state, &id, Phase::Clear);
     id
 }
@@ -137,12 +138,18 @@ pub(super) fn conclude(state: &mut State, id: &RunId) {
         return;
     }
     let options = RunOptions { force: run.force, moves: run.moves, ..RunOptions::default() };
-    if let Ok(target) = rollback_revision(state, &id.plan, None, &options) {
-        let number = target.id.number;
-        state.plans.roll_back(target, state.clock.wall());
-        let caller = Caller { actor: "on_failure: rollback".to_owned(), trace: run.trace };
-        let rollback = begin(state, &caller, &id.plan, RunKind::Rollback(number), options);
-        state.runs.note_rollback(id, rollback.number);
+    match rollback_revision(state, &id.plan, None, &options) {
+        Ok(target) => {
+            let number = target.id.number;
+            state.plans.roll_back(target, state.clock.wall());
+            let caller = Caller { actor: "on_failure: rollback".to_owned(), trace: run.trace };
+            let rollback = begin(state, &caller, &id.plan, RunKind::Rollback(number), options);
+            state.runs.note_rollback(id, rollback.number);
+        }
+        Err(why) => {
+            let message = format!("run {} of {} is not rolled back: {why}", id.number, id.plan);
+            record(state, Event::new(EventKind::RunHalted, message).of_run(id));
+        }
     }
 }
 

@@ -7,12 +7,13 @@ use usher_model::backoff::Backoff;
 use usher_model::ids::{Edition, NodeName, StepId, UnitId};
 use usher_model::level::Level;
 use usher_model::spec::Replicas;
+use usher_model::text::list;
 
 use super::nodes::instruct;
 use super::{drains, leases, record, routers};
 use crate::State;
 use crate::decide::ready::upgrade_for;
-use crate::decide::{Ask, Task, handover, what_happened};
+use crate::decide::{Ask, Task, handover, spread, what_happened};
 use crate::record::{
     ActionId, Attempt, Cause, Event, EventKind, Go, Hang, Life, ResourceCopy, Role, TaskKind, Unit,
 };
@@ -34,7 +35,8 @@ pub(super) fn create(
     let id = UnitId { step, serial: state.log.new_serial() };
     let unit = Unit { slot, ..Unit::new(id.clone(), node, role, edition, state.clock.wall()) };
     let former = handover::former(state, &unit);
-    state.units.add(Unit { former, ..unit });
+    let displaced = spread::displacement(state, &unit);
+    state.units.add(Unit { former, displaced, ..unit });
     assign(state, &id);
     id
 }
@@ -120,6 +122,18 @@ pub(super) fn note_hang(state: &mut State, id: &UnitId, why: String, diagnosis: 
     });
     state.units.discard(id, Cause::Hung);
     unit.slot.inspect(|slot| state.deadlines.note_hang(&id.step, *slot, now.time));
+}
+
+pub(super) fn give_up_return(state: &mut State, id: &UnitId) {
+    let unit = &state.units[id];
+    let Some(home) = unit.returns_to() else { return };
+    let waits = list(&state.waits.of(&id.step));
+    let message = format!(
+        "{id} stays on {}: its move back to {home} was given up while it waited for {waits}",
+        unit.node
+    );
+    record(state, Event::new(EventKind::AttemptFailed, message).of_unit(unit));
+    state.units.set_displaced(id, None);
 }
 
 /// A task on a lost node may or may not have done its work. It is stopped if the node returns.

@@ -9,7 +9,7 @@ use usher_model::text::list;
 
 use super::ready::end_of;
 use super::replica::fatal;
-use super::{Decision, Move, router, tasks, trial};
+use super::{Decision, Move, foreign, router, tasks, trial};
 use crate::record::{
     Action, ActionId, ActionState, Installed, Phase, PlanState, Progress, Role, Run, RunKind,
     TaskKind, Unit,
@@ -110,7 +110,8 @@ pub(super) fn decide(state: &State, id: &ActionId) -> Option<Decision> {
     if waiting && runs.pause(plan).is_some() {
         return Some(Decision::default());
     }
-    let put_off = waiting && runs.started_in_this_flush() * state.nodes.present() > NODES_LOOKED_AT;
+    let put_off = (waiting || action.awaits_plans)
+        && runs.started_in_this_flush() * state.nodes.present() > NODES_LOOKED_AT;
     if put_off && !state.clock.has_passed(state.clock.now() + PAUSE) {
         return Some(Decision::default());
     }
@@ -119,15 +120,17 @@ pub(super) fn decide(state: &State, id: &ActionId) -> Option<Decision> {
         return Some([finish(ActionState::Skipped, "it is not installed".to_owned())].into());
     };
     let excuse = excuse(state, id, spec);
+    let admit = || Move::Admit(id.clone(), spec.clone());
+    let gate = || foreign::gate(state, id, run, spec).filter(|_| excuse.is_none());
     if waiting {
-        return Some(
-            [Move::Activate { action: id.clone(), spec: spec.clone(), announce: excuse.is_none() }]
-                .into(),
-        );
+        let activate = Move::Activate { action: id.clone(), announce: excuse.is_none() };
+        return Some([activate].into_iter().chain(gate().is_none().then(admit)).into());
     }
     let uses = runs.pending(plan, &action.uses);
     let work = match (&spec.kind, id.phase == Phase::Install) {
-        _ if let Some(excuse) = excuse => Work::Skipped(excuse),
+        _ if let Some(excuse) = &excuse => Work::Skipped(excuse.clone()),
+        _ if action.awaits_plans => (foreign::mind_pause(state, id, spec).or_else(gate))
+            .unwrap_or_else(|| Work::Moving(vec![admit()])),
         _ if id.phase == Phase::Diagnose => tasks::run(state, action, TaskKind::Diagnose, spec),
         (Kind::Job(_), _) => tasks::run(state, action, TaskKind::Job, spec),
         _ if id.phase == Phase::Prune => tasks::run(state, action, TaskKind::Prune, spec),
@@ -267,11 +270,15 @@ pub(super) fn users(state: &State, resource: &StepId) -> Vec<UnitId> {
         .units
         .of_plan(&resource.plan)
         .filter(|unit| unit.may_run() && !unit.is_guest() && unit.role != Role::Drift);
-    units.filter(|unit| state.spec_of(unit).is_none_or(uses)).map(|unit| unit.id.clone()).collect()
+    let foreign = state.plans.dependents(resource).flat_map(|step| state.units.own(step, 0));
+    let foreign = foreign.filter(|unit| unit.may_run() && unit.role != Role::Drift);
+    let own = units.filter(|unit| state.spec_of(unit).is_none_or(uses));
+    own.chain(foreign).map(|unit| unit.id.clone()).collect()
 }
 
-/// The installed steps that need or use a resource, and so may use it at any time.
-fn dependents(state: &State, resource: &StepId) -> Vec<StepName> {
+/// The installed steps that need or use a resource, and so may use it at any time. A job of another
+/// plan counts too, as no run of that plan would create the resource again.
+fn dependents(state: &State, resource: &StepId) -> Vec<String> {
     let depends = |step: &&Installed| {
         let exists = match step.template().is_some_and(|it| it.spec.resource().is_some()) {
             true => !step.copies.is_empty(),
@@ -280,5 +287,6 @@ fn dependents(state: &State, resource: &StepId) -> Vec<StepName> {
         let mut specs = step.templates.values().map(|template| &template.spec);
         exists && specs.any(|spec| spec.dependencies().any(|name| *name == resource.step))
     };
-    state.steps.of_plan(&resource.plan).filter(depends).map(|step| step.id.step.clone()).collect()
+    let own = state.steps.of_plan(&resource.plan).filter(depends).map(|it| it.id.step.to_string());
+    own.chain(state.plans.dependents(resource).map(ToString::to_string)).collect()
 }

@@ -4,7 +4,7 @@ use usher_model::ids::{LeaseName, NodeName, RouterId};
 use usher_model::route::SILENCE;
 use usher_model::text::list;
 
-use super::{Decision, Move, deadline_of};
+use super::{Decision, Move, deadline_of, spread};
 use crate::State;
 use crate::record::{Cause, EventKind, Unit};
 use crate::state::Deadline;
@@ -64,6 +64,7 @@ pub(super) fn of_deadline(state: &State, deadline: &Deadline) -> Option<Decision
         }),
         Deadline::Pause(plan) => Some(Move::GiveUp(plan.clone())),
         Deadline::Hangs(..) | Deadline::Respite(..) => None,
+        Deadline::Return(step) => spread::give_up(state, step),
         Deadline::Singleton(unit) => Some(Move::Discard(unit.clone(), Cause::Unready)),
         Deadline::Task(id) => {
             state.units.get(id).filter(|it| it.is_wanted()).map(|_| Move::TimeOut(id.clone()))

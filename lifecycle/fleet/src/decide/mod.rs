@@ -10,6 +10,7 @@ mod budget;
 mod canary;
 mod consent;
 mod eviction;
+pub(crate) mod foreign;
 pub(crate) mod handover;
 mod hang;
 mod liveness;
@@ -24,6 +25,7 @@ mod rollout;
 mod router;
 pub(crate) mod run;
 mod slots;
+pub(crate) mod spread;
 mod strays;
 mod tasks;
 pub(crate) mod trial;
@@ -76,6 +78,8 @@ pub(crate) fn decide(state: &State, subject: &Subject) -> Option<Decision> {
         Subject::Canaries(id) => canary::slots(state, id),
         Subject::Trial(id) => trial::decide(state, id),
         Subject::Rollout(id) => Some(rollout::decide(state, state.steps.get(id)?)),
+        Subject::Spread(id) => Some(spread::decide(state, state.steps.get(id)?)),
+        Subject::Needs(id) => foreign::watch(state, id),
         Subject::Node(name) => node::decide(state, name),
         Subject::Cordon(name) => node::cordon(state, name),
         Subject::Unit(id) => Some(unit::decide(state, state.units.get(id)?)),

@@ -12,8 +12,8 @@ use usher_model::time::Time;
 use super::Ask;
 use crate::Wait;
 use crate::record::{
-    ActionId, ActionState, Cause, DrainOutcome, EventKind, Phase, Role, RouterTimes, RunId,
-    TaskKind, TrialStage,
+    ActionId, ActionState, Cause, Displaced, DrainOutcome, EventKind, Phase, Role, RouterTimes,
+    RunId, TaskKind, TrialStage,
 };
 use crate::state::{Deadline, Standing};
 
@@ -112,6 +112,9 @@ pub(crate) enum Move {
     Start(UnitId),
     List(UnitId, Option<Endpoint>),
     NoteServed(UnitId),
+    SetDisplaced(UnitId, Option<Displaced>),
+    /// A displaced instance stays where it is.
+    GiveUpReturn(UnitId),
     Discard(UnitId, Cause),
     /// Only for a unit that was never an endpoint.
     Stop(UnitId),
@@ -135,9 +138,10 @@ pub(crate) enum Move {
 
     Activate {
         action: ActionId,
-        spec: Arc<Step>,
         announce: bool,
     },
+    /// What its step needs of other plans is there, so its work begins.
+    Admit(ActionId, Arc<Step>),
     Wait(ActionId, Vec<Wait>),
     Aim(ActionId, Vec<NodeName>),
     SetHome(PlanName, Labels, NodeName),

@@ -3,10 +3,12 @@
 use std::collections::BTreeSet;
 
 use usher_model::ids::{NodeName, StepId, StepName, UnitId};
-use usher_model::spec::{Kind, Replicas};
+use usher_model::spec::{Kind, Plan, Replicas, Step};
 
-use crate::record::{Installed, Role, Template, Unit};
+use super::foreign;
+use crate::record::{Role, Template, Unit};
 use crate::state::Tag;
+use crate::wait::Lack;
 use crate::{State, Wait};
 
 pub(super) fn of_unit(state: &State, unit: &Unit) -> Option<Wait> {
@@ -23,38 +25,58 @@ pub(super) fn unmet(
     node: &NodeName,
 ) -> Option<Wait> {
     let step = |name: &StepName| StepId { plan: id.plan.clone(), step: name.clone() };
-    let down =
-        |name: &&StepName| state.steps.get(&step(name)).is_some_and(|it| is_down(state, it, node));
+    let down = |name: &&StepName| is_down(state, &step(name), node);
     let unmet: Vec<StepName> = template.spec.needs.iter().filter(down).cloned().collect();
+    let mut foreign = template.spec.foreign_needs.iter();
     if !unmet.is_empty() {
         return Some(Wait::Needs(unmet));
+    } else if let Some(need) = foreign.find(|need| is_down(state, need, node)) {
+        return Some(Wait::Foreign(need.clone(), Lack::Down));
     } else if state.steps.get(id)?.rolling().is_some() {
         return None;
     }
     // One that a later revision has changed may now come after the step that asks.
     let is_starting = |step: &StepId| {
-        let starting = || {
-            state.roster.within(step, Tag::Starting, template.revision..=template.revision).next()
-        };
-        !state.roster.any(step, Tag::Working) && starting().is_some()
+        let own = template.revision..=template.revision;
+        let revisions = if step.plan == id.plan { own } else { 0..=u64::MAX };
+        !state.roster.any(step, Tag::Working)
+            && state.roster.within(step, Tag::Starting, revisions).next().is_some()
     };
-    let plan = &state.plans.revision(&id.plan, template.revision)?.plan;
-    let gates = plan.gates().into_iter().take(template.spec.stage).flatten();
-    let mut before: Vec<StepName> = gates.chain(template.spec.needs.iter().cloned()).collect();
-    let (mut seen, mut starting) = (BTreeSet::from([id.step.clone()]), Vec::new());
-    while let Some(name) = before.pop() {
-        if !seen.insert(name.clone()) {
+    let own = &state.plans.revision(&id.plan, template.revision)?.plan;
+    let mut before: Vec<StepId> =
+        gates(own, &template.spec).chain(template.spec.all_needs(&id.plan)).collect();
+    let (mut seen, mut starting) = (BTreeSet::from([id.clone()]), Vec::new());
+    while let Some(step) = before.pop() {
+        let is_own = step.plan == id.plan;
+        let plan =
+            if is_own { Some(own) } else { state.plans.latest(&step.plan).map(|it| &it.plan) };
+        if !seen.insert(step.clone()) {
             continue;
-        } else if is_starting(&step(&name)) {
-            starting.push(name);
-        } else if let Some(step) = plan.steps.get(&name) {
-            before.extend(step.needs.iter().cloned());
+        } else if is_starting(&step) {
+            starting.push(step);
+        } else if let Some((plan, spec)) = plan.and_then(|it| Some((it, it.steps.get(&step.step)?)))
+        {
+            before.extend(spec.all_needs(&step.plan));
+            before.extend(
+                (!is_own && spec.job().is_some()).then(|| gates(plan, spec)).into_iter().flatten(),
+            );
         }
     }
-    (!starting.is_empty()).then_some(Wait::Stage { stage: None, steps: starting })
+    let (own, foreign): (Vec<_>, Vec<_>) = starting.into_iter().partition(|it| it.plan == id.plan);
+    if own.is_empty() {
+        return foreign.into_iter().next().map(|step| Wait::Foreign(step, Lack::Turn));
+    }
+    Some(Wait::Stage { stage: None, steps: own.into_iter().map(|it| it.step).collect() })
 }
 
-fn is_down(state: &State, step: &Installed, node: &NodeName) -> bool {
+/// The steps that open the stages up to this step's.
+fn gates<'a>(plan: &'a Plan, step: &Step) -> impl Iterator<Item = StepId> + use<'a> {
+    let names = plan.gates().into_iter().take(step.stage).flatten();
+    names.map(|step| StepId { plan: plan.name.clone(), step })
+}
+
+fn is_down(state: &State, id: &StepId, node: &NodeName) -> bool {
+    let Some(step) = state.steps.get(id) else { return false };
     let Some((_, Template { spec, .. })) = step.target() else { return false };
     match spec.kind {
         Kind::Resource(_) => {
@@ -64,27 +86,31 @@ fn is_down(state: &State, step: &Installed, node: &NodeName) -> bool {
                 && !made
                 && !step.is_removed()
         }
-        Kind::Service(_) | Kind::Router(_) | Kind::Job(_) => {
-            !step.is_removed()
-                && spec.replicas != Replicas::Count(0)
-                && !state.roster.any(&step.id, Tag::Working)
-        }
+        Kind::Service(_) | Kind::Router(_) | Kind::Job(_) => foreign::is_down(state, step),
     }
 }
 
-/// A node is drained as it would be shut down: dependents first. Its routers go after the instances,
+/// A node is drained as it would be shut down: dependents first, and a plan before those that it needs.
+/// Its routers go after the instances,
 /// except for what a router itself needs, such as its balancer, and what comes before that.
 pub(super) fn users_on_node(state: &State, unit: &Unit) -> Option<Wait> {
     let others = state.units.ids_on(&unit.node).filter(|id| id.step != unit.id.step);
     let others: Vec<&Unit> = others.map(|id| &state.units[id]).filter(|it| it.may_run()).collect();
     let rank = |unit: &Unit| state.template_of(unit).map_or(0, |template| template.rank);
-    let after = |a: &Unit, b: &Unit| a.id.step.plan == b.id.step.plan && rank(a) < rank(b);
+    let needs_plan =
+        |a: &Unit, b: &Unit| state.plans.chain(&a.id.step.plan, &b.id.step.plan).is_some();
+    let after = |a: &Unit, b: &Unit| match a.id.step.plan == b.id.step.plan {
+        true => rank(a) < rank(b),
+        false => needs_plan(b, a),
+    };
     let carries = |instance: &Unit, router: &Unit| {
         let step = &instance.id.step;
         state.spec_of(router).is_some_and(|spec| {
             spec.router().is_some_and(|it| router.role == Role::Router && it.service != *step)
-                && step.plan == router.id.step.plan
-                && spec.dependencies().any(|name| *name == step.step)
+                && match step.plan == router.id.step.plan {
+                    true => spec.dependencies().any(|name| *name == step.step),
+                    false => spec.foreign_needs.contains(step),
+                }
         })
     };
     let routers = others.iter().copied().chain([unit]).filter(|it| it.role == Role::Router);
@@ -99,7 +125,7 @@ pub(super) fn users_on_node(state: &State, unit: &Unit) -> Option<Wait> {
         }
         (_, Role::Router) => carries(unit, other),
         (_, Role::Instance) => after(unit, other),
-        (_, Role::Task(..)) => other.id.step.plan == unit.id.step.plan,
+        (_, Role::Task(..)) => needs_plan(other, unit),
         (_, Role::Guest(_) | Role::Watch | Role::Drift) => false,
     };
     let users: Vec<UnitId> = others.iter().copied().filter(first).map(|it| it.id.clone()).collect();

@@ -50,7 +50,7 @@ pub(super) fn cordon(state: &State, name: &NodeName) -> Option<Decision> {
     Some(moves.into())
 }
 
-/// What its drain waits for; or with no cordon, what is not ready on it.
+/// What its drain waits for; or with no cordon, what is not ready on it or is moving back to it.
 pub(crate) fn node_waits(state: &State, node: &Node) -> Vec<Wait> {
     let name = &node.name;
     let live = || state.units.on(name).filter(|unit| unit.life != Life::Ended);
@@ -81,6 +81,9 @@ pub(crate) fn node_waits(state: &State, node: &Node) -> Vec<Wait> {
         waits.extend(
             coming.filter_map(|unit| ready::readiness(state, unit).or_else(|| added(unit))),
         );
+        let returning =
+            state.units.returning_to(name).filter(|it| state.nodes.is_present(&it.node));
+        waits.extend(returning.map(|unit| Wait::Return(unit.id.clone(), unit.node.clone())));
     } else {
         waits.clear();
     }

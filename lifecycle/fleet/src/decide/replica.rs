@@ -5,7 +5,7 @@ use usher_model::spec::Step;
 
 use super::handover::{awaits_successor, can_take_over, has_handed_over};
 use super::ready::{self, gets_requests, is_live_router, works, would_count};
-use super::{Decision, Move, needs, pins, strays};
+use super::{Decision, Move, needs, pins, spread, strays};
 use crate::record::{CRASH_LOOP, Cause, Installed, Life, Phase, Presence, Role, Unit};
 use crate::state::{Deadline, RELAPSES, Rank, Standing, Tag};
 use crate::{RouterStep, State, Wait};
@@ -63,6 +63,7 @@ pub(super) fn fate(state: &State, step: &Installed, unit: &Unit) -> Fate {
             Cause::Rollout
         }
         Presence::Up if step.spares(unit.slot) => return Fate::Candidate,
+        Presence::Up if fresh && spread::destination(state, step, unit).is_some() => Cause::Spread,
         Presence::Up if fresh && fits && !redone => return Fate::Candidate,
         Presence::Up => Cause::Rollout,
         Presence::Left | Presence::Lost if unit.life == Life::Pending => Cause::Replaced,
@@ -272,6 +273,7 @@ fn leave(
         Cause::Signal => (running && eviction.is_none()).then(|| ready::end_of(state, unit)),
         _ if awaits_successor(state, unit) => return,
         Cause::NodeDrain => running.then(|| needs::users_on_node(state, unit)).flatten(),
+        Cause::Spread => spread::successor(state, unit).or_else(|| silent_router(state, unit)),
         Cause::Rollout | Cause::ScaleDown | Cause::Removal => silent_router(state, unit),
         Cause::Replaced | Cause::LeaseLost | Cause::Unready | Cause::Hung => {
             silent_router(state, unit)

@@ -200,7 +200,9 @@ fn evict(
                     Cause::Rollout if !roster.has(&unit, Tag::InTheWay) => {
                         left < floor || roster.any(id, Tag::InTheWay)
                     }
-                    Cause::Rollout | Cause::NodeDrain | Cause::ScaleDown => left < floor,
+                    Cause::Rollout | Cause::NodeDrain | Cause::ScaleDown | Cause::Spread => {
+                        left < floor
+                    }
                     Cause::Removal | Cause::Replaced | Cause::LeaseLost => false,
                     Cause::Unready | Cause::Hung => false,
                 };

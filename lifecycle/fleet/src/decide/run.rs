@@ -250,6 +250,7 @@ fn blank(run: &Run, step: &StepName, kind: StepKind, stage: Option<String>) -> A
         uses: BTreeSet::new(),
         state: ActionState::Waiting,
         message: String::new(),
+        awaits_plans: false,
         started: None,
         ended: None,
         targets: Vec::new(),

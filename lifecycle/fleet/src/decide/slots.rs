@@ -9,7 +9,7 @@ use usher_model::spec::{Replicas, Step};
 
 use super::place::{choose_nodes, no_node};
 use super::replica::{Fate, fate, merit};
-use super::{Decision, Move, pins, strays};
+use super::{Decision, Move, pins, spread, strays};
 use crate::State;
 use crate::record::{Cause, Installed, Node, Role, Unit};
 use crate::state::{Rank, Tag};
@@ -95,7 +95,9 @@ fn create(
     let had_pin = |slot| step.rolling().is_some_and(|it| it.earlier_pins.contains_key(&slot));
     let mut unbound = Vec::new();
     for slot in slots {
-        match roster.slot(id, slot).flatten() {
+        let resumed =
+            || state.units.in_slot(id, slot).find_map(|old| spread::destination(state, step, old));
+        match roster.slot(id, slot).flatten().or_else(resumed) {
             None => unbound.push(slot),
             Some(node) if let Some(wait) = state.nodes.closure(node) => {
                 decision.wait(

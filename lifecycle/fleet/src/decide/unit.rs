@@ -3,7 +3,7 @@
 use usher_model::route::Endpoint;
 
 use super::ready::{end_of, relapses, works, would_count};
-use super::{Decision, Move, canary, hang, replica};
+use super::{Decision, Move, canary, hang, replica, spread};
 use crate::State;
 use crate::record::{Life, Role, Unit};
 use crate::state::{Rank, Standing, Tag};
@@ -31,6 +31,7 @@ pub(super) fn decide(state: &State, unit: &Unit) -> Decision {
         if unit.is_replica() && unit.life != Life::Ended {
             replica::decide(state, step, unit, &mut standing, &mut decision);
             standing.extend((counted && step.tries(unit)).then_some((Tag::NewCounted, 0)));
+            standing.extend(spread::tag(state, unit).map(|tag| (tag, 0)));
             hang::decide(state, step, unit, &mut decision);
         }
         // A rollout does not wait for a lost node. A removal does, unless what ran there was given

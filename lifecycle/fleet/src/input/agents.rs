@@ -123,14 +123,22 @@ fn take_stock(state: &mut State, id: &UnitId, listed: bool) {
 fn repeat_orders(state: &mut State, id: &UnitId) {
     let unit = &state.units[id];
     let node = unit.node.clone();
+    // Its plan's tier, and so its rank, may have risen while the agent was away.
+    let reranked = unit.is_replica() && state.plans.tier(&id.step.plan) > 0;
     match unit.life {
         Life::Ended => {}
         Life::Stopping(go) => {
             instruct(state, &node, Order::Stop { unit: id.clone(), trace: go.trace })
         }
-        Life::Draining(_) => instruct(state, &node, Order::Drain { unit: id.clone() }),
+        Life::Draining(_) => {
+            instruct(state, &node, Order::Drain { unit: id.clone() });
+            if reranked && !state.units[id].is_idle() {
+                units::assign(state, id);
+            }
+        }
         Life::Pending | Life::Started | Life::Retiring(_) => {
-            if unit.status.as_ref().is_none_or(|status| status.edition != unit.edition) {
+            if reranked || unit.status.as_ref().is_none_or(|status| status.edition != unit.edition)
+            {
                 units::assign(state, id);
             }
             units::repeat_start(state, id);

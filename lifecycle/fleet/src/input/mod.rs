@@ -1,6 +1,7 @@
 //! Records what an agent, a router or an operator said. What follows from it is left to the decisions.
 
 mod agents;
+mod foreign;
 mod leases;
 mod nodes;
 mod reports;

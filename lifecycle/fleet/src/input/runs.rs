@@ -6,7 +6,7 @@ use usher_model::ids::{PlanName, StepId};
 use usher_model::spec::Plan;
 use usher_model::text::list;
 
-use super::service;
+use super::{foreign, service};
 use crate::act::{self, runs};
 use crate::decide::{pins, upkeep};
 use crate::record::{Failure, PlanRevision, PlanState, Progress, RunKind};
@@ -84,6 +84,7 @@ pub(super) fn begin(
                 &state.plans.last_installed(&name).ok_or_else(|| state.no_plan(&name))?.plan,
                 &options,
             )?;
+            foreign::check_removal(state, &name)?;
             RunKind::Remove
         }
     };
@@ -171,6 +172,7 @@ fn is_installed(state: &State, plan: &Plan, options: &RunOptions) -> bool {
 
 fn check(state: &State, plan: &Plan, options: &RunOptions) -> Result<(), Rejection> {
     check_flags(plan, options)?;
+    foreign::check(state, plan)?;
     for step in state.steps.of_plan(&plan.name) {
         let (id, old) = (&step.id, step.template().map(|it| it.spec.kind.name()));
         let exists = !step.copies.is_empty() || state.units.own(id, 0).next().is_some();

@@ -60,7 +60,10 @@ pub struct Action {
     pub state: ActionState,
     /// Why it failed or was skipped, or else what is worth knowing, such as `unchanged`.
     pub message: String,
-    /// When its stage was open and its needs were met.
+    /// It has started, but leaves its step alone until what that needs of other plans is there.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub awaits_plans: bool,
+    /// When its stage was open and its needs in its own plan were met.
     pub started: Option<WallTime>,
     pub ended: Option<WallTime>,
     /// The node of each of its tasks, once chosen.

@@ -1,12 +1,13 @@
 //! Plans and their revisions.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use usher_model::ids::{NodeName, PlanName};
-use usher_model::spec::{Labels, Plan, Source};
+use usher_model::ids::{NodeName, PlanName, StepId, StepName};
+use usher_model::spec::{Labels, Plan, Source, Step};
 use usher_model::time::WallTime;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -19,11 +20,37 @@ pub struct PlanRecord {
     pub run: u64,
     /// For each selector, the node of the jobs and resources that run once.
     pub homes: Vec<(Labels, NodeName)>,
+    /// What it may still need of other plans: until a run has succeeded, old and new alike.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub needs: ForeignNeeds,
+    /// Above that of each plan that it needs. It never falls, so at 0 it has never changed.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub tier: u16,
+}
+
+fn is_zero(tier: &u16) -> bool {
+    *tier == 0
+}
+
+/// Steps of other plans, each with the steps of one plan that need it.
+pub type ForeignNeeds = BTreeMap<StepId, BTreeSet<StepName>>;
+
+pub(crate) fn foreign_needs<'a>(
+    steps: impl IntoIterator<Item = (&'a StepName, &'a Arc<Step>)>,
+) -> ForeignNeeds {
+    let mut needs = ForeignNeeds::new();
+    for (name, step) in steps {
+        for need in &step.foreign_needs {
+            needs.entry(need.clone()).or_default().insert(name.clone());
+        }
+    }
+    needs
 }
 
 impl PlanRecord {
     pub(crate) fn new(name: PlanName) -> Self {
-        Self { name, state: PlanState::New, revision: 0, run: 0, homes: Vec::new() }
+        let (homes, needs) = (Vec::new(), ForeignNeeds::new());
+        Self { name, state: PlanState::New, revision: 0, run: 0, homes, needs, tier: 0 }
     }
 }
 

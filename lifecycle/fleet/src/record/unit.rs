@@ -48,6 +48,17 @@ pub struct Unit {
     /// Of a router: the settings whose balancer it is to empty, if that is not its own.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub former: Option<Arc<Former>>,
+    /// Set if a node's drain is why it runs where it does, until that node's resume has been dealt with.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub displaced: Option<Displaced>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Displaced {
+    /// The node that was drained.
+    pub from: NodeName,
+    /// It is to be replaced there.
+    pub returning: bool,
 }
 
 /// Output is large, and the agent repeats it to each leader. What is evidence is stored with its run.
@@ -150,19 +161,21 @@ named! {
         ScaleDown = "scale_down",
         NodeDrain = "node_drain",
         Rollout = "rollout",
+        /// Its slot goes back to a node that was drained.
+        Spread = "spread",
     }
 }
 
 impl Cause {
     /// In the order in which their instances go.
-    pub(crate) const ALL: [Self; 9] = {
+    pub(crate) const ALL: [Self; 10] = {
         use Cause::*;
-        [Removal, Replaced, LeaseLost, Unready, Hung, Signal, ScaleDown, NodeDrain, Rollout]
+        [Removal, Replaced, LeaseLost, Unready, Hung, Signal, ScaleDown, NodeDrain, Rollout, Spread]
     };
 
     /// Whether the service's budget can hold such a stop back.
     pub(crate) fn is_budgeted(self) -> bool {
-        matches!(self, Self::Rollout | Self::ScaleDown | Self::NodeDrain)
+        matches!(self, Self::Rollout | Self::ScaleDown | Self::NodeDrain | Self::Spread)
     }
 }
 
@@ -190,11 +203,17 @@ impl Unit {
             listed: false,
             revision: Revision::default(),
             former: None,
+            displaced: None,
         }
     }
 
     pub(crate) fn router_id(&self) -> RouterId {
         RouterId::placed(&self.id.step, &self.node)
+    }
+
+    /// The node on which it is being replaced, after that node's resume.
+    pub fn returns_to(&self) -> Option<&NodeName> {
+        self.displaced.as_ref().filter(|it| it.returning).map(|it| &it.from)
     }
 
     /// Its entry in its service's set, if it has one.

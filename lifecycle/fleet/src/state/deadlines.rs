@@ -29,6 +29,8 @@ pub(crate) enum Deadline {
     Halt(PlanName),
     /// A step that `remove_when` brings back counts as degraded if it is not ready.
     Restore(StepId),
+    /// An instance that goes back to a resumed node must be ready there.
+    Return(StepId),
     /// The pause before the next attempt at this target.
     Retry(ActionId, usize),
     /// The pause after a `create` or `delete` that failed outside a run.

@@ -1,14 +1,16 @@
 //! Plans and their revisions.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::iter::successors;
 use std::sync::Arc;
 
-use usher_model::ids::{NodeName, PlanName};
+use usher_model::ids::{NodeName, PlanName, StepId};
 use usher_model::spec::{Labels, Plan, Source};
 use usher_model::time::WallTime;
 
-use super::table::{Followed, Stored, Table, Write, record};
-use crate::record::{PlanRecord, PlanRevision, PlanState, RevisionId};
+use super::table::{Change, Followed, Stored, Table, Write, record};
+use crate::record::{ForeignNeeds, PlanRecord, PlanRevision, PlanState, RevisionId, foreign_needs};
+use crate::track::Groups;
 
 const REVISIONS_KEPT: usize = 20;
 const REMOVED_PLANS_KEPT: usize = 20;
@@ -20,6 +22,12 @@ record!(PlanRevision in "revision" by id: RevisionId);
 pub(crate) struct Plans {
     rows: Table<PlanRecord>,
     revisions: Table<PlanRevision>,
+    /// For each step, the steps of other plans that need it.
+    dependents: Groups<StepId, StepId>,
+    /// For each plan, those that it needs.
+    below: Groups<PlanName, PlanName>,
+    /// For each plan, those that need it.
+    above: Groups<PlanName, PlanName>,
 }
 
 impl Plans {
@@ -42,6 +50,39 @@ impl Plans {
     /// `None` if the plan is unknown or removed.
     pub fn latest(&self, plan: &PlanName) -> Option<&PlanRevision> {
         self.revision(plan, self.get(plan)?.revision)
+    }
+
+    /// The steps of other plans that need this one.
+    pub fn dependents(&self, step: &StepId) -> impl Iterator<Item = &StepId> + use<'_> {
+        self.dependents.keys(step)
+    }
+
+    /// The plans that need this one.
+    pub fn above(&self, plan: &PlanName) -> impl Iterator<Item = &PlanName> + use<'_> {
+        self.above.keys(plan)
+    }
+
+    pub fn tier(&self, plan: &PlanName) -> u16 {
+        self.get(plan).map_or(0, |record| record.tier)
+    }
+
+    /// A shortest chain of plans from one to another, in which each needs the next.
+    pub fn chain<'a>(&'a self, from: &'a PlanName, to: &PlanName) -> Option<Vec<&'a PlanName>> {
+        let (mut queue, mut before) = (VecDeque::from([from]), BTreeMap::from([(from, None)]));
+        while let Some(plan) = queue.pop_front() {
+            if plan == to {
+                let mut chain: Vec<_> = successors(Some(plan), |plan| before[plan]).collect();
+                chain.reverse();
+                return Some(chain);
+            }
+            for next in self.below.keys(plan) {
+                before.entry(next).or_insert_with(|| {
+                    queue.push_back(next);
+                    Some(plan)
+                });
+            }
+        }
+        None
     }
 
     /// Oldest first.
@@ -119,6 +160,32 @@ impl Plans {
         self.get(name).map(|record| (record.run, record.revision)).unwrap_or_default()
     }
 
+    pub fn set_needs(&mut self, name: &PlanName, needs: ForeignNeeds) {
+        let change = self.rows.edit(name, |plan| plan.needs = needs);
+        self.reindex(change);
+    }
+
+    pub fn raise_tier(&mut self, name: &PlanName, tier: u16) {
+        self.rows.edit(name, |plan| plan.tier = plan.tier.max(tier));
+    }
+
+    fn reindex(&mut self, (old, new): Change<PlanRecord>) {
+        if old.as_ref().map(|it| &it.needs) == new.as_ref().map(|it| &it.needs) {
+            return;
+        }
+        for (record, listed) in [(old, None), (new, Some(()))] {
+            let Some(PlanRecord { name, needs, .. }) = record.as_deref() else { continue };
+            for (need, steps) in needs {
+                self.below.set(name, &need.plan, listed);
+                self.above.set(&need.plan, name, listed);
+                for step in steps {
+                    let dependent = StepId { plan: name.clone(), step: step.clone() };
+                    self.dependents.set(need, &dependent, listed);
+                }
+            }
+        }
+    }
+
     pub fn set_home(&mut self, name: &PlanName, selector: Labels, node: NodeName) {
         self.rows.edit(name, |plan| {
             plan.homes.retain(|(other, _)| *other != selector);
@@ -130,6 +197,7 @@ impl Plans {
         let Some(revision) = self.revisions.get(id) else { return };
         let selectors: BTreeSet<_> =
             revision.plan.steps.values().map(|it| it.nodes.clone()).collect();
+        self.set_needs(&id.plan, foreign_needs(&revision.plan.steps));
         self.revisions.edit(id, |revision| revision.succeeded = true);
         self.rows.edit(&id.plan, |plan| {
             plan.state = PlanState::Installed;
@@ -146,6 +214,7 @@ impl Plans {
     pub fn mark_removed(&mut self, name: &PlanName, order: u64) -> Vec<PlanName> {
         self.rows
             .edit(name, |plan| (plan.state, plan.homes) = (PlanState::Removed(order), Vec::new()));
+        self.set_needs(name, ForeignNeeds::new());
         self.drop_revisions(name, 0, &BTreeSet::new());
         let removed = self.all().filter_map(|plan| match plan.state {
             PlanState::Removed(order) => Some((order, plan.name.clone())),
@@ -171,7 +240,8 @@ impl Plans {
 
 impl Stored for Plans {
     fn follow(&mut self, key: &str, value: Option<&[u8]>) -> Followed {
-        self.rows.follow_plain(key, value).or_else(|| self.revisions.follow_plain(key, value))
+        let row = self.rows.follow(key, value).map(|read| read.map(|change| self.reindex(change)));
+        row.or_else(|| self.revisions.follow_plain(key, value))
     }
 
     fn take_writes(&mut self, writes: &mut Vec<Write>) {

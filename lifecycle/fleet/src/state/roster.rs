@@ -28,6 +28,10 @@ pub(crate) enum Tag {
     Stranded,
     /// It is to go for this cause. By how much its going costs.
     Leaver(Cause),
+    /// A node's drain displaced it, and that node is back in use.
+    Homesick,
+    /// It is being replaced on the node that it was displaced from.
+    Returning,
     /// It is to leave a drained node, once what uses it there has.
     Deferred,
     /// A leaver that has the port or the data that a keeper waits for.

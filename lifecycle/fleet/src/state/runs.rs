@@ -203,11 +203,13 @@ impl Runs {
         new.into_iter().for_each(|action| drop(self.actions.put(action)));
         let plan = schedule.run.plan.clone();
         let actions = self.actions(&schedule.run).filter(|it| it.id.phase == schedule.phase);
-        let open = actions.filter(|it| !it.state.is_over()).map(|it| (it.id.clone(), it.state));
-        for (id, state) in open.collect::<Vec<_>>() {
+        let open = actions
+            .filter(|it| !it.state.is_over())
+            .map(|it| (it.id.clone(), it.state == ActionState::Active && !it.awaits_plans));
+        for (id, at_work) in open.collect::<Vec<_>>() {
             self.left.set(&plan, &id.step, Some(()));
             self.unfinished.set(&id, Some(Vec::new()));
-            self.active.set(&id.step_id(), (state == ActionState::Active).then_some(id));
+            self.active.set(&id.step_id(), at_work.then_some(id));
         }
         self.schedules.set(&plan, Some(Arc::new(schedule)));
         self.open_levels.clear(&plan);
@@ -262,9 +264,16 @@ impl Runs {
 
 /// Transitions of actions.
 impl Runs {
+    /// It is not at work on its step until it is admitted.
     pub fn activate(&mut self, id: &ActionId, at: WallTime) {
+        self.actions.edit(id, |it| {
+            (it.state, it.started, it.awaits_plans) = (ActionState::Active, Some(at), true);
+        });
+    }
+
+    pub fn admit(&mut self, id: &ActionId) {
         self.started += 1;
-        self.actions.edit(id, |it| (it.state, it.started) = (ActionState::Active, Some(at)));
+        self.actions.edit(id, |action| action.awaits_plans = false);
         self.active.set(&id.step_id(), Some(id.clone()));
     }
 

@@ -12,7 +12,7 @@ use crate::track::Map;
 
 record!(Installed in "step" by id: StepId,
     const SUBJECTS: &'static [fn(StepId) -> Subject] =
-        &[Subject::Layout, Subject::Watch, Subject::Upkeep, Subject::Vacancies, Subject::Rollout];
+        &[Subject::Layout, Subject::Watch, Subject::Upkeep, Subject::Spread, Subject::Vacancies, Subject::Rollout];
 
     fn decode(bytes: &[u8]) -> serde_json::Result<Self> {
         serde_json::from_value(format1::step(serde_json::from_slice(bytes)?))
@@ -24,11 +24,20 @@ pub(super) fn first_step(plan: &PlanName) -> StepId {
     StepId { plan: plan.clone(), step: "0".parse().expect("a digit is a name") }
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub(crate) struct Steps {
     rows: Table<Installed>,
     /// Those with `replicas: all`.
     everywhere: Map<StepId>,
+    /// Those that need another plan's.
+    dependent: Map<StepId>,
+}
+
+impl Default for Steps {
+    fn default() -> Self {
+        let dependent = Map::of(&[Subject::Needs]);
+        Self { rows: Table::default(), everywhere: Map::default(), dependent }
+    }
 }
 
 impl Steps {
@@ -45,7 +54,7 @@ impl Steps {
     }
 
     pub(super) fn subjects(&self) -> impl Iterator<Item = Subject> {
-        self.rows.subjects()
+        self.rows.subjects().chain(self.dependent.subjects())
     }
 }
 
@@ -59,7 +68,11 @@ impl Steps {
     fn reindex(&mut self, (old, new): Change<Installed>) {
         let template = new.as_ref().and_then(|step| step.template());
         let everywhere = template.filter(|it| it.spec.replicas == Replicas::All).map(drop);
-        old.as_ref().or(new.as_ref()).inspect(|step| _ = self.everywhere.set(&step.id, everywhere));
+        let dependent = template.filter(|it| !it.spec.foreign_needs.is_empty()).map(drop);
+        if let Some(step) = old.as_ref().or(new.as_ref()) {
+            self.everywhere.set(&step.id, everywhere);
+            self.dependent.set(&step.id, dependent);
+        }
     }
 
     /// With no template, the edition is one that it has. The pins of `unpinned` are given up.

@@ -15,7 +15,7 @@ use super::stopping::{Barrier, Eviction};
 use super::table::{Change, Followed, Stored, Table, Write, record};
 use crate::StreamId;
 use crate::agenda::Subject;
-use crate::record::{ActionId, Cause, Draining, Go, Life, RouterTimes, Unit};
+use crate::record::{ActionId, Cause, Displaced, Draining, Go, Life, RouterTimes, Unit};
 use crate::track::{Groups, Map};
 
 /// An idle `usher exec` is gone within milliseconds of its signal. For so long after, another that
@@ -47,6 +47,8 @@ pub(crate) struct Units {
     on_node: Groups<NodeName, UnitId>,
     in_slot: Map<(StepId, u32), Vec<u64>>,
     at_address: Groups<StepId, (SocketAddr, u64)>,
+    /// Those that are being replaced on each node, until they have ended.
+    returning: Groups<NodeName, UnitId>,
     /// How many units use each edition.
     editions: Groups<StepId, Edition, usize>,
 }
@@ -63,6 +65,7 @@ impl Default for Units {
             on_node: Groups::default(),
             in_slot: Map::default(),
             at_address: Groups::default(),
+            returning: Groups::default(),
             editions: Groups::default(),
         }
     }
@@ -141,6 +144,10 @@ impl Units {
     pub fn at<'a>(&'a self, step: &'a StepId, at: SocketAddr) -> impl Iterator<Item = &'a Unit> {
         let found = self.at_address.range(step, (at, 0)..=(at, u64::MAX));
         found.map(|((_, serial), ())| self.numbered(step, *serial))
+    }
+
+    pub fn returning_to(&self, node: &NodeName) -> impl Iterator<Item = &Unit> + use<'_> {
+        self.returning.keys(node).map(|id| &self[id])
     }
 
     pub fn uses_edition(&self, step: &StepId, edition: Edition) -> bool {
@@ -261,6 +268,10 @@ impl Units {
         self.edit(id, |unit| unit.served = true);
     }
 
+    pub fn set_displaced(&mut self, id: &UnitId, displaced: Option<Displaced>) {
+        self.edit(id, |unit| unit.displaced = displaced);
+    }
+
     pub fn discard(&mut self, id: &UnitId, cause: Cause) {
         self.edit(id, |unit| _ = unit.discarded.get_or_insert(cause));
     }
@@ -335,6 +346,10 @@ impl Units {
         self.of_step.shift(from, to);
         let [from, to] = both.map(|unit| unit.map(|unit| (unit.node.clone(), id.clone())));
         self.on_node.shift(from, to);
+        let [from, to] = both.map(|unit| {
+            Some((unit.filter(|it| it.life != Life::Ended)?.returns_to()?.clone(), id.clone()))
+        });
+        self.returning.shift(from, to);
 
         let [from, to] = both.map(|unit| unit.filter(|unit| unit.is_wanted())?.slot);
         for (slot, holds) in [(from, false), (to, true)].into_iter().filter(|_| from != to) {

@@ -37,12 +37,14 @@ pub(super) fn of_step(step: &StepStatus<'_>, trouble: Option<(Reason, String)>) 
 }
 
 /// A step that is removed on purpose has no say in its plan's conditions, unless its delete fails.
+/// What it needs of other plans counts as its own steps do: `outages` tells of those that are down.
 pub(super) fn of_plan(
     state: Option<PlanState>,
     run: Option<&Run>,
     failed: Option<&Run>,
     steps: &[StepStatus<'_>],
     routers: &[RouterView<'_>],
+    outages: &[String],
 ) -> Vec<Condition> {
     let under_way = run.filter(|run| run.ended.is_none());
     let down = steps.iter().filter(|step| step.conditions.first().is_some_and(|c| !c.status));
@@ -58,6 +60,7 @@ pub(super) fn of_plan(
             "the plan is not installed whole".to_owned(),
         ),
         _ if !down.is_empty() => condition(Available, false, Reason::NoneReady, list(&down)),
+        _ if !outages.is_empty() => condition(Available, false, Reason::NeedDown, list(outages)),
         _ => condition(Available, true, Reason::Ready, String::new()),
     };
 
@@ -102,6 +105,7 @@ pub(super) fn of_plan(
         (Reason::RunFailed, failed.unwrap_or_default()),
         of_steps(Reason::RunFailed),
         of_steps(Reason::InstancesDown),
+        (Reason::NeedDown, list(outages)),
         (Reason::RouterDown, list(&out)),
         of_steps(Reason::ServiceMissing),
         of_steps(Reason::Misplaced),

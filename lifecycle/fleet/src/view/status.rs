@@ -9,7 +9,7 @@ use usher_model::spec::{Plan, Replicas, Step};
 use super::conditions::{of_plan, of_step};
 use super::{PlanStatus, Reason, StepState, StepStatus};
 use crate::decide::ready::{end_of, gets_requests};
-use crate::decide::{pins, upkeep};
+use crate::decide::{foreign, pins, upkeep};
 use crate::record::{
     ActionId, ActionState, Installed, Phase, PlanState, Progress, Role, RunKind, StepKind, Unit,
 };
@@ -64,10 +64,22 @@ impl State {
             .into_iter()
             .chain(whole)
             .find(|run| run.failure.as_ref().is_some_and(|it| !it.cancelled));
+        let outages = self
+            .steps
+            .of_plan(name)
+            .filter_map(|step| Some(format!("{}: {}", step.id, self.outage(step)?)));
+        let outages: Vec<String> = outages.collect();
         Ok(PlanStatus {
             name: name.clone(),
             revision: revision.map_or(0, |revision| revision.id.number),
-            conditions: of_plan(state, run, failed.filter(|_| plan.is_some()), &steps, &routers),
+            conditions: of_plan(
+                state,
+                run,
+                failed.filter(|_| plan.is_some()),
+                &steps,
+                &routers,
+                &outages,
+            ),
             versions,
             steps,
             routers,
@@ -262,6 +274,12 @@ impl State {
         })
     }
 
+    /// What is down of all that it needs of other plans.
+    fn outage(&self, step: &Installed) -> Option<String> {
+        let down = usher_model::text::list(&foreign::outages(self, step));
+        (!down.is_empty()).then(|| format!("nothing is ready of {down}, which it needs"))
+    }
+
     /// What is wrong with a step though it has its instances.
     fn trouble(&self, step: &Installed, spec: &Step) -> Option<(Reason, String)> {
         let is_bad = |unit: &Unit| step.templates.get(&unit.edition).is_some_and(|it| it.bad);
@@ -279,6 +297,8 @@ impl State {
             return Some((Reason::RunFailed, message));
         } else if let Some(message) = self.shunned(&step.id) {
             return Some((Reason::InstancesDown, message));
+        } else if let Some(message) = self.outage(step) {
+            return Some((Reason::NeedDown, message));
         } else if let Some(drift) = upkeep::any_drift(self, step) {
             return Some((
                 Reason::Drifted,
