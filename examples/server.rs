@@ -8,6 +8,7 @@
 //! | `/healthz`, gRPC health | Ready, unless the file `unready`, `unready-VERSION` or `unready-PID` exists. |
 //! | any other | `instance=… version=… pid=… address=…`. Every answer has this in `x-answered-by` too. |
 //! | `?ms=N` | Comes after N milliseconds. |
+//! | `?header=NAME` | The value of that header of the request. |
 //! | `?hold=NAME` | Writes the answer to the file `NAME.held`, and comes once `NAME.released` exists. |
 //!
 //! With `--fail PERCENT`, that share of the other requests gets 500, evenly spaced, while probes pass.
@@ -104,6 +105,12 @@ impl Server {
                 println!("failing a request, as --fail {} asks", self.fail);
                 let body = Body::new(format!("{}\n", self.identity));
                 Response::builder().status(StatusCode::INTERNAL_SERVER_ERROR).body(body)?
+            }
+            _ if let Some(name) = query.strip_prefix("header=") => {
+                let value =
+                    request.headers().get(name).map_or(Ok(""), |it| it.to_str())?.to_owned();
+                request.into_body().collect().await?;
+                Response::new(Body::new(value))
             }
             _ => {
                 request.into_body().collect().await?;

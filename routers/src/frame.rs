@@ -15,11 +15,11 @@ use usher_model::spec;
 use usher_process::deputy::Deputy;
 
 use crate::claim::Claim;
-use crate::errand;
 use crate::exec::Exec;
 use crate::haproxy::Haproxy;
-use crate::http::Tenure;
 use crate::nginx::Nginx;
+use crate::proxy::Tenure;
+use crate::{errand, http, tcp};
 
 /// What tells a built-in proxy from any other with its id and address.
 #[derive(Clone, Default)]
@@ -82,7 +82,13 @@ impl Opened {
         let if_placed = |ending: &str| seat.unit.as_ref().map(|_| file(ending));
         let balancer: Box<dyn Balancer> = match balancer {
             spec::Balancer::Http(settings) => {
-                let tenure = Tenure::begin(&router, settings, seat).await?;
+                let open = |host| http::open(host, settings.trusted_proxies.clone());
+                let tenure = Tenure::begin(&router, settings.listen, seat, open).await?;
+                return Ok(Self { router, balancer: Driven::BuiltIn(Box::new(tenure)) });
+            }
+            spec::Balancer::Tcp(settings) => {
+                let open = |host| tcp::open(host, settings.idle, tcp::most_connections());
+                let tenure = Tenure::begin(&router, settings.listen, seat, open).await?;
                 return Ok(Self { router, balancer: Driven::BuiltIn(Box::new(tenure)) });
             }
             spec::Balancer::Haproxy(settings) => {

@@ -11,8 +11,10 @@ mod http;
 mod managed_file;
 mod nginx;
 mod outcome;
+mod proxy;
 mod repairs;
 mod status;
+mod tcp;
 mod weights;
 
 pub use self::errand::errand;

@@ -15,6 +15,7 @@ mod memory;
 mod proxy;
 mod rollout;
 mod site;
+mod tcp;
 mod usage;
 
 use std::{process, thread};
@@ -35,6 +36,7 @@ const BENCHMARKS: &[Benchmark] = &[
     ("rollout", "Rolling restart behind HAProxy", rollout::run),
     ("memory", "An agent with 20 services", memory::run),
     ("proxy", "The built-in proxy under wrk", proxy::run),
+    ("tcp", "The `tcp` router under wrk", tcp::run),
     ("manifests", "Checking a release of Kubernetes manifests", manifests::run),
 ];
 

@@ -18,23 +18,35 @@ const CONNECTIONS: usize = 64;
 const BACKEND: &str = r#"global
     nbthread 1
     maxconn 2000
+    tune.bufsize 300000
 defaults
     mode http
     timeout client 60s
 frontend web
     bind "127.0.0.1:$PORT"
+    http-request return status 200 content-type text/plain file large if { path /large }
     http-request return status 200 content-type text/plain string hello
 "#;
 
-struct Round {
-    per_second: f64,
-    cpu_micros: f64,
+/// The size of the answer at `/large`.
+pub const LARGE: usize = 256 * 1024;
+
+pub struct Round {
+    pub per_second: f64,
+    /// For each request.
+    pub cpu_micros: f64,
 }
 
 pub fn run(targets: &mut Targets) {
+    with_backends(|fleet, backends, threads| compare(fleet, backends, threads, targets));
+}
+
+/// Installs `shop/web`, and calls `compare` with its endpoints for each number of threads.
+pub fn with_backends(mut compare: impl FnMut(&Fleet, &[SocketAddr], usize)) {
     let fleet = Fleet::on(Store::DurableEtcd);
     fleet.agent("a");
     fleet.write("backend.cfg", BACKEND);
+    fleet.write("large", &"x".repeat(LARGE));
     let (haproxy, config) = (tool_path("haproxy"), fleet.path("backend.cfg"));
     fleet.apply(&format!(
         "name: shop
@@ -45,7 +57,7 @@ services:
     // One thread for each core is the default of both. Beyond four, one wrk cannot keep them busy.
     let cores = available_parallelism().unwrap().get().min(4);
     for threads in BTreeSet::from([1, cores]) {
-        compare(&fleet, &backends, threads, targets);
+        compare(&fleet, &backends, threads);
     }
 }
 
@@ -65,7 +77,7 @@ fn compare(fleet: &Fleet, backends: &[SocketAddr], threads: usize, targets: &mut
     for (address, _) in proxies {
         wait::until("it answers", || http::get(address, "/").is_ok_and(|it| it.status == 200));
     }
-    let rounds: Vec<_> = (0..ROUNDS).map(|_| proxies.map(|(at, pid)| round(at, pid))).collect();
+    let rounds = alternate(proxies, "/", &[]);
     router.terminate();
 
     let threads = if threads == 1 { "1 thread".into() } else { format!("{threads} threads") };
@@ -80,10 +92,16 @@ fn compare(fleet: &Fleet, backends: &[SocketAddr], threads: usize, targets: &mut
     targets.compare(&what, &ours, &theirs, Bound::AtLeast(0.7));
 }
 
-fn round(address: SocketAddr, pid: u32) -> Round {
+/// Rounds against each proxy's address and process in turn, with more flags of wrk.
+pub fn alternate(proxies: [(SocketAddr, u32); 2], path: &str, flags: &[&str]) -> Vec<[Round; 2]> {
+    let round = |(address, pid)| round(&format!("http://{address}{path}"), pid, flags);
+    (0..ROUNDS).map(|_| proxies.map(round)).collect()
+}
+
+fn round(url: &str, pid: u32, flags: &[&str]) -> Round {
     let mut wrk = tool("wrk");
     wrk.args(["--threads=1", &format!("--connections={CONNECTIONS}")]);
-    wrk.args([format!("--duration={SECONDS}"), format!("http://{address}/")]);
+    wrk.arg(format!("--duration={SECONDS}")).args(flags).arg(url);
     let before = usage::cpu(pid);
     let report = Output::of(&mut wrk).expect_code(0).stdout;
     let cpu = usage::cpu(pid) - before;

@@ -2,7 +2,6 @@
 
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
 
 use http::header::{CONNECTION, CONTENT_TYPE, HeaderValue};
 use http::{Method, Request, Response, StatusCode, Version};
@@ -14,18 +13,13 @@ use usher_client::route::{Backend, Backends};
 use super::body::Body;
 use super::headers::{self, Peer};
 use super::link::{Link, Ticket};
-use super::tasks::Tasks;
 use super::upload::{Progress, Source, Upload};
 use super::upstream::{self, Failure, Outbound, Upstream};
-
-/// How long a request waits for the first set of endpoints, just after the proxy has started.
-const FIRST_SET_LIMIT: Duration = Duration::from_secs(5);
-
-/// How many endpoints a request is offered to while none can be reached.
-const ATTEMPTS: usize = 8;
+use crate::proxy::Tasks;
+use crate::proxy::socket::{ATTEMPTS, FIRST_SET_LIMIT};
 
 pub(super) struct Forwarder {
-    pub backends: Backends<Arc<Upstream>>,
+    pub backends: Arc<Backends<Arc<Upstream>>>,
     pub tasks: Tasks,
 }
 

@@ -23,10 +23,11 @@ use usher_client::route::Flight;
 
 use super::endpoint_socket::EndpointSocket;
 use super::link::Ticket;
-use super::tasks::Tasks;
 use super::upload::Upload;
-use super::upstream::{Failure, Outbound, connect, head_of, is_harmless};
+use super::upstream::{Failure, Outbound, head_of, is_harmless};
 use super::{headers, patience};
+use crate::proxy::Tasks;
+use crate::proxy::socket::connect;
 
 /// Below the shortest keep-alive that servers commonly have (2 s), so that none closes a
 /// connection just as a request is written to it.

@@ -20,9 +20,10 @@ use usher_client::route::Flight;
 
 use super::endpoint_socket::EndpointSocket;
 use super::headers;
-use super::tasks::Tasks;
 use super::upload::{Progress, Upload};
-use super::upstream::{CONNECT_LIMIT, Failure, Outbound, connect, head_of, is_harmless};
+use super::upstream::{Failure, Outbound, head_of, is_harmless};
+use crate::proxy::Tasks;
+use crate::proxy::socket::{CONNECT_LIMIT, connect};
 
 /// A client's preface, and an empty SETTINGS frame.
 const GREETING: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0";

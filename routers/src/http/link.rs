@@ -7,8 +7,8 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use http::{HeaderMap, StatusCode};
 use usher_client::route::Flight;
 
-use super::complaints::Complaints;
 use super::headers;
+use crate::proxy::Complaints;
 
 /// The most bytes of interim responses that wait for a client. Later ones are left out.
 const INTERIM_LIMIT: usize = 64 * 1024;

@@ -1,26 +1,20 @@
-//! The built-in proxy: HTTP/1.1 and h2c, with no TLS and no routing rules.
+//! The built-in proxy for HTTP/1.1 and h2c, with no TLS and no routing rules.
 
 mod body;
 mod client_socket;
-mod complaints;
 mod eager;
 mod endpoint_socket;
 mod forward;
-mod handover;
 mod headers;
 mod http1;
 mod http2;
 mod link;
 mod parting;
 mod patience;
-mod server;
 mod session;
-mod tasks;
-mod tenure;
 #[cfg(test)]
 mod tests;
 mod upload;
 mod upstream;
-mod workers;
 
-pub(crate) use self::tenure::Tenure;
+pub(crate) use self::session::open;

@@ -13,13 +13,6 @@ use tokio::net::TcpStream;
 
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 
-/// A connection between two requests.
-pub(super) struct Idle {
-    pub stream: std::net::TcpStream,
-    /// What has been read of the next request.
-    pub unread: Vec<u8>,
-}
-
 /// Reads into `unread` until it shows whether the client speaks HTTP/2. Safe to cancel.
 pub(super) async fn speaks_http2(stream: &mut TcpStream, unread: &mut Vec<u8>) -> io::Result<bool> {
     while unread.len() < HTTP2_PREFACE.len() && HTTP2_PREFACE.starts_with(unread) {

@@ -4,8 +4,8 @@ use std::convert::Infallible;
 use std::future::poll_fn;
 use std::net::SocketAddr;
 use std::pin::{Pin, pin};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock};
 use std::task::Poll;
 use std::time::Duration;
 
@@ -15,69 +15,87 @@ use hyper::server::conn;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
-use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
-use usher_client::route::Backends;
+use usher_client::route::{Backends, Balancer};
 use usher_model::spec::Network;
 
 use super::body::Body;
 use super::client_socket::ClientSocket;
-use super::complaints::Complaints;
 use super::eager::eagerly;
 use super::forward::Forwarder;
 use super::headers::{COUNT_LIMIT, Peer, SIZE_LIMIT};
+use super::http1::IDLE_LIMIT;
 use super::http2::{CONNECTION_WINDOW, STREAM_WINDOW};
 use super::link::Link;
-use super::parting::{HeadTimer, Idle, speaks_http2};
-use super::tasks::Tasks;
+use super::parting::{HeadTimer, speaks_http2};
 use super::upstream::Upstream;
+use crate::proxy::{Complaints, Exit, Host, Parcel, Protocol, Tasks};
 
 /// How long a client may take over the head of its next request. Longer than the 60 s for which
 /// the balancers that stand in front commonly keep a connection, so that they close it first.
 const CLIENT_IDLE_LIMIT: Duration = Duration::from_secs(75);
 
 /// What all of a proxy's connections share.
-pub(super) struct Shared {
-    pub forwarder: Forwarder,
-    /// Where idle connections go, once another process has the port.
-    pub successor: OnceLock<mpsc::Sender<Idle>>,
+pub(crate) struct Shared {
+    forwarder: Forwarder,
+    exit: Exit,
     http2: conn::http2::Builder<Tasks>,
     trusted_proxies: Vec<Network>,
     complaints: Complaints,
 }
 
 /// What a connection's requests share.
-pub(super) struct Session {
+struct Session {
     shared: Arc<Shared>,
     peer: Peer,
     link: Arc<Link>,
 }
 
-impl Shared {
-    pub fn new(
-        backends: Backends<Arc<Upstream>>,
-        tasks: Tasks,
-        trusted_proxies: Vec<Network>,
-    ) -> Self {
-        let mut http2 = conn::http2::Builder::new(tasks.clone());
-        http2.max_header_list_size(SIZE_LIMIT).initial_stream_window_size(STREAM_WINDOW);
-        http2.initial_connection_window_size(CONNECTION_WINDOW);
-        let complaints = Complaints::new(tasks.clone());
-        let (forwarder, successor) = (Forwarder { backends, tasks }, OnceLock::new());
-        Self { forwarder, successor, http2, trusted_proxies, complaints }
+/// Returns the protocol, and the balancer through which a router gives it its endpoints.
+pub(crate) fn open(host: Host, trusted_proxies: Vec<Network>) -> (Shared, impl Balancer) {
+    let Host { tasks, exit, .. } = host;
+    let (backends, balancer) = Backends::counting("http", {
+        let tasks = tasks.clone();
+        move |address, flight| Arc::new(Upstream::new(address, flight, &tasks))
+    });
+    let backends = Arc::new(backends);
+    let swept = Arc::clone(&backends);
+    tasks.spawn_helper(async move {
+        loop {
+            sleep(IDLE_LIMIT).await;
+            swept.all().iter().for_each(|one| one.upstream.sweep());
+        }
+    });
+    let mut http2 = conn::http2::Builder::new(tasks.clone());
+    http2.max_header_list_size(SIZE_LIMIT).initial_stream_window_size(STREAM_WINDOW);
+    http2.initial_connection_window_size(CONNECTION_WINDOW);
+    let complaints = Complaints::new(tasks.clone());
+    let forwarder = Forwarder { backends, tasks };
+    (Shared { forwarder, exit, http2, trusted_proxies, complaints }, balancer)
+}
+
+impl Protocol for Shared {
+    fn serve(
+        self: Arc<Self>,
+        client: TcpStream,
+        from: SocketAddr,
+        unread: Vec<u8>,
+        close: CancellationToken,
+    ) {
+        self.forwarder.tasks.spawn(Session::new(&self, from).serve(client, unread, close));
     }
 }
 
 impl Session {
-    pub fn new(shared: &Arc<Shared>, from: SocketAddr) -> Arc<Self> {
+    fn new(shared: &Arc<Shared>, from: SocketAddr) -> Arc<Self> {
         let peer = Peer::new(from.ip(), &shared.trusted_proxies);
         let link = Link::new(shared.complaints.clone());
         Arc::new(Self { shared: Arc::clone(shared), peer, link })
     }
 
     /// `unread` is what another process has read of the next request.
-    pub async fn serve(
+    async fn serve(
         self: Arc<Self>,
         mut stream: TcpStream,
         mut unread: Vec<u8>,
@@ -126,7 +144,7 @@ impl Session {
             result = eagerly(&mut connection) => return result,
             () = stop.cancelled() => {}
         }
-        if self.shared.successor.get().is_none() {
+        if !self.shared.exit.is_open() {
             Pin::new(&mut connection).graceful_shutdown();
             return connection.await;
         }
@@ -176,8 +194,8 @@ impl Session {
 
     /// With no successor, the connection is closed.
     async fn pass_on(&self, stream: TcpStream, unread: Vec<u8>) {
-        if let (Some(successor), Ok(stream)) = (self.shared.successor.get(), stream.into_std()) {
-            let _ = successor.send(Idle { stream, unread }).await;
+        if let Ok(stream) = stream.into_std() {
+            self.shared.exit.pass(Parcel { stream, unread, onward: None }).await;
         }
     }
 }

@@ -3,29 +3,18 @@
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use http::{Request, Response, Version};
 use http_body::Body as _;
 use http_body_util::Either;
 use hyper::client::conn::TrySendError;
-use rustix::net::sockopt;
-use tokio::net::{TcpSocket, TcpStream};
 use usher_client::route::Flight;
 
 use super::body::{Body, Carrier, Relay};
 use super::link::Ticket;
-use super::tasks::Tasks;
 use super::upload::Upload;
 use super::{headers, http1, http2};
-
-/// Long enough for two lost SYNs.
-pub(super) const CONNECT_LIMIT: Duration = Duration::from_secs(4);
-
-/// A peer that has vanished is noticed after two minutes: this silence, and then six probes.
-const KEEPALIVE_IDLE: Duration = Duration::from_secs(60);
-const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(10);
-const KEEPALIVE_PROBES: u32 = 6;
+use crate::proxy::Tasks;
 
 /// A request on its way to an endpoint.
 pub(super) type Outbound = Request<Upload>;
@@ -110,19 +99,4 @@ pub(super) fn head_of(request: &Outbound) -> Request<()> {
 /// Whether it may be sent again although the endpoint may have acted on it.
 pub(super) fn is_harmless(request: &Outbound) -> bool {
     request.method().is_safe() && request.body().is_end_stream()
-}
-
-/// A listener passes these options on to the connections that it accepts.
-pub(super) fn socket_for(address: SocketAddr) -> io::Result<TcpSocket> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-    socket.set_nodelay(true)?;
-    socket.set_keepalive(true)?;
-    sockopt::set_tcp_keepidle(&socket, KEEPALIVE_IDLE)?;
-    sockopt::set_tcp_keepintvl(&socket, KEEPALIVE_INTERVAL)?;
-    sockopt::set_tcp_keepcnt(&socket, KEEPALIVE_PROBES)?;
-    Ok(socket)
-}
-
-pub(super) async fn connect(address: SocketAddr) -> io::Result<TcpStream> {
-    tokio::time::timeout(CONNECT_LIMIT, socket_for(address)?.connect(address)).await?
 }

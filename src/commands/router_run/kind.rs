@@ -126,6 +126,8 @@ mod tests {
                 "haproxy --socket s --backend b --master_socket m --server-file none",
                 "haproxy: {socket: s, backend: b, master_socket: m, server_file: none}",
             ),
+            ("tcp --listen [::1]:5432", "tcp: {listen: '[::1]:5432'}"),
+            ("tcp --listen [::1]:5432 --idle 3s", "tcp: {listen: '[::1]:5432', idle: 3s}"),
             ("nginx --upstream-file u --pid-file p", "nginx: {upstream_file: u, pid_file: p}"),
             ("exec --add null --remove ${{x}}", "exec: {add: 'null', remove: '$${{x}}'}"),
             ("kubernetes --service-port 81", "kubernetes: {service_port: 81}"),
@@ -139,6 +141,7 @@ mod tests {
         for (flags, words) in [
             (&["http", "--listen=:81"][..], "0.0.0.0:81"),
             (&["http"], "--listen"),
+            (&["tcp", "--listen=[::1]:1", "--idle=0s"], "--idle"),
             (&["nginx", "--upstream-file=~/web.conf", "--pid-file=p"], "`--upstream-file` must be"),
             (&["exec", "--add=a", "--remove= "], "`--remove` names no program"),
             (&["exec", "--add=a", "--remove=b", "--shared=false"], "--shared"),

@@ -8,6 +8,7 @@ mod nginx;
 mod nginx_settings;
 mod ownership;
 mod shutdowns;
+mod tls_fronts;
 
 use std::sync::Arc;
 

@@ -10,6 +10,7 @@ mod outages;
 pub mod placed;
 mod restarts;
 mod standalone;
+mod tcp;
 pub mod upgrades;
 
 use std::net::SocketAddr;

@@ -123,7 +123,7 @@ pub struct Router {
 impl Router {
     /// Whether it is its own balancer, so that nothing outlives its process.
     pub(crate) fn is_built_in(&self) -> bool {
-        self.kind == "http"
+        matches!(&*self.kind, "http" | "tcp")
     }
 
     /// Whether it is a proxy that has handed its port to one of another service. It takes no new

@@ -2,6 +2,7 @@
 //! `usher router run`, and what is stored and sent to an agent all follow from this file.
 
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use super::router::{BalancerKind, Place, balancers};
 use super::{Command, Network, format1};
@@ -12,6 +13,8 @@ use crate::route::Abilities;
 balancers! {
     /// The built-in proxy: HTTP/1.1, h2c and WebSockets.
     "http" => Http,
+    /// The built-in proxy for any protocol over TCP, such as a database's.
+    "tcp" => Tcp,
     /// A backend of HAProxy, through its runtime socket.
     "haproxy" => Haproxy,
     /// An upstream of nginx, through a file and reloads.
@@ -45,6 +48,30 @@ impl BalancerKind for Http {
     fn too_new_for(&self, level: Level) -> Option<&'static str> {
         (level < Level(1) && self.trusted_proxies != format1::trusted_proxies())
             .then_some("http.trusted_proxies")
+    }
+}
+
+keys! {
+    pub struct Tcp("a `tcp` router", "{listen: \"127.0.0.1:5432\"}") {
+        /// Where to take connections, as IP:PORT.
+        pub listen: SocketAddr = Checked(LISTEN).required().shown_as("IP:PORT"),
+        /// Closes a connection to a draining instance after so long a silence. Default: never.
+        pub idle: Option<Duration> = PositiveDuration.optional(),
+    }
+}
+
+impl BalancerKind for Tcp {
+    fn place(&self) -> Place<'_> {
+        Place::Port(self.listen)
+    }
+
+    /// A connection that was accepted says nothing of the answers on it.
+    fn abilities(&self) -> Abilities {
+        Abilities { counts: false, weights: true }
+    }
+
+    fn too_new_for(&self, level: Level) -> Option<&'static str> {
+        (level < Level(1)).then_some("tcp")
     }
 }
 

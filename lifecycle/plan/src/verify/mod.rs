@@ -18,6 +18,7 @@ pub(crate) fn plan(plan: &Plan, places: &Places, report: &Report) {
         report.add(order::explain(&deadlock, plan, places));
     }
     rival_routers(plan, places, report);
+    rival_listeners(plan, places, report);
     rollout::check(plan, places, report);
     for (name, step) in &plan.steps {
         let places = &places.steps[name];
@@ -49,6 +50,31 @@ fn rival_routers(plan: &Plan, places: &Places, report: &Report) {
             let message = format!("`{first}` and `{name}` would drive the same {}", own.0);
             let finding = Finding::error(Problem::Conflict, message).at(places.steps[*name].name);
             let help = "give each its own, or keep them on different machines with `nodes`";
+            report.add(finding.at(places.steps[*first].name).help(help));
+        }
+    }
+}
+
+/// A router with `replicas: all` has its port on every node that it matches. Other routers of one
+/// port may never meet, and the second is refused on the node if they do.
+fn rival_listeners(plan: &Plan, places: &Places, report: &Report) {
+    let running = plan.steps.iter().filter(|(_, step)| step.replicas != Replicas::Count(0));
+    let routers: Vec<_> = running
+        .filter_map(|(name, step)| Some((name, step, step.router()?.balancer.listens()?)))
+        .collect();
+    let surrounds = |a: &Step, b: &Step| a.replicas == Replicas::All && a.matches(&b.nodes);
+    for (index, (name, step, own)) in routers.iter().enumerate() {
+        let rival = routers[..index].iter().find(|(_, other, theirs)| {
+            let (a, b) = (own.ip(), theirs.ip());
+            let wild = a.is_ipv4() == b.is_ipv4() && (a.is_unspecified() || b.is_unspecified());
+            (own.port() == theirs.port() && own.port() != 0 && (a == b || wild))
+                && (surrounds(step, other) || surrounds(other, step))
+        });
+        if let Some((first, ..)) = rival {
+            let message =
+                format!("`{first}` and `{name}` would both listen on port {}", own.port());
+            let finding = Finding::error(Problem::Conflict, message).at(places.steps[*name].name);
+            let help = "give each its own port or address, such as 127.0.0.2";
             report.add(finding.at(places.steps[*first].name).help(help));
         }
     }

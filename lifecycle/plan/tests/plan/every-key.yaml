@@ -138,6 +138,12 @@ routers:
     http:
       listen: 127.0.0.1:8080
       trusted_proxies: [10.0.0.0/8]
+  pipe:
+    stage: app
+    service: web
+    tcp:
+      listen: 127.0.0.1:5432
+      idle: 10s
   edge:
     stage: app
     service: other/web

@@ -5,6 +5,7 @@ mod deadlock;
 mod files;
 mod keys;
 mod limits;
+mod listeners;
 mod members;
 mod outputs;
 mod refusals;

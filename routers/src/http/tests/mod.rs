@@ -18,7 +18,8 @@ use usher_client::route::{Balancer, Traffic};
 use usher_model::spec::Network;
 use usher_testkit::wait::within;
 
-use super::server::{Entrance, Proxy, listen};
+use crate::proxy::socket::listen;
+use crate::proxy::{Entrance, Proxy};
 
 const POST: &str = "POST / HTTP/1.1\r\nHost: shop\r\nContent-Length: 5\r\n\r\norder";
 const OK: &str = "HTTP/1.1 200 OK\r\nContent-Length: 4\r\n\r\ndone";
@@ -45,9 +46,9 @@ impl Rig {
     }
 
     async fn trusting(proxies: Vec<Network>) -> Self {
-        let (proxy, balancer) =
-            Proxy::new(listen(usher_testkit::address()).unwrap(), proxies).unwrap();
-        let (front, stop) = (proxy.address().unwrap(), CancellationToken::new());
+        let listener = listen(usher_testkit::address()).unwrap();
+        let (proxy, balancer) = Proxy::new(listener, |host| super::open(host, proxies)).unwrap();
+        let (front, stop) = (proxy.address(), CancellationToken::new());
         let entrance = proxy.entrance(stop.clone());
         let served = AbortOnDropHandle::new(tokio::spawn(proxy.serve(stop.clone())));
         let endpoint = TcpListener::bind(usher_testkit::address()).await.unwrap();

@@ -2,23 +2,23 @@
 
 use tokio::sync::mpsc::Receiver;
 
-use super::super::parting::Idle;
 use super::*;
+use crate::proxy::Parcel;
 
 impl Rig {
-    fn give_way(&self) -> Receiver<Idle> {
-        let leaving = self.entrance.divert();
+    fn give_way(&self) -> Receiver<Parcel> {
+        let leaving = self.entrance.divert(false);
         self.stop.cancel();
         leaving
     }
 }
 
 /// Gives the connections that leave to a new proxy, which must then get a whole [`POST`].
-async fn goes_on(old: Rig, leaving: &mut Receiver<Idle>, client: &mut Wire, rest: &str) {
+async fn goes_on(old: Rig, leaving: &mut Receiver<Parcel>, client: &mut Wire, rest: &str) {
     let next = Rig::start().await;
     within("the old proxy ends", old.served).await.unwrap();
     while let Ok(idle) = leaving.try_recv() {
-        next.entrance.admit(idle);
+        next.entrance.admit(idle).unwrap();
     }
     client.write(rest).await;
     let mut server = next.accept().await;

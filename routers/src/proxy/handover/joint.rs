@@ -8,45 +8,51 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use usher_client::route::{Balancer, Counter, Fault, InFlight, Pending, Profile, Targets, Traffic};
 
+use super::channel::Holds;
 use super::link::{Heard, Predecessor};
-use crate::http::server::Entrance;
+use crate::proxy::server::Entrance;
 
 const CUT: &str = "a proxy that was being stopped or replaced ended some of its requests";
 
-pub(in crate::http) struct Joint {
+pub(in crate::proxy) struct Joint {
     own: Box<dyn Balancer>,
     earlier: Option<Earlier>,
     /// `None` before the first set.
     pub targets: Option<Targets>,
     /// Cancel it before cutting off this process's requests.
     pub cutting: CancellationToken,
-    /// Of the addresses that drain: those that were busy when last asked, and those that were cut.
+    /// Of the addresses that drain: those that were busy when last asked, those that were cut, and
+    /// those of which a predecessor could not tell.
     busy: BTreeSet<SocketAddr>,
     cut: BTreeSet<SocketAddr>,
+    doubted: BTreeSet<SocketAddr>,
 }
 
 /// A predecessor that still has requests.
 struct Earlier {
     routes: watch::Sender<(u64, Targets)>,
     heard: watch::Receiver<Heard>,
+    /// As last heard. It is read before this process's own connections are: one that moves here
+    /// meanwhile is then seen in both places, and never in neither.
+    holds: Holds,
     /// Where it may send new requests, by any set since the last that it has answered.
     routed: BTreeSet<SocketAddr>,
 }
 
 impl Earlier {
     fn is_current(&self) -> bool {
-        self.heard.borrow().holds.serial == self.routes.borrow().0
+        self.holds.serial == self.routes.borrow().0
     }
 
     fn holds(&self, address: &SocketAddr) -> bool {
-        !self.is_current() || self.heard.borrow().holds.busy.contains(address)
+        !self.is_current() || self.holds.busy.contains(address)
     }
 }
 
 impl Joint {
     pub fn new(own: impl Balancer + 'static) -> Self {
-        let (cutting, busy, cut) = Default::default();
-        Self { own: Box::new(own), earlier: None, targets: None, cutting, busy, cut }
+        let (cutting, busy, cut, doubted) = Default::default();
+        Self { own: Box::new(own), earlier: None, targets: None, cutting, busy, cut, doubted }
     }
 
     /// The proxy does not end before its predecessor has.
@@ -54,13 +60,15 @@ impl Joint {
         let (routes, routed) = watch::channel((0, Targets::default()));
         let (hearing, heard) = watch::channel(Heard::default());
         entrance.spawn(predecessor.follow(entrance.clone(), routed, hearing));
-        self.earlier = Some(Earlier { routes, heard, routed: BTreeSet::new() });
+        self.earlier =
+            Some(Earlier { routes, heard, holds: Holds::default(), routed: BTreeSet::new() });
     }
 
     /// The targets have changed.
     fn pass_on(&mut self, targets: &Targets) {
-        self.busy.retain(|address| targets.draining.contains_key(address));
-        self.cut.retain(|address| targets.draining.contains_key(address));
+        for known in [&mut self.busy, &mut self.cut, &mut self.doubted] {
+            known.retain(|address| targets.draining.contains_key(address));
+        }
         if let Some(earlier) = &mut self.earlier {
             earlier.routed.extend(targets.serving.keys());
             earlier.routes.send_modify(|sent| *sent = (sent.0 + 1, targets.clone()));
@@ -71,9 +79,13 @@ impl Joint {
     fn catch_up(&mut self) {
         let Some(earlier) = &mut self.earlier else { return };
         let gone = earlier.heard.has_changed().is_err();
-        let Heard { holds, done } = earlier.heard.borrow().clone();
+        let Heard { holds, done, lost } = earlier.heard.borrow().clone();
         let targets = self.targets.iter();
-        self.cut.extend(holds.cut);
+        let drains = |at: &_| self.targets.as_ref().is_none_or(|it| it.draining.contains_key(at));
+        self.cut.extend(lost.into_iter().filter(drains));
+        self.cut.extend(&holds.cut);
+        self.doubted.extend(&holds.doubted);
+        earlier.holds = holds;
         if gone && !done {
             self.cut
                 .extend(targets.flat_map(|it| it.draining.keys()).filter(|at| earlier.holds(at)));
@@ -146,8 +158,12 @@ impl Balancer for Joint {
             if self.busy.remove(address) && self.cutting.is_cancelled() {
                 self.cut.insert(*address);
             }
-            if self.cut.contains(address) && *traffic == Traffic::Idle {
-                *traffic = Traffic::Cut(CUT);
+            match *traffic {
+                Traffic::Idle | Traffic::Unknown if self.cut.contains(address) => {
+                    *traffic = Traffic::Cut(CUT);
+                }
+                Traffic::Idle if self.doubted.contains(address) => *traffic = Traffic::Unknown,
+                _ => {}
             }
         }
         Ok(answers)

@@ -22,7 +22,8 @@ use usher_model::text::printable;
 use super::channel::{Channel, Message};
 use super::link::Predecessor;
 use super::shift;
-use crate::http::server::{ACCEPT_PAUSE, listen};
+use crate::proxy::server::ACCEPT_PAUSE;
+use crate::proxy::socket::listen;
 
 /// How long each side waits for the other, until the successor has taken the sockets.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -35,7 +36,7 @@ const MOST_CALLERS: usize = 64;
 const DOOR_BACKLOG: i32 = 1024;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(in crate::http) struct Identity {
+pub(in crate::proxy) struct Identity {
     pub id: RouterId,
     pub service: StepId,
     pub port: String,
@@ -43,6 +44,9 @@ pub(in crate::http) struct Identity {
     pub folder: PathBuf,
     pub coordinators: Vec<String>,
     pub address: SocketAddr,
+    /// Whether it takes a client's connection together with the one to its instance.
+    #[serde(default)]
+    pub resumes: bool,
     /// It is proven, and never sent.
     #[serde(skip)]
     pub key: Option<String>,
@@ -75,7 +79,7 @@ impl Identity {
 }
 
 /// A listening socket, and all that came with it.
-pub(in crate::http) struct Port {
+pub(in crate::proxy) struct Port {
     pub listener: TcpListener,
     pub door: Door,
     pub process: Nonce,
@@ -200,16 +204,18 @@ fn out_of_turn() -> io::Error {
 }
 
 /// Where successors ask. It keeps the port open, so drop it to stop listening.
-pub(in crate::http) struct Door {
+pub(in crate::proxy) struct Door {
     door: Option<UnixListener>,
     listener: TcpListener,
     identity: Identity,
 }
 
 /// One that has the sockets, and waits to be released.
-pub(in crate::http) struct Successor {
+pub(in crate::proxy) struct Successor {
     channel: Channel,
     routes_the_same: bool,
+    /// It takes the connections that have an instance, and confirms for them.
+    pub resumes: bool,
     /// It is another unit of the plan, which the leader may stop while it keeps this one.
     pub is_other_unit: bool,
     pub address: SocketAddr,
@@ -271,6 +277,7 @@ impl Door {
         Ok(Some(Successor {
             channel,
             routes_the_same,
+            resumes: routes_the_same && other.resumes,
             is_other_unit: other.unit != self.identity.unit,
             address: other.address,
         }))
@@ -300,6 +307,7 @@ mod tests {
             folder: "/data".into(),
             coordinators: vec!["c1".into(), "c2".into()],
             address: ([127, 0, 0, 1], 80).into(),
+            resumes: false,
             key: None,
         }
     }

@@ -1,18 +1,18 @@
 //! A proxy's time on its port: taking it, serving, and stopping or handing over.
 
+use std::net::SocketAddr;
 use std::pin::pin;
 use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
-use usher_client::route::{Continuity, Fault, Router};
+use usher_client::route::{Balancer, Continuity, Fault, Router};
 use usher_client::{Client, Error};
 use usher_model::route::RETIRED_LIMIT;
-use usher_model::spec::balancers::Http;
 
 use super::handover::{Door, Identity, Joint, Port, Predecessor, Successor, attend};
-use super::server::{Entrance, Proxy};
+use super::server::{Entrance, Host, Protocol, Proxy};
 use super::workers::Workers;
 use crate::{Controls, End, Seat};
 
@@ -47,13 +47,18 @@ struct Serving {
 }
 
 impl Tenure {
-    pub async fn begin(router: &Router, settings: &Http, seat: &Seat) -> Result<Self, Fault> {
-        let Http { listen: address, trusted_proxies } = settings.clone();
+    /// `open` makes the protocol, and the balancer through which the router gives it its endpoints.
+    pub async fn begin<P: Protocol, B: Balancer + 'static>(
+        router: &Router,
+        address: SocketAddr,
+        seat: &Seat,
+        open: impl FnOnce(Host) -> (P, B),
+    ) -> Result<Self, Fault> {
         let workers =
             Workers::start().map_err(|it| Fault(format!("cannot start threads: {it}")))?;
         let boot = usher_process::boot_id();
         let boot = boot.map_err(|why| Fault(format!("cannot read the boot id: {why}")))?;
-        // A request takes three descriptors.
+        // A request takes up to three descriptors.
         usher_process::raise_file_limit();
         let Router { id, service, port, .. } = router.clone();
         let Seat { unit, folder, coordinators, key, port_from, .. } = seat.clone();
@@ -62,15 +67,24 @@ impl Tenure {
             format!("{boot} {id} {} {service} {port}", unit.as_ref().map_or(0, |it| it.serial));
         let file = folder.join(format!("proxy-{address}.json"));
 
-        let identity =
-            Identity { id, service, port, unit: unit.clone(), folder, coordinators, address, key };
+        let identity = Identity {
+            id,
+            service,
+            port,
+            unit: unit.clone(),
+            folder,
+            coordinators,
+            address,
+            resumes: P::resumes(),
+            key,
+        };
         let Port { listener, door, process, inherited, predecessor, former } =
             Port::obtain(identity, port_from).await?;
         let _there = workers.handle.enter();
-        let (proxy, own) = Proxy::new(listener, trusted_proxies)
+        let (proxy, own) = Proxy::new(listener, open)
             .map_err(|why| Fault(format!("cannot listen on {address}: {why}")))?;
         let how = if predecessor.is_some() { ", taken over from the last proxy" } else { "" };
-        tracing::info!("listening on {}{how}", proxy.address().unwrap_or(address));
+        tracing::info!("listening on {}{how}", proxy.address());
 
         let (close, mut balancer) = (CancellationToken::new(), Joint::new(own));
         let entrance = proxy.entrance(close.clone());
@@ -128,6 +142,7 @@ impl Tenure {
 
         // A plan's unit that ended now would be started again. So it waits for the leader's choice.
         let (stay, recalled) = (successor.is_other_unit, End::Recalled { from: successor.address });
+        let resumes = successor.resumes;
         let channel = match successor.release(process, balancer.targets.clone()).await {
             Ok(channel) => channel,
             Err(error) => {
@@ -137,7 +152,7 @@ impl Tenure {
         };
         tracing::info!("a new proxy has the port; finishing the requests in flight");
         controls.replaced.cancel();
-        let (clients, hurry) = (entrance.divert(), stop.child_token());
+        let (clients, hurry) = (entrance.divert(resumes), stop.child_token());
         let limit = || async {
             let _ = timeout(REPLACED_LIMIT - STOP_LIMIT, hurry.cancelled()).await;
             sleep(STOP_LIMIT).await;

@@ -2,8 +2,8 @@
 //!
 //! A proxy listens on a Unix socket, its *door*, named after its address. A *successor* that finds
 //! the port in use asks there, and is given the listening socket, the door and the set. From then on
-//! only the successor talks to the leader. The *predecessor* passes on each client's connection as it
-//! falls idle, follows the successor's set, and reports which drains its own requests still hold.
+//! only the successor talks to the leader. The *predecessor* passes on each client's connection as
+//! soon as its protocol can, follows the successor's set, and reports which drains it still holds.
 //!
 //! The listening socket is open throughout, so no connection is refused. A predecessor that loses its
 //! successor cuts its requests off at once, as nothing would account for them.

@@ -47,7 +47,12 @@ pub(super) enum Message {
     /// the successor stops first.
     Released { process: Nonce, set: Option<Set>, returns: bool },
     /// From the predecessor, with a client's socket, and the bytes that it has read but not acted on.
-    Client { unread: Vec<u8> },
+    /// With `onward`, the socket to that client's instance comes second.
+    Client {
+        unread: Vec<u8>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        onward: Option<Far>,
+    },
     /// From the successor: the set that the predecessor is to follow.
     Route { serial: u64, set: Set },
     /// From the predecessor.
@@ -56,6 +61,13 @@ pub(super) enum Message {
     Done,
     /// From the successor, which is stopping.
     Stop,
+}
+
+/// The instance that a client is connected to, and the bytes from it that the client is yet to get.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Far {
+    pub address: SocketAddr,
+    pub unread: Vec<u8>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -70,6 +82,9 @@ pub(super) struct Holds {
     pub serial: u64,
     pub busy: BTreeSet<SocketAddr>,
     pub cut: BTreeSet<SocketAddr>,
+    /// It has closed a connection, and cannot tell whether that lost anything.
+    #[serde(default)]
+    pub doubted: BTreeSet<SocketAddr>,
 }
 
 impl From<Targets> for Set {
@@ -85,7 +100,7 @@ impl From<Set> for Targets {
 }
 
 /// Each message is its length and its JSON. Dropping a call half way breaks the channel.
-pub(in crate::http) struct Channel {
+pub(in crate::proxy) struct Channel {
     stream: UnixStream,
     writing: Mutex<()>,
 }
@@ -173,5 +188,22 @@ impl Channel {
             }
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn messages_without_the_later_fields_are_read() {
+        let read = |json| serde_json::from_str::<Message>(json).unwrap();
+        let ask = r#"{"ask": {"id": "edge", "service": "shop/web", "port": "", "unit": null,
+            "folder": "/data", "coordinators": [], "address": "127.0.0.1:80"}}"#;
+        assert!(matches!(read(ask), Message::Ask(Identity { resumes: false, .. })));
+        let client = read(r#"{"client": {"unread": [71]}}"#);
+        assert!(matches!(client, Message::Client { onward: None, .. }));
+        let holds = read(r#"{"holds": {"serial": 0, "busy": [], "cut": []}}"#);
+        assert!(matches!(holds, Message::Holds(holds) if holds == Holds::default()));
     }
 }

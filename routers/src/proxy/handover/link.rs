@@ -1,7 +1,10 @@
 //! What passes between the two processes once the port has changed hands.
 
+use std::collections::BTreeSet;
 use std::io;
-use std::os::fd::AsFd;
+use std::mem::take;
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, OwnedFd};
 use std::pin::pin;
 use std::sync::Arc;
 
@@ -9,13 +12,13 @@ use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 use usher_client::route::{Balancer, Targets, Traffic};
 
-use super::channel::{Channel, Holds, Message};
-use crate::http::parting::Idle;
-use crate::http::server::Entrance;
+use super::channel::{Channel, Far, Holds, Message};
+use super::joint::Joint;
+use crate::proxy::server::{Entrance, Onward, Parcel};
 
 /// The successor's end.
 #[derive(Clone)]
-pub(in crate::http) struct Predecessor {
+pub(in crate::proxy) struct Predecessor {
     channel: Arc<Channel>,
     returns: bool,
 }
@@ -25,6 +28,8 @@ pub(in crate::http) struct Predecessor {
 pub(super) struct Heard {
     pub holds: Holds,
     pub done: bool,
+    /// The instances to which a connection was lost on its way here.
+    pub lost: BTreeSet<SocketAddr>,
 }
 
 impl Predecessor {
@@ -51,12 +56,14 @@ impl Predecessor {
         let hearing = async {
             loop {
                 match self.channel.receive().await {
-                    Ok((Message::Client { unread }, mut sockets)) => match sockets.pop() {
-                        Some(socket) => entrance.admit(Idle { stream: socket.into(), unread }),
-                        None => {
-                            tracing::warn!("no file descriptor is left for a client's connection")
+                    Ok((Message::Client { unread, onward }, sockets)) => {
+                        let instance = onward.as_ref().map(|far| far.address);
+                        let parcel = unpack(unread, onward, sockets);
+                        if let Err(error) = parcel.and_then(|parcel| entrance.admit(parcel)) {
+                            tracing::warn!("cannot take a client's connection over: {error}");
+                            heard.send_modify(|it| it.lost.extend(instance));
                         }
-                    },
+                    }
                     Ok((Message::Holds(holds), _)) => heard.send_modify(|it| it.holds = holds),
                     Ok((Message::Done, _)) => return heard.send_modify(|it| it.done = true),
                     Ok(_) => {}
@@ -78,14 +85,27 @@ impl Predecessor {
     }
 }
 
+fn unpack(unread: Vec<u8>, onward: Option<Far>, sockets: Vec<OwnedFd>) -> io::Result<Parcel> {
+    let mut sockets = sockets.into_iter().map(Into::into);
+    let mut next = || sockets.next().ok_or_else(|| io::Error::other("no file descriptor is left"));
+    let stream = next()?;
+    let onward = match onward {
+        Some(Far { address, unread }) => {
+            Some(Onward { stream: next()?, address, unread, _hold: None })
+        }
+        None => None,
+    };
+    Ok(Parcel { stream, unread, onward })
+}
+
 /// The predecessor's end. It cancels `hurry` if the successor stops, and fails if that is gone.
 ///
 /// `served` says, once all requests have ended, whether they did so by themselves. With `stay`, it
 /// then waits for `hurry`.
-pub(in crate::http) async fn attend(
+pub(in crate::proxy) async fn attend(
     channel: Channel,
-    balancer: &mut dyn Balancer,
-    mut clients: mpsc::Receiver<Idle>,
+    balancer: &mut Joint,
+    mut clients: mpsc::Receiver<Parcel>,
     served: impl Future<Output = bool>,
     (hurry, stay): (&CancellationToken, bool),
 ) -> io::Result<()> {
@@ -99,12 +119,18 @@ pub(in crate::http) async fn attend(
             }
         }
     };
-    let pass_on = async |Idle { stream, unread }| {
-        channel.send(&Message::Client { unread }, &[stream.as_fd()]).await
+    let pass_on = async |Parcel { stream, unread, mut onward }| {
+        let far =
+            onward.as_mut().map(|it| Far { address: it.address, unread: take(&mut it.unread) });
+        let second = onward.as_ref().map(|it| it.stream.as_fd());
+        let sockets: Vec<_> = [stream.as_fd()].into_iter().chain(second).collect();
+        channel.send(&Message::Client { unread, onward: far }, &sockets).await
     };
     let telling = async {
         let (mut served, mut whole) = (pin!(served), None);
-        let (mut serial, mut targets, mut told) = (0, Targets::default(), Holds::default());
+        // It may be done before the successor's first set, which must still hear of drains under way.
+        let mut targets = balancer.targets.clone().unwrap_or_default();
+        let (mut serial, mut told) = (0, Holds::default());
         while whole.is_none() {
             tokio::select! {
                 biased;
@@ -116,14 +142,17 @@ pub(in crate::http) async fn attend(
                 ended = &mut served => whole = Some(ended),
                 () = balancer.changed() => {}
             }
+            // A parcel that waits is the successor's to account for, so it goes before the last word.
+            while whole.is_some()
+                && let Ok(client) = clients.try_recv()
+            {
+                pass_on(client).await?;
+            }
             let holds = holds(balancer, serial, &targets).await?;
             if holds != told {
                 channel.send(&Message::Holds(holds.clone()), &[]).await?;
                 told = holds;
             }
-        }
-        while let Ok(client) = clients.try_recv() {
-            pass_on(client).await?;
         }
         if whole == Some(true) {
             channel.send(&Message::Done, &[]).await?;
@@ -140,14 +169,15 @@ pub(in crate::http) async fn attend(
     }
 }
 
-async fn holds(balancer: &mut dyn Balancer, serial: u64, targets: &Targets) -> io::Result<Holds> {
+async fn holds(balancer: &mut Joint, serial: u64, targets: &Targets) -> io::Result<Holds> {
     let draining = targets.draining.keys().copied().collect();
     let mut holds = Holds { serial, ..Holds::default() };
     for (address, traffic) in balancer.in_flight(&draining).await.map_err(io::Error::other)? {
         match traffic {
             Traffic::Idle => false,
             Traffic::Cut(_) => holds.cut.insert(address),
-            Traffic::Busy | Traffic::Unknown => holds.busy.insert(address),
+            Traffic::Unknown => holds.doubted.insert(address),
+            Traffic::Busy => holds.busy.insert(address),
         };
     }
     Ok(holds)

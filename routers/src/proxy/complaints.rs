@@ -1,4 +1,4 @@
-//! Logging why requests fail, at a rate that an outage cannot drive up.
+//! Logging why requests or connections fail, at a rate that an outage cannot drive up.
 
 use std::error::Error;
 use std::fmt::{Arguments, Write};
@@ -15,7 +15,7 @@ const LINES: usize = 10;
 const PERIOD: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
-pub(super) struct Complaints {
+pub(crate) struct Complaints {
     in_period: Arc<AtomicUsize>,
     tasks: Tasks,
 }
@@ -40,7 +40,7 @@ impl Complaints {
                 tokio::time::sleep(PERIOD).await;
                 let more = in_period.swap(0, Ordering::Relaxed).saturating_sub(LINES);
                 if more > 0 {
-                    tracing::warn!("{more} more requests failed in the last second");
+                    tracing::warn!("{more} more failed in the last second");
                 }
             });
         }

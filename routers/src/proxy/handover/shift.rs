@@ -9,7 +9,7 @@ use std::os::unix::fs::fchown;
 
 use socket2::SockRef;
 
-use crate::http::server::{listen, listen_sharing};
+use crate::proxy::socket::{listen, listen_sharing};
 
 /// The index of no network interface.
 const NOWHERE: Option<NonZeroU32> = NonZeroU32::new(i32::MAX as u32);

@@ -1,0 +1,29 @@
+//! The routers that listen on a port themselves.
+
+use usher_model::level::Level;
+
+use super::*;
+
+#[test]
+fn two_routers_that_must_meet_on_a_port_are_refused() {
+    let plan = |first: &str, second: &str| {
+        let [first, second] = [first, second].map(|keys| format!("{{service: other/db, {keys}}}"));
+        format!("name: shop\nrouters:\n  one: {first}\n  two: {second}")
+    };
+    let local = "replicas: all, tcp: {listen: '127.0.0.1:5432'}";
+    for second in [local, "http: {listen: '0.0.0.0:5432'}", &format!("nodes: {{a: b}}, {local}")] {
+        let error = refused(plan(local, second));
+        assert!(error.problem == Problem::Conflict && error.to_string().contains("port 5432"));
+    }
+    let anywhere = "tcp: {listen: '127.0.0.1:5432'}";
+    accepted(plan(local, "tcp: {listen: '127.0.0.2:5432'}"));
+    accepted(plan(local, "tcp: {listen: '127.0.0.1:5433'}"));
+    accepted(plan(anywhere, anywhere));
+    accepted(plan(&format!("nodes: {{a: b}}, {local}"), anywhere));
+}
+
+#[test]
+fn an_agent_of_the_first_release_gets_no_tcp_router() {
+    let plan = accepted("name: shop\nrouters: {db: {service: a/db, tcp: {listen: '[::1]:5432'}}}");
+    assert_eq!([Level(0), Level::OWN].map(|it| it.lacks(step(&plan, "db"))), [Some("tcp"), None]);
+}
