@@ -36,7 +36,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .btree_map(".")
         .compile_well_known_types(true)
         .extern_path(".google.protobuf", "::pbjson_types")
-        .skip_debug([".usher.v1.Context", ".usher.v1.HelmChart"])
+        .skip_debug([".usher.v1.Context", ".usher.v1.HelmChart", ".usher.v1.TemplateInputs"])
         .compile_fds(compiler.file_descriptor_set())?;
     Ok(())
 }

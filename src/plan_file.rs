@@ -1,11 +1,12 @@
 //! The arguments that name a plan file, for every command that takes one.
 
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use usher_kubernetes::source::{self, Source, SourceError};
 use usher_model::blob;
 use usher_model::spec::{Manifests, Step};
-use usher_plan::{Checked, Diagnostics, Fetched, File, Release, Vars};
+use usher_plan::{Beside, Checked, Diagnostics, Fetched, File, Release, Vars, limits};
 
 use crate::error::Error;
 use crate::output;
@@ -47,6 +48,7 @@ impl PlanFile {
             &file.name,
             file.text.as_bytes(),
             vars,
+            Some(Beside { read: &|path| read_beside(&folder.join(path)), try_templates: true }),
             |step, manifests| fetch(folder, step, manifests),
         )?;
         Ok(Loaded { checked, release })
@@ -65,6 +67,19 @@ pub fn reported(loaded: Result<Loaded, Diagnostics>) -> Result<Loaded, Error> {
         output::note(diagnostics.render(console::colors_enabled_stderr()));
     }
     loaded.map_err(|_| Error::Exit(2))
+}
+
+fn read_beside(path: &Path) -> Result<Vec<u8>, String> {
+    let read = || {
+        // Opening a pipe would wait for ever.
+        if !path.metadata()?.is_file() {
+            return Err(io::Error::other("it is not a regular file"));
+        }
+        let mut bytes = Vec::new();
+        std::fs::File::open(path)?.take(limits::FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+        Ok(bytes)
+    };
+    read().map_err(|error: io::Error| error.to_string())
 }
 
 /// Gets a step's manifests from the plan's folder.

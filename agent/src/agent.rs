@@ -74,8 +74,10 @@ impl Agent {
         let agent = Digest::of(identity.journal.to_string().as_bytes()).to_string();
         let absolute = |path: &PathBuf| std::path::absolute(path).map_err(Error::at(path));
         let states = absolute(&data_dir)?.join("state");
+        let files = absolute(&data_dir)?.join("files").join(name.as_str());
         let top = absolute(&outer_dir.unwrap_or(data_dir))?;
-        let commands = Commands { dir, connection, routers: folder.routers(), states, top, agent };
+        let commands =
+            Commands { dir, connection, routers: folder.routers(), states, files, top, agent };
 
         let mut processes = Processes::new(Home::Shims(folder));
         let mut found = BTreeMap::new();

@@ -95,7 +95,7 @@ impl Folder {
 }
 
 /// `PLAN.STEP.SERIAL`; neither name can hold a dot.
-fn file_name(unit: &UnitId) -> String {
+pub(crate) fn file_name(unit: &UnitId) -> String {
     unit.to_string().replace('/', ".")
 }
 

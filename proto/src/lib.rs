@@ -8,6 +8,7 @@ mod convert;
 pub mod field;
 
 pub use self::convert::agent::{FromAgent, LOG_CHUNK, LOG_WINDOW, ToAgent};
+pub use self::convert::files::{files, wire_files};
 pub use self::convert::route::FromRouter;
 pub use self::field::Invalid;
 

@@ -50,6 +50,12 @@ impl Apply {
             yaml: checked.source.text.clone(),
             vars: checked.source.vars.clone(),
             inferred: inferred.collect(),
+            files: checked
+                .contents
+                .read
+                .iter()
+                .map(|(path, it)| (path.clone(), it.to_vec()))
+                .collect(),
             request_id: request_id(),
             ..Default::default()
         };

@@ -13,7 +13,7 @@ use crate::{follow, output};
 pub struct RunFlags {
     /// Return once the run has begun; `usher wait` follows it
     #[arg(long, short)]
-    detach: bool,
+    pub detach: bool,
 
     /// Stop instances even where a router is silent. Overrides nothing else
     #[arg(long)]

@@ -27,6 +27,7 @@ mod plan_diff;
 mod promote;
 #[cfg(test)]
 mod reference;
+mod reload;
 mod remove;
 mod restart;
 mod restore;
@@ -80,6 +81,7 @@ pub enum Operate {
     Apply(apply::Args),
     Scale(scale::Args),
     Restart(restart::Args),
+    Reload(reload::Args),
     Rollback(rollback::Args),
     Remove(remove::Args),
     Wait(wait::Args),
@@ -136,6 +138,7 @@ impl Operate {
         match self {
             Self::Apply(args) => apply::run(args, globals).await,
             Self::Scale(args) => scale::run(args, globals).await,
+            Self::Reload(args) => reload::run(args, globals).await,
             Self::Restart(args) => restart::run(args, globals).await,
             Self::Rollback(args) => rollback::run(args, globals).await,
             Self::Remove(args) => remove::run(args, globals).await,

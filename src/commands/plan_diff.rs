@@ -25,6 +25,7 @@ pub async fn run(file: PlanFile, earlier: EarlierVars, globals: &Globals) -> Res
         vars: apply.vars,
         manifest_digests: apply.manifest_digests,
         inferred: apply.inferred,
+        files: apply.files,
     };
     let mut response = call!(client, diff, request)?;
     if apply.reset_vars {
@@ -67,9 +68,9 @@ fn uprooting(Move { step, nodes }: &Move) -> String {
 }
 
 fn step(change: StepChange) -> Result<StepDiff, Invalid> {
-    use Action::{Add, Recreate, Remove, Replace, Roll, Scale, Update};
+    use Action::{Add, Recreate, Reload, Remove, Replace, Roll, Scale, Update};
 
-    let mut actions = [Add, Remove, Replace, Roll, Scale, Recreate, Update].into_iter();
+    let mut actions = [Add, Remove, Replace, Roll, Reload, Scale, Recreate, Update].into_iter();
     let mut kinds = ["service", "job", "resource", "router"].into_iter();
     Ok(StepDiff {
         step: parse("step", &change.step)?,

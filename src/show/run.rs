@@ -28,6 +28,7 @@ pub fn purpose(run: &Run) -> String {
         "rollback" => format!("rollback to revision {}", run.to_revision),
         "restart" if !run.instance.is_empty() => format!("restart of {}", safe(&run.instance)),
         "restart" => format!("restart of {}", safe(&run.step)),
+        "reload" => format!("reload of {}", safe(&run.step)),
         "scale" => format!("scaling of {}", safe(&run.step)),
         "remove" => "removal".into(),
         other => safe(other),
@@ -69,7 +70,7 @@ pub fn summary(run: &Run) -> String {
 pub fn list(runs: &[Run]) -> String {
     let row = |run: &Run| {
         let kind = match run.kind.as_str() {
-            "restart" | "rollback" | "scale" => purpose(run),
+            "restart" | "reload" | "rollback" | "scale" => purpose(run),
             kind => safe(kind),
         };
         let versions = run.versions.iter().map(|(step, version)| format!("{step}={version}"));

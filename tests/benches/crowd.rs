@@ -183,6 +183,8 @@ impl Agent {
                     last_exit: None,
                     note: String::new(),
                     hung: None,
+                    reloaded: None,
+                    env_edited: false,
                 })
             }
             Order::Start { unit, .. } => {

@@ -9,6 +9,7 @@ mod agents;
 mod balancers;
 mod cli;
 mod client;
+mod configuration;
 mod coordinator;
 mod demo;
 mod example_server;

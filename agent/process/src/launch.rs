@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use usher_model::spec::{Command, Context, Ports};
 use usher_model::time::Time;
 
-use crate::StateDir;
+use crate::{FilesDir, StateDir};
 
 /// Only a description: the shim reads the files and looks up the user, so that a hung disk or
 /// directory service never holds up the caller. A mistake in it ends as `Exit::NotStarted`.
@@ -24,6 +24,7 @@ pub struct Launch {
     /// The soft limit on open files, where the starter has raised its own.
     pub(crate) file_limit: Option<u64>,
     pub(crate) state: Option<StateDir>,
+    pub(crate) files: Option<Box<FilesDir>>,
     #[serde(skip)]
     pub(crate) shim: Option<PathBuf>,
 }
@@ -63,6 +64,7 @@ impl Launch {
             lease: None,
             file_limit: crate::limit::original(),
             state: None,
+            files: None,
             shim: None,
         }
     }
@@ -99,6 +101,19 @@ impl Launch {
     pub fn keeping(mut self, state: Option<StateDir>) -> Self {
         self.state = state;
         self
+    }
+
+    /// Has these files written before it starts, and names their folder in `$USHER_FILES`.
+    pub fn with_files(mut self, files: Option<FilesDir>) -> Self {
+        let variable = files.as_ref().map(|it| (usher_model::variables::FILES, it.path()));
+        self.files = files.map(Box::new);
+        self.envs(variable.map(|(name, path)| (name, path.display().to_string())))
+    }
+
+    /// The paths of its `env_file`s.
+    pub fn env_files(&self) -> Vec<PathBuf> {
+        let dir = PathBuf::from(self.context.dir.as_deref().unwrap_or_default());
+        self.context.env_files.iter().map(|file| dir.join(file)).collect()
     }
 
     /// Kills it this long after its start, as `Exit::TimedOut`.

@@ -110,6 +110,11 @@ impl Process {
         self.send(Order::Forward(signal));
     }
 
+    /// Signals the programs that it consists of, through any shell, without asking them to stop.
+    pub fn notify(&self, signal: Signal) {
+        self.send(Order::Notify(signal));
+    }
+
     /// Kills it and every descendant.
     pub fn kill(&self) {
         self.send(Order::Kill);

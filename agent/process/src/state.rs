@@ -39,13 +39,14 @@ impl StateDir {
         if (is_new || self.take_over) && self.path.metadata()?.uid() != uid {
             chown(&self.path, Some(uid), Some(gid))?;
         }
-        above().try_for_each(|folder| let_through(folder, uid))
+        above().try_for_each(|folder| let_through(folder, Some(uid)))
     }
 }
 
-fn let_through(folder: &Path, uid: u32) -> io::Result<()> {
+/// With no `uid`, anyone.
+pub(crate) fn let_through(folder: &Path, uid: Option<u32>) -> io::Result<()> {
     let found = folder.metadata()?;
-    if uid == 0 || found.uid() == uid || found.mode() & PASSAGE == PASSAGE {
+    if uid == Some(0) || uid == Some(found.uid()) || found.mode() & PASSAGE == PASSAGE {
         return Ok(());
     }
     fs::set_permissions(folder, Permissions::from_mode(found.mode() & 0o7777 | PASSAGE))

@@ -42,6 +42,7 @@ pub(crate) struct Folders {
 pub(crate) enum Order {
     Signal { signal: Signal, group: bool },
     Forward(Signal),
+    Notify(Signal),
     ExtendLease(Time),
     Kill,
 }

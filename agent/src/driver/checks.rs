@@ -66,9 +66,20 @@ impl Checks {
         });
     }
 
-    pub fn ask(&mut self, check: CheckId, launch: Launch, timeout: Duration, log: bool) {
+    /// `launch` may have to wait for the command's files.
+    pub fn ask(
+        &mut self,
+        check: CheckId,
+        launch: impl Future<Output = Result<Launch, String>> + Send + 'static,
+        timeout: Duration,
+        log: bool,
+    ) {
         self.start(check.clone(), async move {
-            let ending = launch.run(timeout).await.into_ending();
+            let late = |_| Err("the coordinator did not send its files in time".to_owned());
+            let ending = match tokio::time::timeout(timeout, launch).await.unwrap_or_else(late) {
+                Ok(launch) => launch.run(timeout).await.into_ending(),
+                Err(why) => Ending { exit: Exit::NotStarted(why), output: String::new() },
+            };
             let failed = (log && !matches!(ending.exit, Exit::Code(0 | 1))).then(|| ending.clone());
             (Event::Answered { check, ending }, failed)
         });

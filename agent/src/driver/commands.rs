@@ -1,18 +1,21 @@
 //! Turns what the machine wants run into command lines and environments.
 
+use std::error::Error;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
 use serde_json::json;
-use usher_model::agent::{Program, Verb};
-use usher_model::ids::{RouterId, StepId};
+use tempfile::TempDir;
+use usher_model::agent::{Program, Verb, Writing};
+use usher_model::ids::{RouterId, StepId, UnitId};
 use usher_model::spec::{Command, Context, Router, Succession};
 use usher_model::variables;
 use usher_node::Scope;
-use usher_process::{Launch, StateDir};
-use usher_proto::Invalid;
+use usher_process::{FilesDir, Launch, StateDir};
 use usher_proto::field::{parse, required};
 use usher_proto::v1::CommandOpen;
+
+use super::files;
 
 /// What usher's own roles inherit from the agent, beyond what every command does.
 const PASSED_ON: [&str; 4] = ["OTEL_", "USHER_LOG", "KUBECONFIG", "KUBERNETES_SERVICE_"];
@@ -27,7 +30,9 @@ pub(crate) struct Commands {
     pub routers: PathBuf,
     /// Holds the state folders of pinned instances.
     pub states: PathBuf,
-    /// The outermost folder above that one which is usher's own.
+    /// Holds a folder for each unit that has files.
+    pub files: PathBuf,
+    /// The outermost folder above those two which is usher's own.
     pub top: PathBuf,
     /// Tells this agent from those of any fleet, for as long as it keeps its folder.
     pub agent: String,
@@ -56,7 +61,17 @@ impl Commands {
         in_scope(launch, scope)
     }
 
-    pub fn one_off(&self, open: CommandOpen) -> Result<Launch, Invalid> {
+    /// Call it before any list of addresses is cut, since templates get them whole.
+    pub fn files(&self, unit: &UnitId, scope: &Scope) -> Option<FilesDir> {
+        let (files, writing) = scope.files.clone()?;
+        let mut cut = scope.variables.clone();
+        let for_templates = variables::cut_addresses(&mut cut).into_iter().collect();
+        let (root, top) = (files::root(&self.files, unit), self.top.clone());
+        Some(FilesDir { root, top, files, writing, for_templates })
+    }
+
+    /// With the folder of its files, which is deleted when it is dropped.
+    pub fn one_off(&self, open: CommandOpen) -> Result<(Launch, Option<TempDir>), Box<dyn Error>> {
         let step: StepId = parse("step", &open.step)?;
         let scope = Scope {
             context: required("context", open.context)?,
@@ -65,7 +80,19 @@ impl Commands {
             ..Scope::default()
         };
         let launch = Launch::verbatim(open.words, &self.context(&scope));
-        Ok(in_scope(launch.keeping(self.state(&scope, false)), &scope))
+        let launch = in_scope(launch.keeping(self.state(&scope, false)), &scope);
+        let files = usher_proto::files(open.files)?;
+        if files.is_empty() {
+            return Ok((launch, None));
+        }
+        std::fs::create_dir_all(&self.files)?;
+        let folder = tempfile::Builder::new().prefix("run-").tempdir_in(&self.files)?;
+        let (root, top) = (folder.path().to_owned(), self.top.clone());
+        FilesDir::make(&root)?;
+        open.contents.iter().try_for_each(|bytes| files::save(&root, bytes))?;
+        let dir =
+            FilesDir { root, top, files, writing: Writing::All, for_templates: open.stand_ins };
+        Ok((launch.with_files(Some(dir)), Some(folder)))
     }
 
     pub fn program(&self, program: &Program, scope: &Scope) -> Launch {

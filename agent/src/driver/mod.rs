@@ -3,7 +3,9 @@
 mod addresses;
 mod checks;
 mod commands;
+mod env_files;
 mod exchange;
+mod files;
 mod ports;
 mod processes;
 mod renewal;
@@ -16,13 +18,16 @@ use futures_util::FutureExt;
 use usher_client::Client;
 use usher_model::text::printable;
 use usher_model::time::Time;
-use usher_node::{Action, Effects, Event, Node, Outcome, Record, Write};
-use usher_process::shortage;
+use usher_model::variables;
+use usher_node::{Action, Effects, Event, Node, Outcome, Record, Scope, Write};
+use usher_process::{Launch, shortage};
 use usher_proto::ToAgent;
 use usher_telemetry::{clock, metrics, trace};
 
 use self::checks::Checks;
 pub(crate) use self::commands::Commands;
+use self::env_files::EnvFiles;
+use self::files::Sweeper;
 use self::ports::Reservations;
 use self::processes::Order;
 pub(crate) use self::processes::{Home, Processes};
@@ -45,6 +50,8 @@ pub(crate) struct Driver {
     checks: Checks,
     ports: Reservations,
     logs: Logs,
+    files: Sweeper,
+    env_files: EnvFiles,
     /// Answers that were known as soon as the machine asked.
     answers: VecDeque<Event>,
     led: bool,
@@ -68,7 +75,9 @@ impl Driver {
         records.iter().for_each(|record| ports.restore(record));
         let logs = Logs::new(parts.processes.folder().cloned(), records);
         let outdated = renewal::outdated(records, &parts.processes);
-        Self {
+        let mut driver = Self {
+            files: Sweeper::new(parts.commands.files.clone(), records),
+            env_files: EnvFiles::default(),
             node,
             processes: parts.processes,
             journal,
@@ -81,6 +90,18 @@ impl Driver {
             answers: outdated.into_iter().map(Event::Outdated).collect(),
             led: false,
             denied: None,
+        };
+        records.iter().for_each(|record| driver.watch_env_files(record));
+        driver
+    }
+
+    fn watch_env_files(&mut self, record: &Record) {
+        let context = &record.assignment().context;
+        let running = record.instance_process().filter(|_| !context.env_files.is_empty());
+        if let Some((process, folder)) = running.zip(self.processes.folder()) {
+            let scope = Scope { context: context.clone(), ..Scope::default() };
+            let files = Launch::verbatim([""], &self.commands.context(&scope)).env_files();
+            self.env_files.watch(process.clone(), folder.process(&process), files);
         }
     }
 
@@ -93,7 +114,13 @@ impl Driver {
         let wake = self.node.wake_at().into_iter().chain(retry).min();
         loop {
             let heard = tokio::select! {
-                event = self.processes.next() => return attributed(event),
+                event = self.processes.next() => {
+                    if let Event::Exited { process, .. } = &event {
+                        self.env_files.unwatch(process);
+                    }
+                    return attributed(event);
+                }
+                event = self.env_files.next() => return event,
                 event = self.checks.next() => return event,
                 heard = self.stream.next() => heard,
                 () = sleep_until(wake) => return Event::Tick,
@@ -150,7 +177,11 @@ impl Driver {
         let mut forgotten = Vec::new();
         for write in &writes {
             match write {
-                Write::Unit(record) => self.logs.track(record.unit(), record.has_ended()),
+                Write::Unit(record) => {
+                    self.logs.track(record.unit(), record.has_ended());
+                    self.files.track(record);
+                    self.watch_env_files(record);
+                }
                 Write::Forget(unit) => forgotten.push(unit.clone()),
                 Write::Identity(_) => {}
             }
@@ -163,6 +194,7 @@ impl Driver {
             self.ports.release(unit);
             self.checks.forget(unit);
             self.logs.forget(unit);
+            self.files.forget(unit);
         }
         if std::mem::replace(&mut self.led, self.node.is_led()) != self.led {
             metrics::set_connected(self.led);
@@ -206,18 +238,30 @@ impl Driver {
             Action::Signal { process, signal, group } => {
                 self.processes.order(&process, Order::Signal { signal, group });
             }
+            Action::Notify { process, signal } => {
+                self.processes.order(&process, Order::Notify(signal))
+            }
+            Action::Examine(round) => self.env_files.examine(round),
             Action::Renew(process) => renewal::renew(&process, &self.processes),
             Action::Kill(process) => self.processes.order(&process, Order::Kill),
             Action::Extend { process, until } => {
                 self.processes.order(&process, Order::Extend(until))
             }
             Action::Probe { check, probe, scope, pid } => {
-                let context = self.commands.context(&scope);
+                let mut context = self.commands.context(&scope);
+                if let Some(files) = self.commands.files(&check.unit, &scope) {
+                    context.env.insert(variables::FILES.into(), files.path().display().to_string());
+                }
                 self.checks.probe(check, probe, self.node.address(), context, scope, pid);
             }
             Action::Ask { check, command, timeout, mut scope, for_watch } => {
-                usher_model::variables::cut_addresses(&mut scope.variables);
-                self.checks.ask(check, self.commands.command(&command, &scope), timeout, for_watch);
+                let (dir, client) = (self.commands.files(&check.unit, &scope), self.client.clone());
+                variables::cut_addresses(&mut scope.variables);
+                let launch = self.commands.command(&command, &scope);
+                let launch = async move {
+                    files::stock(dir.as_ref(), &client).await.map(|()| launch.with_files(dir))
+                };
+                self.checks.ask(check, launch, timeout, for_watch);
             }
             Action::Abandon(check) => self.checks.abandon(&check),
             Action::Span(span) => trace::export(span),

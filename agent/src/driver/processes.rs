@@ -18,9 +18,9 @@ use usher_node::{Event, Found, Launch, ProcessId, Role};
 use usher_process::Process;
 use usher_telemetry::metrics;
 
-use super::addresses;
 use super::commands::{Commands, in_scope};
 use super::exchange::Exchange;
+use super::{addresses, env_files, files};
 use crate::Error;
 use crate::folder::{Folder, discard};
 use crate::logs::mark_restart;
@@ -42,6 +42,7 @@ pub(crate) enum Home {
 pub(super) enum Order {
     Signal { signal: Signal, group: bool },
     Forward(Signal),
+    Notify(Signal),
     Kill,
     Extend(Time),
 }
@@ -147,6 +148,7 @@ impl Processes {
         address: IpAddr,
     ) {
         let Launch { process: id, role, program, mut scope, until } = wanted;
+        let files = commands.files(&id.unit, &scope);
         if let Some(own) = self.folder().map(|folder| folder.process(&id))
             && let Err(error) = addresses::spill(&mut scope, &own)
         {
@@ -180,6 +182,15 @@ impl Processes {
         self.slots.insert(id.clone(), Slot::Starting(Vec::new(), stop.clone()));
         self.starting.push(Box::pin(async move {
             let process = async {
+                let stocked = stop.run_until_cancelled(files::stock(files.as_ref(), &client));
+                if files.is_some() {
+                    stocked.await.ok_or("it was stopped before it had its files")??;
+                }
+                let (launch, watched) =
+                    (launch.with_files(files.clone()), matches!(role, Role::Main(_)));
+                if let Some((dir, _)) = dirs.clone().filter(|_| watched) {
+                    env_files::note_start(dir, launch.env_files()).await;
+                }
                 let launch = match &exchange {
                     Some(it) => {
                         it.open(launch, scope.context.user, blob, &client, stop.cancelled()).await?
@@ -220,6 +231,7 @@ impl Processes {
                 }
             }
             (Some(Slot::Started(process)), Order::Forward(signal)) => process.forward(signal),
+            (Some(Slot::Started(process)), Order::Notify(signal)) => process.notify(signal),
             (None, _) => {}
         }
     }

@@ -26,6 +26,7 @@ const QUEUE: usize = 4096;
 const QUIET: Duration = Duration::from_secs(1);
 const REMINDER: Duration = Duration::from_secs(60);
 
+#[allow(clippy::large_enum_variant, reason = "there is one at a time")]
 pub(super) enum Heard {
     /// With this machine's address as the coordinator sees it, if that was still to be found.
     Opened(Option<IpAddr>),

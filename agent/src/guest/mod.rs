@@ -159,12 +159,15 @@ impl Guest {
             pre_stop: Vec::new(),
             stop: self.stop.clone(),
             live: None,
+            reload: None,
             ordinal: None,
             pinned: false,
         };
         // Below 2^53, which a reader of JSON may take as a float.
         let serial = UnitId::FIRST_GUEST + nonce % UnitId::FIRST_GUEST;
         Assignment {
+            files: Default::default(),
+            files_optional: false,
             unit: UnitId { step: self.service.clone(), serial },
             edition: Edition::default(),
             rank: 0,

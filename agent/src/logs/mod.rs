@@ -99,7 +99,12 @@ impl Logs {
                     }
                     Some(commands) => commands.one_off(open).map_err(|error| error.to_string()),
                 };
-                self.begin(read, launch.map(Box::new).map(Source::Command), LOG_WINDOW, outbox);
+                self.begin(
+                    read,
+                    launch.map(|(launch, files)| Source::Command(Box::new(launch), files)),
+                    LOG_WINDOW,
+                    outbox,
+                );
             }
             Some(log_control::Action::Credit(more)) => {
                 if let Some((_, credit)) = self.reads.get(&read) {

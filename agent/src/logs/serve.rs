@@ -54,7 +54,8 @@ pub(super) enum Source {
     },
     /// The units of a step that have a log in this folder.
     List(PathBuf, StepId),
-    Command(Box<Launch>),
+    /// With the folder of its files, which goes when it has ended.
+    Command(Box<Launch>, Option<tempfile::TempDir>),
 }
 
 impl Source {
@@ -62,7 +63,7 @@ impl Source {
         let last = match self {
             Self::Log { reader, follow_until } => log(reader, follow_until, &sink).await,
             Self::List(logs, step) => list(logs, step, &sink).await,
-            Self::Command(launch) => command(&launch, &sink).await,
+            Self::Command(launch, _files) => command(&launch, &sink).await,
         };
         if let Some(last) = last {
             sink.end(last).await;

@@ -49,10 +49,9 @@ fn operator_service(method: &str) -> &'static [Role] {
         }
         // `Diff` changes nothing, but would tell a viewer whether a guess at an `env` value is right.
         "Apply" | "Backup" | "Cancel" | "Diff" | "DrainNode" | "ForgetNode" | "ForgetRouter"
-        | "Pause" | "Promote" | "Remove" | "Restart" | "Resume" | "ResumeNode" | "Revoke"
-        | "GetPlan" | "RestartInstance" | "Scale" | "Rollback" | "RunCommand" | "StreamLogs" => {
-            &[Operator]
-        }
+        | "Pause" | "Promote" | "Reload" | "Remove" | "Restart" | "Resume" | "ResumeNode"
+        | "Revoke" | "GetPlan" | "RestartInstance" | "Scale" | "Rollback" | "RunCommand"
+        | "StreamLogs" => &[Operator],
         _ => &[],
     }
 }

@@ -54,6 +54,16 @@ impl Shelf {
         self.blobs.piece(digest, number).await.map_err(failed)
     }
 
+    pub async fn get(&self, digest: &Digest) -> Result<Vec<u8>, Status> {
+        let mut pieces = Vec::new();
+        while let Some(piece) = self.piece(digest, pieces.len()).await? {
+            pieces.push(piece);
+        }
+        let bytes = pieces.concat();
+        let lost = || Status::data_loss(format!("blob {digest} is lost; apply its plan again"));
+        (Digest::of(&bytes) == *digest).then_some(bytes).ok_or_else(lost)
+    }
+
     pub async fn put(&self, digest: Digest, bytes: &[u8]) -> Result<(), Status> {
         let mut ledger = self.ledger.lock().await;
         if !ledger.uploads.admit(digest, bytes.len(), clock::now().time) {

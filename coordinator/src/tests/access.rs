@@ -72,7 +72,7 @@ fn allowed(role: Role, method: &str) -> bool {
 async fn each_role_may_call_its_own_methods_and_no_others() {
     let (lab, methods) = (Lab::start().await, methods());
     assert!(methods.len() > 30 && methods.iter().any(|it| it.ends_with("/Promote")));
-    for name in ["/GetPlan", "/Scale", "/RestartInstance"] {
+    for name in ["/GetPlan", "/Scale", "/RestartInstance", "/Reload"] {
         assert!(
             methods.iter().any(|it| it.ends_with(name) && !allowed(Role::Viewer, it)),
             "{name}"

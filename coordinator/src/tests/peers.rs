@@ -93,6 +93,8 @@ pub fn ready(service: &str) -> agent::Status {
         last_exit: None,
         note: String::new(),
         hung: None,
+        reloaded: None,
+        env_edited: false,
     }
 }
 

@@ -31,6 +31,8 @@ pub(crate) enum Subject {
     Watch(StepId),
     /// What a resource needs between runs.
     Upkeep(StepId),
+    /// Which addresses a step's instances should have of the services that it follows.
+    Follow(StepId),
     /// Which slots a canary step gives to the new release.
     Canaries(StepId),
     /// Whether a release on trial is bad, or may go further.
@@ -64,6 +66,7 @@ impl Subject {
             Self::Router(_) | Self::Lease(_) | Self::Watch(_) | Self::Vacancies(_) => false,
             Self::Eviction(_) | Self::Rollout(_) | Self::Barrier(_) | Self::Action(_) => false,
             Self::Canaries(_) | Self::Trial(_) | Self::Spread(_) | Self::Needs(_) => false,
+            Self::Follow(_) => false,
             Self::Upkeep(_) | Self::Run(_) | Self::Cordon(_) | Self::Deadline(_) => false,
         }
     }

@@ -75,6 +75,8 @@ pub enum Request {
     ForgetNode(NodeName),
     ForgetRouter(RouterId),
     Revoke(Revocation),
+    /// Has agents look at once for edits to the plan's `env_file`s. See [`crate::State::unexamined`].
+    Examine(PlanName),
     /// Puts on record that a one-off command is about to run where [`crate::State::one_off`] said.
     NoteCommand {
         step: StepId,
@@ -99,6 +101,7 @@ pub enum Request {
 pub enum Intent {
     Apply(Plan),
     Restart(StepId),
+    Reload(StepId),
     /// It is refused if the installed revision is no longer the one for which the count was `checked`.
     Scale {
         service: StepId,

@@ -49,6 +49,8 @@ pub enum Bug {
     SkippedPrepare,
     /// A displaced instance goes back though its service is spread evenly.
     NeedlessReturn,
+    /// An instance reloads though another is still at it.
+    ReloadAtOnce,
 }
 
 #[cfg(feature = "planted")]

@@ -110,6 +110,12 @@ pub enum Wait {
     Return(UnitId, NodeName),
     /// Every member's address must be known before one starts.
     Peers,
+    Reload {
+        unit: UnitId,
+        node: NodeName,
+    },
+    /// Instances of this step still have the address of one that is draining.
+    Follower(StepId),
     /// A step's wait, where it stands among those of other steps.
     Of(StepId, Box<Wait>),
 }
@@ -179,6 +185,8 @@ impl Wait {
             Self::Diagnosis(_) | Self::Respite(_) => "live",
             Self::Return(..) => "spread",
             Self::Peers => "peers",
+            Self::Reload { .. } => "reload",
+            Self::Follower(_) => "follower",
             Self::Of(_, wait) => wait.kind(),
         }
     }
@@ -204,6 +212,7 @@ impl Wait {
                 | Self::Relief { .. }
                 | Self::Settle(_)
                 | Self::Consent { .. }
+                | Self::Reload { .. }
                 | Self::Stop { .. }
         );
         if named { self } else { Self::Of(step.clone(), Box::new(self)) }
@@ -301,6 +310,8 @@ impl fmt::Display for Wait {
             Self::Relief { unit, others } => {
                 write!(f, "{others} other instances to be ready before {unit} drains")
             }
+            Self::Reload { unit, node } => write!(f, "{unit} on {node} to reload"),
+            Self::Follower(step) => write!(f, "{step} to get the new addresses"),
             Self::RollCall => f.write_str("every node to say what it has run since the backup"),
             Self::Install => f.write_str(
                 "an apply that succeeds, as nothing is replaced after a failed first install",

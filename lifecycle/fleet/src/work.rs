@@ -1,6 +1,6 @@
 //! What an agent is told to run for a unit, and with which variables.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::time::Duration;
 
@@ -16,7 +16,7 @@ use usher_model::variables;
 use crate::State;
 use crate::decide::{handover, pins};
 use crate::planted::Bug;
-use crate::record::{Role, RunKind, TaskKind, Unit};
+use crate::record::{Addresses, Role, RunKind, TaskKind, Unit};
 
 pub(crate) const DIAGNOSE_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -67,6 +67,7 @@ fn replica_work(unit: &Unit, spec: &Step) -> Option<Work> {
             pre_stop: service.pre_stop.clone(),
             stop: service.stop.clone(),
             live: service.live.clone(),
+            reload: service.reload.clone(),
             ordinal: unit.slot,
             pinned: spec.is_pinned(),
         },
@@ -81,6 +82,7 @@ fn replica_work(unit: &Unit, spec: &Step) -> Option<Work> {
             pre_stop: Vec::new(),
             stop: Stop::default(),
             live: None,
+            reload: None,
             ordinal: None,
             pinned: false,
         },
@@ -114,6 +116,8 @@ pub(crate) fn assignment(state: &State, unit: &Unit) -> Option<Assignment> {
         edition: unit.edition,
         rank: rank(state, unit),
         context: spec.context.clone(),
+        files: spec.files.clone(),
+        files_optional: matches!(unit.role, Role::Task(TaskKind::Diagnose, _)),
         work,
         trace: trace_of(state, &unit.id.step),
     })
@@ -130,6 +134,9 @@ fn rank(state: &State, unit: &Unit) -> u32 {
 /// The variables that only the leader knows, which come with the go.
 pub(crate) fn environment(state: &State, unit: &Unit, spec: &Step) -> BTreeMap<String, String> {
     let mut env = addresses(state, &unit.id.step, spec);
+    if unit.is_replica() {
+        env.extend(followed(state, &unit.id.step, spec));
+    }
     // A later agent cuts them itself, and puts the whole in a file.
     if state.nodes.get(&unit.node).is_some_and(|node| node.level < Level(1)) {
         variables::cut_addresses(&mut env);
@@ -182,14 +189,33 @@ pub(crate) fn addresses(state: &State, step: &StepId, spec: &Step) -> BTreeMap<S
     env
 }
 
-/// The main port of each, or else its only one.
-pub(crate) fn sockets<'a>(units: impl Iterator<Item = &'a Unit>) -> String {
-    let sockets = units.filter_map(|unit| {
-        let endpoint = unit.endpoint.as_ref()?;
-        let only = endpoint.ports.keys().next().filter(|_| endpoint.ports.len() == 1);
-        endpoint.socket(only.map_or("", String::as_str))
+/// A follower also gets the addresses that are expected back, after those that serve.
+fn followed(state: &State, step: &StepId, spec: &Step) -> Vec<(String, String)> {
+    let known = spec.follows.keys().filter_map(|service| {
+        Some((
+            service,
+            state.steps.get(step)?.followed.get(service).filter(|it| !it.all.is_empty())?,
+        ))
     });
-    sockets.map(|socket| socket.to_string()).collect::<Vec<_>>().join(",")
+    let variable = |(service, known): (&StepId, &Addresses)| {
+        let serving = state.units.of_step(service).filter(|unit| unit.is_serving());
+        let serving: Vec<SocketAddr> = serving.filter_map(socket).collect();
+        let listed = BTreeSet::from_iter(serving.iter().copied());
+        let all = serving.iter().chain(known.all.difference(&listed)).map(SocketAddr::to_string);
+        (variables::addresses_for(&step.plan, service), all.collect::<Vec<_>>().join(","))
+    };
+    known.map(variable).collect()
+}
+
+/// Its main port, or else its only one.
+pub(crate) fn socket(unit: &Unit) -> Option<SocketAddr> {
+    let endpoint = unit.endpoint.as_ref()?;
+    let only = endpoint.ports.keys().next().filter(|_| endpoint.ports.len() == 1);
+    endpoint.socket(only.map_or("", String::as_str))
+}
+
+pub(crate) fn sockets<'a>(units: impl Iterator<Item = &'a Unit>) -> String {
+    units.filter_map(socket).map(|socket| socket.to_string()).collect::<Vec<_>>().join(",")
 }
 
 /// `USHER_PEERS` and `USHER_PEERS_<NAME>` of a pinned service, for each of its fixed ports.

@@ -15,8 +15,8 @@ use crate::ids::{
 };
 use crate::level::Level;
 use crate::spec::{
-    Command, Context, Drain, Hook, Labels, Manifests, Port, Ports, Probe, RemoveWhen, Restart,
-    Router, Signal, Stop,
+    Command, Context, Drain, Files, Hook, Labels, Manifests, Port, Ports, Probe, Reload,
+    RemoveWhen, Restart, Router, Signal, Stop,
 };
 use crate::time::WallTime;
 use crate::trace::Trace;
@@ -32,6 +32,11 @@ pub struct Assignment {
     /// A leaving agent stops higher ranks first, and routers after all services.
     pub rank: u32,
     pub context: Context,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub files: Files,
+    /// It starts even if a template cannot be rendered, as a diagnosis must.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub files_optional: bool,
     pub work: Work,
     pub trace: Option<Trace>,
 }
@@ -68,6 +73,8 @@ pub struct Instance {
     pub drain: Drain,
     pub pre_stop: Vec<Hook>,
     pub stop: Stop,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reload: Option<Reload>,
     /// Its place among its service's instances, which its replacement keeps.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ordinal: Option<u32>,
@@ -115,6 +122,9 @@ pub enum Order {
     /// For a unit that the agent has, a new edition that restarts nothing. If its probe differs, the
     /// old edition stays in force, and is the one reported, until the new probe has passed.
     Assign(Box<Assignment>),
+    /// For an instance that has had its go: this edition, its files written afresh with this `env`, and
+    /// a reload. [`Status::reloaded`] answers it. A `number` that is not new is ignored.
+    Reload { assignment: Box<Assignment>, number: u64, env: BTreeMap<String, String> },
     /// Go: start. `env` holds the `USHER_*_ADDRS`. With a token, the process starts only once a
     /// renewal covers it, and is killed before the last renewal runs out.
     Start {
@@ -143,6 +153,8 @@ pub enum Order {
         env: BTreeMap<String, String>,
         timeout: Duration,
     },
+    /// Look at once for edits to `env_file`s, report them, and answer `Examined`.
+    Examine { round: u64 },
     /// Send a heartbeat at once.
     Ping,
     /// Answers `Left`, and ends the stream.
@@ -193,7 +205,9 @@ pub struct Hello {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Report {
     /// Sent five times in a TTL, with a rising `beat`, and at once when a go brings a token.
-    Heartbeat { beat: u64 },
+    Heartbeat {
+        beat: u64,
+    },
     /// Sent when it changes.
     Status(Status),
     /// It got SIGTERM and takes no more work.
@@ -201,9 +215,21 @@ pub enum Report {
     /// This instance will be stopped `within` this time, whatever happens. The leader answers with
     /// `Stop` by then. `trace` names the drain's span, the root of a new trace, which the leader ends.
     /// Among instances that are stopped together, the last `min_available` serve on for a while.
-    PreStop { unit: UnitId, within: Duration, min_available: u32, trace: Option<Trace> },
+    PreStop {
+        unit: UnitId,
+        within: Duration,
+        min_available: u32,
+        trace: Option<Trace>,
+    },
     /// How the command of an `Ask` ended. For a unit with no process it is [`Exit::NotStarted`].
-    Answer { unit: UnitId, question: u64, ending: Ending },
+    Answer {
+        unit: UnitId,
+        question: u64,
+        ending: Ending,
+    },
+    Examined {
+        round: u64,
+    },
     /// Every unit has ended and been reported; the agent is about to exit.
     Left,
 }
@@ -228,6 +254,21 @@ pub struct Status {
     /// Why its `live` probe failed for good. It stays so, and not ready, until its process ends.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hung: Option<String>,
+    /// How its last [`Order::Reload`] ended.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reloaded: Option<Box<Reloaded>>,
+    /// An `env_file` is no longer what its process was started with.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub env_edited: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reloaded {
+    pub number: u64,
+    /// Why it kept its old files, or has them back. Viewers may read this.
+    pub failure: Option<String>,
+    /// The command or the process that was the cause.
+    pub evidence: Option<Ending>,
 }
 
 /// How a note begins if the probe only timed out. The leader reads it, so it must not change.
@@ -320,4 +361,19 @@ impl fmt::Display for Exit {
             Self::Unknown => f.write_str("has an unknown result"),
         }
     }
+}
+
+/// What becomes of a unit's `$USHER_FILES` before one of its commands starts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Writing {
+    Nothing,
+    All,
+    /// Leaves out a template that cannot be rendered, as it needs what only a go brings.
+    Possible,
+    /// Into another folder, which the command gets as its `$USHER_FILES`.
+    Trial,
+    /// All, after keeping what is there under this number. Safe to repeat.
+    Replace(u64),
+    /// Puts back what was kept under this number.
+    Restore(u64),
 }

@@ -18,6 +18,7 @@ impl Level {
     /// The key of this step that an agent of this level would not follow, if there is one.
     pub fn lacks(self, step: &Step) -> Option<&'static str> {
         match &step.kind {
+            _ if self < Self(1) && !step.files.is_empty() => Some("files"),
             Kind::Router(router) => router.balancer.settings().too_new_for(self),
             _ if self >= Self(1) => None,
             Kind::Service(service) => (service_key(service).or_else(|| probe_key(&service.ready)))
@@ -33,6 +34,7 @@ impl Level {
 fn service_key(service: &Service) -> Option<&'static str> {
     let keys = [
         (service.live.is_some(), "live"),
+        (service.reload.is_some(), "reload"),
         (service.rollout.canary.iter().any(|step| step.check.is_some()), "rollout.canary.check"),
         (service.stop.permit.is_some(), "stop.permit"),
         (service.stop.last.is_some(), "stop.last"),

@@ -6,6 +6,7 @@ use crate::ids::{PlanName, StepId, StepName};
 
 pub const ORDINAL: &str = "USHER_ORDINAL";
 pub const STATE_DIR: &str = "USHER_STATE_DIR";
+pub const FILES: &str = "USHER_FILES";
 pub const CANARY_ADDRS: &str = "USHER_CANARY_ADDRS";
 /// The main process, for the commands that ask about it.
 pub const PID: &str = "USHER_PID";

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use usher_model::agent::{Hello, Program, Refusal, Report};
+use usher_model::agent::{Hello, Program, Refusal, Report, Writing};
 use usher_model::ids::{Epoch, Incarnation, UnitId};
-use usher_model::spec::{Command, Context, Port, Ports, Probe, Signal};
+use usher_model::spec::{Command, Context, Files, Port, Ports, Probe, Signal};
 use usher_model::time::Time;
 use usher_model::trace::Span;
 
@@ -45,6 +45,13 @@ pub enum Action {
         signal: Signal,
         group: bool,
     },
+    /// Signal the programs that it consists of, through any shell, without asking them to stop.
+    Notify {
+        process: ProcessId,
+        signal: Signal,
+    },
+    /// Look at once for edits to `env_file`s, and answer [`crate::Event::Examined`].
+    Examine(u64),
     /// Have a built-in proxy move to this agent's binary. It keeps its pid and its port.
     Renew(ProcessId),
     /// Kill it and all its descendants.
@@ -111,6 +118,14 @@ pub struct Scope {
     pub ports: Ports,
     /// Its `$USHER_STATE_DIR`, relative to where the node keeps those.
     pub state: Option<String>,
+    /// `None` if its step has no files.
+    pub files: Option<(Files, Writing)>,
+}
+
+impl Scope {
+    pub(crate) fn write(&mut self, how: Writing) {
+        self.files.iter_mut().for_each(|(_, writing)| *writing = how);
+    }
 }
 
 /// Why the agent gave up a stream.

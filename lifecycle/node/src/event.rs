@@ -55,6 +55,13 @@ pub enum Event {
         process: ProcessId,
         reason: String,
     },
+    /// Whether an `env_file` now differs from what this process was started with.
+    EnvEdited {
+        process: ProcessId,
+        edited: bool,
+    },
+    /// Answers [`crate::Action::Examine`], after each `EnvEdited` that it led to.
+    Examined(u64),
     Probed {
         check: CheckId,
         result: Result<(), String>,

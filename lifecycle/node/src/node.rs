@@ -133,6 +133,10 @@ impl Node {
             Event::Waiting { process, reason } => {
                 self.with_unit(&process.unit, |unit, _| unit.waiting(process.number, &reason));
             }
+            Event::EnvEdited { process, edited } => {
+                self.with_unit(&process.unit, |unit, _| unit.note_edit(process.number, edited));
+            }
+            Event::Examined(round) => self.report(Report::Examined { round }),
             Event::Probed { check, result } => {
                 self.with_unit(&check.unit, |unit, turn| unit.probed(turn, check.number, result));
             }

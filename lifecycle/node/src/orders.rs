@@ -1,5 +1,6 @@
 //! The leader's instructions: which are obeyed, and what each does.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use usher_model::agent::{
@@ -11,8 +12,8 @@ use usher_model::spec::Ports;
 use crate::leave::Leaving;
 use crate::link::{Link, Session};
 use crate::record::{Go, Phase};
-use crate::unit::{Question, Unit, no_process};
-use crate::{Hangup, Identity, Node, Outcome, Record, Write};
+use crate::unit::{Question, Unit, Wish, no_process};
+use crate::{Action, Hangup, Identity, Node, Outcome, Record, Write};
 
 impl Node {
     pub(crate) fn receive(&mut self, Instruction { epoch, sequence, order }: Instruction) {
@@ -71,6 +72,12 @@ impl Node {
                 self.with_unit(&id, |unit, turn| unit.reassign(turn, *assignment));
             }
             Order::Assign(assignment) => self.admit(*assignment),
+            Order::Reload { assignment, number, env } => {
+                let (id, next) = (assignment.unit.clone(), Arc::new(*assignment));
+                let wish = Wish { next, order: Some((number, env)) };
+                self.with_unit(&id, |unit, turn| unit.reload(turn, wish));
+            }
+            Order::Examine { round } => self.effects.actions.push(Action::Examine(round)),
             Order::Start { unit, env, token, trace } => {
                 self.with_unit(&unit, |unit, turn| unit.go(turn, Go { env, token, trace }));
                 if let (Some(_), Link::Up(session)) = (token, &mut self.link) {
@@ -146,5 +153,7 @@ fn never_heard_of(unit: UnitId) -> Status {
         last_exit: None,
         note: String::new(),
         hung: None,
+        reloaded: None,
+        env_edited: false,
     }
 }

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use usher_model::agent::{
-    Assignment, End, Ending, Instance, Program, State, Status, Verb, Verdict, Work,
+    Assignment, End, Ending, Instance, Program, Reloaded, State, Status, Verb, Verdict, Work,
 };
+use usher_model::blob::Digest;
 use usher_model::ids::{ClusterId, Epoch, Incarnation, Nonce, Token, UnitId};
 use usher_model::spec::{Command, Ports};
 use usher_model::time::Time;
@@ -55,6 +56,41 @@ pub struct Record {
     /// record which that release wrote.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) keeps_group: Option<bool>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) reloading: Option<Box<Reloading>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) reloaded: Option<Box<Reloaded>>,
+    /// The main process whose `env_file` has been edited since it started.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) env_edited: Option<u64>,
+}
+
+/// A reload under way. An agent that finds one in its journal repeats its stage.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Reloading {
+    /// What will be reported. It has a failure from when the old files are to be put back.
+    pub outcome: Reloaded,
+    pub next: Arc<Assignment>,
+    pub env: BTreeMap<String, String>,
+    /// The main process that it is for.
+    pub process: u64,
+    /// Under which the old files are kept.
+    pub backup: u64,
+    pub was_ready: bool,
+    /// The process may have read the new files.
+    pub told: bool,
+    pub stage: Stage,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Stage {
+    /// A process that has only just started may die of the signal.
+    Wait,
+    Check,
+    Write,
+    Tell,
+    Settle,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -148,6 +184,9 @@ impl Record {
             note: String::new(),
             hung: None,
             keeps_group: Some(false),
+            reloading: None,
+            reloaded: None,
+            env_edited: None,
         }
     }
 
@@ -159,6 +198,13 @@ impl Record {
         &self.assignment
     }
 
+    /// The contents of the files that it has, or may be about to get.
+    pub fn contents(&self) -> impl Iterator<Item = &Digest> {
+        let next = self.candidate.iter().chain(self.reloading.iter().map(|it| &it.next));
+        let files = next.chain([&self.assignment]).flat_map(|it| it.files.values());
+        files.filter_map(|file| file.content.as_ref())
+    }
+
     pub fn ports(&self) -> &Ports {
         &self.ports
     }
@@ -167,6 +213,12 @@ impl Record {
     pub fn processes(&self) -> Vec<ProcessId> {
         let numbers = [self.helper(), self.main()].into_iter().flatten();
         numbers.map(|number| self.process(number)).collect()
+    }
+
+    /// The main process of an instance, until it is told to stop.
+    pub fn instance_process(&self) -> Option<ProcessId> {
+        let Phase::Running { process, .. } = self.phase else { return None };
+        instance(&self.assignment).map(|_| self.process(process))
     }
 
     pub(crate) fn process(&self, number: u64) -> ProcessId {
@@ -254,6 +306,8 @@ impl Record {
             last_exit: self.last_exit.as_deref().cloned(),
             note: self.note.clone(),
             hung: self.hung().map(str::to_owned),
+            reloaded: self.reloaded.clone(),
+            env_edited: self.env_edited.is_some() && self.env_edited == self.main(),
         }
     }
 }

@@ -8,7 +8,7 @@ use usher_model::keys::Shape::{
     Command, Count, CountOr, Duration, Flag, List, Named, Path, Text, Texts, Word,
 };
 use usher_model::keys::{Key, Section, Shape};
-use usher_model::spec::{Balancer, Job, Manifests, RemoveWhen, Service};
+use usher_model::spec::{Balancer, Job, Manifests, Reload, RemoveWhen, Service};
 
 const fn key(name: &'static str, shape: Shape, doc: &'static str) -> Key {
     Key { name, doc, ..shape.optional() }
@@ -50,6 +50,7 @@ const STEP: &[Key] = &[
     key("replicas", CountOr("all"), "How many, or all: one on each matching node. Default: 1."),
     key("env", Named(&Text), "Environment variables, stored with the plan."),
     key("env_file", Texts, "Files of variables, read on the node at each start."),
+    key("files", Named(&A_FILE), "Written into $USHER_FILES, and kept with the revision."),
     key("dir", Path, "The working directory. Default: the agent's."),
     key("user", Text, "The user to run as. Default: the agent's."),
     key("deadline", Duration, "From when the step is due until it is ready or done. Default: 10m."),
@@ -57,11 +58,28 @@ const STEP: &[Key] = &[
 ];
 
 #[rustfmt::skip]
+const FOLLOWS: Key = key("follows", Texts, "Needed services whose new addresses reload or roll it. Default: those whose addresses it names.");
+
+static A_FILE: Shape = Shape::Section(&FILE);
+pub(crate) const ON_CHANGE: [&str; 2] = ["reload", "restart"];
+
+#[rustfmt::skip]
+pub(crate) static FILE: Section = Section { what: "a file", example: "{template: app.ini.j2}", keys: &[&[
+    key("from", Path, "A file beside the plan, copied as it is."),
+    key("template", Path, "A Jinja template beside the plan. It sees vars, env, addrs and peers."),
+    key("text", Text, "The content itself."),
+    key("mode", Text, "Its permissions, in octal. Default: 0600."),
+    key("on_change", Word(&ON_CHANGE), "Default: reload if the service has one, else restart."),
+]] };
+
+#[rustfmt::skip]
 pub(crate) static SERVICE: Section = Section { what: "a service", example: "{run: ./web, port: auto}", keys: &[Service::KEYS, &[
     key("port", CountOr("auto"), "Given as $PORT."),
     key("ports", Named(&CountOr("auto")), "More ports, each given as $PORT_NAME."),
     key("ready", Shape::Section(&READY), "Default: tcp if there is a port, else up for 1s."),
     key("live", Shape::Section(&LIVE), "Once it has been ready, an instance that keeps failing this is replaced."),
+    key("reload", Shape::Section(&Reload::SECTION), "How an instance takes new files without a restart."),
+    FOLLOWS,
     key("pre_stop", List(&Shape::Section(&HOOK)), "Run in order after the drain, inside stop.grace."),
 ], STEP] };
 
@@ -131,6 +149,7 @@ pub(crate) static ROUTER: Section = Section { what: "a router", example: "{servi
     required("service", Text, "A service of this plan, or PLAN/SERVICE."),
     key("port", Text, "A name from the service's ports. Default: its main port."),
     key("on_node_loss", Word(&ROUTER_LOSS), "forget if its balancer dies with its node. Default: wait."),
+    FOLLOWS,
 ], Balancer::KINDS, STEP] };
 
 /// What other tools call our keys.

@@ -9,6 +9,7 @@
 // A new variant must stop the build wherever it matters.
 #![cfg_attr(not(test), warn(clippy::wildcard_enum_match_arm))]
 
+mod contents;
 mod deadlock;
 mod diagnostic;
 mod diff;
@@ -34,6 +35,8 @@ use std::sync::Arc;
 use usher_model::ids::PlanName;
 use usher_model::spec::{Kind, Manifests, Plan, Provider, Resource, Source, Step};
 
+use self::contents::Library;
+pub use self::contents::{Beside, Contents};
 pub use self::deadlock::{Deadlock, Link, Relation, deadlocks};
 pub use self::diagnostic::{Diagnostic, Diagnostics, Label, Problem, Severity};
 pub use self::diff::{Action, Diff, Field, StepDiff, diff};
@@ -52,27 +55,40 @@ pub struct Checked {
     pub plan: Plan,
     pub warnings: Diagnostics,
     pub source: Source,
+    pub contents: Contents,
 }
 
-/// Reads and checks a plan, but not its manifests. `file` only names it in diagnostics.
+/// Reads and checks a plan alone: the files that it names count as empty. `file` only names it in
+/// diagnostics.
 pub fn check(file: &str, bytes: &[u8], vars: &Vars) -> Result<Checked, Diagnostics> {
-    let elsewhere = |_: &Step, _: &Manifests| Fetched::Elsewhere(String::new());
-    check_with_manifests(file, bytes, vars, elsewhere).map(|(checked, _)| checked)
+    check_with_files(file, bytes, vars, None)
 }
 
-/// [`check`], and then the same for the manifests that `fetch` gets for each step. The plan gains
+/// [`check`], with the files and templates of its steps, but not their manifests.
+pub fn check_with_files(
+    file: &str,
+    bytes: &[u8],
+    vars: &Vars,
+    beside: Option<Beside<'_>>,
+) -> Result<Checked, Diagnostics> {
+    let elsewhere = |_: &Step, _: &Manifests| Fetched::Elsewhere(String::new());
+    check_with_manifests(file, bytes, vars, beside, elsewhere).map(|(checked, _)| checked)
+}
+
+/// [`check_with_files`], and then the same for the manifests that `fetch` gets for each step. The plan gains
 /// the `needs` and `uses` that follow from them.
 pub fn check_with_manifests(
     file: &str,
     bytes: &[u8],
     vars: &Vars,
+    beside: Option<Beside<'_>>,
     mut fetch: impl FnMut(&Step, &Manifests) -> Fetched,
 ) -> Result<(Checked, Release), Diagnostics> {
     let text = decode(file, bytes)?;
     let root = yaml::load(&text).map_err(|finding| finding.alone(file, &text))?;
-    let report = Report::default();
-    let passed = read::plan(&root, vars, &report).and_then(|(mut plan, places)| {
-        verify::plan(&plan, &places, &report);
+    let (report, library) = (Report::default(), Library::new(beside));
+    let passed = read::plan(&root, vars, &library, &report).and_then(|(mut plan, places)| {
+        verify::plan(&plan, &places, &report, beside.is_some_and(|it| it.try_templates));
         let release = (!report.has_errors())
             .then(|| release::check(&mut plan, &places, &mut fetch, &report))?;
         (!report.has_errors()).then_some((plan, release))
@@ -81,7 +97,8 @@ pub fn check_with_manifests(
     match passed {
         Some((plan, release)) => {
             let source = Source { text, vars: vars.clone(), defaults: read::defaults(&root) };
-            Ok((Checked { plan, warnings: diagnostics, source }, release))
+            let contents = library.into_contents();
+            Ok((Checked { plan, warnings: diagnostics, source, contents }, release))
         }
         None => Err(diagnostics),
     }

@@ -18,5 +18,12 @@ pub const STEPS: usize = 20_000;
 pub const REPLICAS: u32 = 10_000;
 /// Steps of one canary.
 pub const CANARY_STEPS: usize = 20;
+/// One of a step's `files`, before it is rendered.
+pub const FILE_BYTES: usize = 1 << 20;
+/// The `files` of one step.
+pub const STEP_FILES: usize = 100;
+/// The different `files` of all steps together, and their bytes.
+pub const FILES: usize = 256;
+pub const FILES_BYTES: usize = 3 << 20;
 /// Errors that are reported for one file; also warnings.
 pub const DIAGNOSTICS: usize = 20;

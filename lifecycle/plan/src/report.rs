@@ -36,8 +36,8 @@ pub(crate) struct Finding {
 #[derive(Debug, PartialEq)]
 enum Spot {
     Plan(Span),
-    /// A line of a manifest, and what is shown for it.
-    Manifest(Place, String),
+    /// A line of a manifest or a template, and what is shown for it.
+    File(Place, String),
 }
 
 impl Finding {
@@ -59,13 +59,13 @@ impl Finding {
         self
     }
 
-    pub fn in_manifest(
+    pub fn in_file(
         mut self,
         place: &Place,
         shown: impl Into<String>,
         text: impl Into<String>,
     ) -> Self {
-        self.labels.push((Spot::Manifest(place.clone(), shown.into()), text.into()));
+        self.labels.push((Spot::File(place.clone(), shown.into()), text.into()));
         self
     }
 
@@ -82,7 +82,7 @@ impl Finding {
     fn span(&self) -> Option<Span> {
         match self.spot()? {
             Spot::Plan(span) => Some(*span),
-            Spot::Manifest(..) => None,
+            Spot::File(..) => None,
         }
     }
 
@@ -93,7 +93,7 @@ impl Finding {
     fn locate(self, file: &str, text: &str) -> Diagnostic {
         let labels = self.labels.iter().map(|(spot, words)| match spot {
             Spot::Plan(span) => label(file, text, *span, words),
-            Spot::Manifest(place, shown) => {
+            Spot::File(place, shown) => {
                 let whole = Span { start: 0, end: shown.len() };
                 Label { line: place.line, ..label(&place.file, shown, whole, words) }
             }

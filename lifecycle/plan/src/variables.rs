@@ -163,10 +163,8 @@ impl<'a> Variables<'a> {
 
     /// Refuses a `--var` that the plan knows nothing of: it is most likely misspelt.
     pub fn refuse_strangers(&self) {
-        let known =
-            || self.all.iter().filter(|(_, it)| it.declared.is_some()).map(|(name, _)| &**name);
         for name in self.strangers() {
-            let help = self.report.suggest(name, known());
+            let help = self.report.suggest(name, self.declared());
             let message =
                 format!("--var sets {}, which the plan neither declares nor uses", quote(name));
             self.report.add(
@@ -174,6 +172,10 @@ impl<'a> Variables<'a> {
                     .help(help.unwrap_or_else(|| "leave it out, or add it to `vars`".to_owned())),
             );
         }
+    }
+
+    pub fn declared(&self) -> impl Iterator<Item = &str> {
+        self.all.iter().filter(|(_, it)| it.declared.is_some()).map(|(name, _)| &**name)
     }
 
     /// Those that were given, and are neither declared nor used so far.

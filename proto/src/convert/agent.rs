@@ -68,6 +68,7 @@ convert!(
             question: answer.question,
             ending: required("ending", answer.ending)?,
         }),
+        Up::Examined(round) => Self::Report(Report::Examined { round }),
         Up::Left(_) => Self::Report(Report::Left),
         Up::Log(chunk) => match &chunk.content {
             Some(Content::Data(data) | Content::Stderr(data)) if data.len() > LOG_CHUNK => {
@@ -95,6 +96,7 @@ fn wire_report(report: Report) -> Up {
         Report::Answer { unit, question, ending } => {
             Up::Answer(v1::Answer { unit: unit.into(), question, ending: Some(ending.into()) })
         }
+        Report::Examined { round } => Up::Examined(round),
         Report::Left => Up::Left(Empty {}),
     }
 }
@@ -177,6 +179,10 @@ convert!(
             env,
             timeout: wire_duration(timeout),
         }),
+        Order::Reload { assignment, number, env } => {
+            Self::Reload(v1::ReloadOrder { assignment: Some((*assignment).into()), number, env })
+        }
+        Order::Examine { round } => Self::Examine(round),
         Order::Ping => Self::Ping(Empty {}),
         Order::Farewell => Self::Farewell(Empty {}),
     },
@@ -210,6 +216,12 @@ convert!(
             env: ask.env,
             timeout: duration("timeout", ask.timeout)?,
         },
+        WireOrder::Reload(reload) => Self::Reload {
+            assignment: Box::new(required("assignment", reload.assignment)?),
+            number: reload.number,
+            env: reload.env,
+        },
+        WireOrder::Examine(round) => Self::Examine { round },
         WireOrder::Ping(_) => Self::Ping,
         WireOrder::Farewell(_) => Self::Farewell,
     },

@@ -1,6 +1,7 @@
 //! One module for each part of the model.
 
 pub(crate) mod agent;
+pub(crate) mod files;
 mod first_routers;
 mod outline;
 mod program;

@@ -35,6 +35,8 @@ convert!(
         last_exit: status.last_exit.map(Into::into),
         note: status.note,
         hung: status.hung,
+        reloaded: status.reloaded.map(|it| (*it).into()),
+        env_edited: status.env_edited,
     },
     |wire| Self {
         unit: parse("unit", &wire.unit)?,
@@ -47,6 +49,8 @@ convert!(
         last_exit: optional(wire.last_exit)?,
         note: remark(&wire.note),
         hung: wire.hung.as_deref().map(remark),
+        reloaded: optional(wire.reloaded)?.map(Box::new),
+        env_edited: wire.env_edited,
     },
 );
 

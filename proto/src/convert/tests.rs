@@ -6,7 +6,7 @@ use usher_model::agent::*;
 use usher_model::ids::*;
 use usher_model::route::{self, Confirmation, Delta, Endpoint, Update, Withdrawal};
 use usher_model::spec::{
-    Balancer, Check, Command, Context, Drain, Helm, Hook, Manifests, Port, Probe, RemoveWhen,
+    Balancer, Check, Command, Context, Drain, File, Helm, Hook, Inputs, Manifests, OnChange, Port, Probe, Reload, RemoveWhen,
     Render, Restart, Router, Signal, Stop, balancers,
 };
 use usher_model::time::WallTime;
@@ -141,6 +141,13 @@ fn instance(check: Check, restart: Restart) -> Work {
             last: Some(shell("leads")),
         },
         live: Some(Probe::new(Check::Tcp)),
+        reload: Some(Reload {
+            signal: Some(Signal(1)),
+            run: Some(shell("reload")),
+            check: Some(shell("check")),
+            settle: millis(2),
+            timeout: millis(3),
+        }),
         ordinal: Some(0),
         pinned: true,
     }))
@@ -153,7 +160,28 @@ fn assignment(work: Work) -> Assignment {
         dir: some("/srv"),
         user: some("www"),
     };
-    Assignment { unit: unit(), edition: Edition(2), rank: 3, context, work, trace: TRACE }
+    let pair = || [("a".to_owned(), "hunter2".to_owned())].into();
+    let template =
+        Some(Inputs { vars: pair(), addrs: [("db".into(), "USHER_DB_ADDRS".into())].into() });
+    let content = Some(usher_model::blob::Digest::of(b"a"));
+    let files = [
+        (id("a/b"), File { content, mode: 0o640, on_change: OnChange::Reload, template }),
+        (
+            id("c"),
+            File { content: None, mode: 0o600, on_change: OnChange::Restart, template: None },
+        ),
+    ]
+    .into();
+    Assignment {
+        unit: unit(),
+        edition: Edition(2),
+        rank: 3,
+        files,
+        files_optional: true,
+        context,
+        work,
+        trace: TRACE,
+    }
 }
 
 fn status(state: State, exit: Exit) -> Status {
@@ -168,6 +196,12 @@ fn status(state: State, exit: Exit) -> Status {
         last_exit: Some(Ending { exit, output: "last words".into() }),
         note: "note".into(),
         hung: some("why"),
+        reloaded: Some(Box::new(Reloaded {
+            number: 6,
+            failure: some("why"),
+            evidence: Some(Ending { exit: Exit::Code(1), output: "line 3".into() }),
+        })),
+        env_edited: true,
     }
 }
 
@@ -212,6 +246,12 @@ fn every_order_survives_the_wire() {
         Order::Refused(Refusal::OtherCluster(id("c"))),
         Order::Refused(Refusal::Invalid("why".into())),
         Order::Assign(Box::new(assignment(instance(Check::Up, Restart::Always)))),
+        Order::Reload {
+            assignment: Box::new(assignment(instance(Check::Up, Restart::Always))),
+            number: 7,
+            env: [("A".into(), "b".into())].into(),
+        },
+        Order::Examine { round: 8 },
         Order::Start { unit: unit(), env, token: Some(Token(0)), trace: TRACE },
         Order::Drain { unit: unit() },
         Order::Cancel { unit: unit() },
@@ -270,6 +310,7 @@ fn every_report_survives_the_wire() {
             question: 6,
             ending: Ending { exit: Exit::Code(1), output: "no".into() },
         },
+        Report::Examined { round: 8 },
         Report::Left,
     ];
     let reports = statuses.into_iter().map(Report::Status).chain(others);

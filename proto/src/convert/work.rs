@@ -9,6 +9,7 @@ use usher_model::spec::{
 };
 
 use super::convert;
+use super::files::{files, wire_files};
 use crate::field::{
     Empty, Invalid, all, duration, each, optional, or_empty, parse, parse_each, parse_optional,
     port, required, wire_duration,
@@ -25,6 +26,8 @@ convert!(
         edition: assignment.edition.0,
         rank: assignment.rank,
         context: Some(assignment.context.into()),
+        files: wire_files(assignment.files),
+        files_optional: assignment.files_optional,
         work: Some(assignment.work.into()),
         traceparent: or_empty(assignment.trace),
     },
@@ -33,6 +36,8 @@ convert!(
         edition: Edition(wire.edition),
         rank: wire.rank,
         context: required("context", wire.context)?,
+        files: files(wire.files)?,
+        files_optional: wire.files_optional,
         work: required("work", wire.work)?,
         trace: parse_optional("traceparent", &wire.traceparent)?,
     },
@@ -95,6 +100,7 @@ convert!(
         pre_stop: all(instance.pre_stop),
         stop: Some(instance.stop.into()),
         live: instance.live.map(Into::into),
+        reload: instance.reload.map(Into::into),
         ordinal: instance.ordinal,
         pinned: instance.pinned,
     },
@@ -108,6 +114,7 @@ convert!(
         pre_stop: each(wire.pre_stop)?,
         stop: required("stop", wire.stop)?,
         live: optional(wire.live)?,
+        reload: optional(wire.reload)?,
         ordinal: wire.ordinal,
         pinned: wire.pinned,
     },
@@ -215,13 +222,17 @@ convert!(
         last: stop.last.map(Into::into),
     },
     |wire| Self {
-        signal: match wire.signal {
-            number @ 1..=64 => Signal(number),
-            _ => return Err(Invalid::new("signal", "not the number of a signal")),
-        },
+        signal: signal(wire.signal)?,
         grace: duration("grace", wire.grace)?,
         group: wire.group,
         permit: optional(wire.permit)?,
         last: optional(wire.last)?,
     },
 );
+
+pub(super) fn signal(number: i32) -> Result<Signal, Invalid> {
+    match number {
+        1..=64 => Ok(Signal(number)),
+        _ => Err(Invalid::new("signal", "not the number of a signal")),
+    }
+}

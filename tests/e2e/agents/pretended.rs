@@ -92,6 +92,8 @@ impl Pretended {
                     last_exit: None,
                     note: String::new(),
                     hung: None,
+                    reloaded: None,
+                    env_edited: false,
                 }),
                 Some(Order::Start { unit, .. }) => {
                     let status = units.get_mut(&unit).unwrap();

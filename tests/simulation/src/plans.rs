@@ -79,6 +79,7 @@ pub fn guest(serial: u64) -> Assignment {
         pre_stop: Vec::new(),
         stop,
         live: None,
+        reload: None,
         ordinal: None,
         pinned: false,
     };
@@ -87,6 +88,8 @@ pub fn guest(serial: u64) -> Assignment {
         edition: Edition::default(),
         rank: 0,
         context: Context::default(),
+        files: Default::default(),
+        files_optional: false,
         work: Work::Instance(Box::new(instance)),
         trace: None,
     }

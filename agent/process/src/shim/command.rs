@@ -17,6 +17,7 @@ use usher_model::spec::Command;
 use super::tether::Entry;
 use crate::dotenv::{self, BadLine};
 use crate::environment::{BadReference, Environment, expand};
+use crate::files::BadFiles;
 use crate::launch::{Launch, Program};
 use crate::ports;
 use crate::procfs::{Identity, MARK};
@@ -50,6 +51,8 @@ pub(super) enum NotStarted {
     EnvLine(String, BadLine),
     #[error(transparent)]
     Reference(#[from] BadReference),
+    #[error(transparent)]
+    Files(#[from] BadFiles),
     #[error("port {} is in use; stop what listens on it, or choose another port", .0.port())]
     PortInUse(SocketAddr),
     #[error("its `user`, `dir` or `env_file` was not found within {0:?}; look for a hung mount")]
@@ -88,7 +91,7 @@ impl Prepared {
         let (program, arguments) = words.split_first().ok_or(NotStarted::Empty)?;
 
         let mut command = std::process::Command::new(program);
-        command.args(arguments).env_clear().envs(env).process_group(0);
+        command.args(arguments).env_clear().envs(&env).process_group(0);
         if let Some(dir) = dir {
             command.current_dir(dir);
         }
@@ -98,6 +101,7 @@ impl Prepared {
             let made = state.make(user.as_ref());
             made.map_err(|error| NotStarted::State(state.path.clone(), error))?;
         }
+        launch.files.iter().try_for_each(|files| files.write(&env, user.as_ref()))?;
         let user = credentials.as_ref().map(|it| it.uid);
         before_exec(&mut command, entry, credentials);
         Ok(Self { command, name, user })
@@ -163,11 +167,9 @@ fn environment(launch: &Launch, user: Option<&User>) -> Result<Environment, NotS
         env.entry("HOME".into()).or_insert(own.dir.into());
         env.entry("USER".into()).or_insert(own.name.into());
     }
-    let dir = Path::new(launch.context.dir.as_deref().unwrap_or_default());
     let set = launch.context.env.iter().map(|(name, value)| (name.into(), value.into())).collect();
-    for file in &launch.context.env_files {
-        let bytes =
-            read_env_file(&dir.join(file)).map_err(|e| NotStarted::EnvFile(file.clone(), e))?;
+    for (file, path) in launch.context.env_files.iter().zip(launch.env_files()) {
+        let bytes = read_env_file(&path).map_err(|e| NotStarted::EnvFile(file.clone(), e))?;
         let vars = dotenv::parse(&bytes, &env, &set);
         env.extend(vars.map_err(|e| NotStarted::EnvLine(file.clone(), e))?);
     }
@@ -176,7 +178,8 @@ fn environment(launch: &Launch, user: Option<&User>) -> Result<Environment, NotS
     Ok(env)
 }
 
-fn read_env_file(path: &Path) -> io::Result<Vec<u8>> {
+/// It may block.
+pub fn read_env_file(path: &Path) -> io::Result<Vec<u8>> {
     let metadata = path.metadata()?;
     if !metadata.is_file() || metadata.len() > ENV_FILE_LIMIT {
         return Err(io::Error::other("it is not a regular file of at most 1 MiB"));

@@ -40,6 +40,18 @@ pub(super) fn feeds(writer: Identity, reader: Identity) -> bool {
     writer != reader && pipe(reader, 0).is_some_and(is_written)
 }
 
+/// Signals a program, or the programs below a shell that has no trap for the signal. The later stages
+/// of a pipeline, such as a `tee`, are left alone: most would die of it.
+pub(super) fn notify(process: Identity, signal: Signal) {
+    if Shell::of(process).is_none_or(|shell| shell.traps(signal)) {
+        process.signal(signal);
+        return;
+    }
+    let children = process.children();
+    let first = children.iter().filter(|it| !children.iter().any(|writer| feeds(*writer, **it)));
+    first.for_each(|child| notify(*child, signal));
+}
+
 /// A shell, or one of its subshells.
 pub(super) struct Shell {
     process: Identity,

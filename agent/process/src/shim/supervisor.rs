@@ -158,6 +158,10 @@ impl Supervisor {
                 Ok(Order::Forward(signal)) => {
                     self.signal(signal, matches!(signal.0, SIGINT | SIGQUIT | SIGWINCH));
                 }
+                Ok(Order::Notify(signal)) => {
+                    let main = Identity::of(self.pid()).ok().filter(|_| self.exit.is_none());
+                    main.zip(native(signal)).inspect(|(main, it)| super::shell::notify(*main, *it));
+                }
                 Ok(Order::ExtendLease(deadline)) => self.lease = self.lease.max(Some(deadline)),
                 // From a newer agent.
                 Err(_) => {}

@@ -1,5 +1,7 @@
 //! `RunCommand`.
 
+use std::collections::BTreeSet;
+
 use futures_util::StreamExt;
 use futures_util::stream::{self, try_unfold};
 use tonic::Status;
@@ -11,6 +13,7 @@ use usher_proto::field::{parse, parse_optional};
 use usher_proto::v1::log_chunk::Content as Chunk;
 use usher_proto::v1::run_command_response::Content;
 use usher_proto::v1::{CommandOpen, RunCommandRequest, RunCommandResponse};
+use usher_proto::wire_files;
 
 use super::Stream;
 use crate::access::Caller;
@@ -36,7 +39,8 @@ pub(super) async fn run(
 
     let id = step.clone();
     let found = leader.read(move |fleet| fleet.one_off(&id, node.as_ref())).await?;
-    let OneOff { node, stream, context, variables, ordinal } = found.map_err(refusal)?;
+    let OneOff { node, stream, context, variables, ordinal, files, stand_ins } =
+        found.map_err(refusal)?;
     let relay = leader.query(move |view| view.outlets.logs(stream)).await?;
     let relay = relay.ok_or_else(|| not_run(&node, LogError::Disconnected))?;
     let turn = relay.command_turn().ok_or_else(|| {
@@ -44,7 +48,14 @@ pub(super) async fn run(
         Status::resource_exhausted(format!("{most} commands are running on {node} already"))
     })?;
 
+    let mut contents = Vec::new();
+    for digest in BTreeSet::from_iter(files.values().filter_map(|file| file.content)) {
+        contents.push(leader.shelf().get(&digest).await?);
+    }
     let open = CommandOpen {
+        files: wire_files(files),
+        contents,
+        stand_ins,
         step: step.to_string(),
         words,
         context: Some(context.into()),

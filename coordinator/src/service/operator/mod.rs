@@ -2,6 +2,7 @@
 
 mod command;
 mod describe;
+mod env_files;
 mod kept;
 mod logs;
 mod plans;
@@ -45,22 +46,45 @@ impl OperatorService for Api {
         let (leader, caller, request) = self.enter(request).await?;
         let options = options(&request.skip, &request.moves, request.force, request.request_id)?;
         let checked = self
-            .check(request.yaml, request.vars, request.manifest_digests, &request.inferred)
+            .check(
+                request.yaml,
+                request.vars,
+                request.manifest_digests,
+                &request.inferred,
+                request.files,
+            )
             .await?;
         let plan = checked.plan.name.to_string();
         let warnings = checked.warnings.iter().map(ToString::to_string).collect();
-        let notes = revisions::recounts(&leader, &checked.plan).await?;
+        let mut notes = revisions::recounts(&leader, &checked.plan).await?;
+        notes.extend(env_files::examine(&leader, &caller, &checked.plan).await?);
         let (source, reset_vars) = (Some(Arc::new(checked.source)), request.reset_vars);
         let options = RunOptions { source, reset_vars, ..options };
-        let run = apply(&leader, &caller, checked.plan, &request.manifest_blobs, options).await?;
+        let run = apply(
+            &leader,
+            &caller,
+            checked.plan,
+            &request.manifest_blobs,
+            checked.contents,
+            options,
+        )
+        .await?;
         Ok(Response::new(ApplyResponse { plan, run, warnings, notes }))
     }
 
     async fn diff(&self, request: Request<DiffRequest>) -> Reply<DiffResponse> {
-        let (leader, _, request) = self.enter(request).await?;
+        let (leader, caller, request) = self.enter(request).await?;
         let checked = self
-            .check(request.yaml, request.vars, request.manifest_digests, &request.inferred)
+            .check(
+                request.yaml,
+                request.vars,
+                request.manifest_digests,
+                &request.inferred,
+                request.files,
+            )
             .await?;
+        // A full store refuses that, and the diff is of use all the same.
+        let _ = env_files::examine(&leader, &caller, &checked.plan).await;
         self.compare(&leader, checked).await.map(Response::new)
     }
 
@@ -71,6 +95,15 @@ impl OperatorService for Api {
         let options = options(&[], &[], request.force, request.request_id)?;
         let run = begin(&leader, &caller, Intent::Restart(service), options).await?;
         Ok(Response::new(RestartResponse { plan, run }))
+    }
+
+    async fn reload(&self, request: Request<ReloadRequest>) -> Reply<ReloadResponse> {
+        let (leader, caller, request) = self.enter(request).await?;
+        let service: StepId = parse("service", &request.service)?;
+        let plan = service.plan.to_string();
+        let options = options(&[], &[], false, request.request_id)?;
+        let run = begin(&leader, &caller, Intent::Reload(service), options).await?;
+        Ok(Response::new(ReloadResponse { plan, run }))
     }
 
     async fn restart_instance(

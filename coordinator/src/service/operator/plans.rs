@@ -7,9 +7,9 @@ use tonic::Status;
 use usher_fleet::{Answer, Intent, Request, RunOptions};
 use usher_manifests::StepLink;
 use usher_model::blob::Digest;
-use usher_model::ids::StepName;
+use usher_model::ids::{StepId, StepName};
 use usher_model::spec::{Manifests, Plan};
-use usher_plan::{Checked, Field, Vars};
+use usher_plan::{Beside, Checked, Contents, Field, Vars};
 use usher_proto::Invalid;
 use usher_proto::field::parse;
 use usher_proto::v1::{DiffResponse, FieldChange, InferredLink, KubernetesStep, Move, StepChange};
@@ -29,10 +29,15 @@ impl Api {
         vars: Vars,
         digests: BTreeMap<String, String>,
         inferred: &[InferredLink],
+        files: BTreeMap<String, Vec<u8>>,
     ) -> Result<Checked, Status> {
         let links = inferred.iter().map(link).collect::<Result<Vec<_>, _>>()?;
         self.offload(move || {
-            let mut checked = usher_plan::check(FILE, yaml.as_bytes(), &vars)
+            let read = |path: &str| {
+                files.get(path).cloned().ok_or("it is not in the request's `files`".to_owned())
+            };
+            let beside = Some(Beside { read: &read, try_templates: false });
+            let mut checked = usher_plan::check_with_files(FILE, yaml.as_bytes(), &vars, beside)
                 .map_err(|faults| Status::invalid_argument(faults.to_string()))?;
             usher_plan::set_digests(&mut checked.plan, &digests);
             usher_plan::link_steps(&mut checked.plan, &links).map_err(Status::invalid_argument)?;
@@ -58,7 +63,13 @@ impl Api {
                 step: step.to_string(),
                 nodes: nodes.iter().map(ToString::to_string).collect(),
             });
-            let diff = usher_plan::diff(fleet.baseline(&new.name).as_ref(), &new);
+            let mut diff = usher_plan::diff(fleet.baseline(&new.name).as_ref(), &new);
+            for (name, step) in &new.steps {
+                let id = StepId { plan: new.name.clone(), step: name.clone() };
+                if !fleet.with_edited_env(&id).is_empty() {
+                    diff.note_edited_env(name, &step.kind);
+                }
+            }
             let steps = diff.steps.into_iter().map(|step| StepChange {
                 step: step.step.to_string(),
                 kind: step.kind.into(),
@@ -66,8 +77,9 @@ impl Api {
                 fields: fields(step.fields),
             });
             let blobs = installed.iter().flat_map(|revision| &revision.plan.steps);
-            let blobs =
-                blobs.filter_map(|(name, step)| Some((name.to_string(), step.blob()?.to_string())));
+            let blobs = blobs.filter_map(|(name, step)| {
+                Some((name.to_string(), step.manifests()?.blob?.to_string()))
+            });
             DiffResponse {
                 plan: new.name.to_string(),
                 revision: installed.map_or(0, |revision| revision.id.number),
@@ -146,12 +158,25 @@ pub(super) async fn apply(
     caller: &Caller,
     mut plan: Plan,
     blobs: &BTreeMap<String, String>,
+    contents: Contents,
     options: RunOptions,
 ) -> Result<u64, Status> {
-    if plan.steps.values().all(|step| step.manifests().is_none()) {
+    if plan.steps.values().all(|step| step.manifests().is_none()) && contents.blobs.is_empty() {
         return begin(leader, caller, Intent::Apply(plan), options).await;
     }
-    let (mut hold, mut uploads) = (leader.shelf().hold().await, Vec::new());
+    for (digest, bytes) in &contents.blobs {
+        leader.shelf().put(*digest, bytes).await?;
+    }
+    let mut hold = leader.shelf().hold().await;
+    // Another apply may have claimed one of them meanwhile, and named it nowhere.
+    for digest in contents.blobs.keys() {
+        if !leader.shelf().has(digest).await? {
+            return Err(Status::not_found("a file was deleted before it was used; apply again"));
+        }
+    }
+    // Whatever becomes of the apply, these need not wait for another: it would bring them again.
+    contents.blobs.keys().for_each(|digest| hold.claim(digest));
+    let mut uploads = Vec::new();
     let fleet = leader.query(|view| view.fleet.clone()).await?;
     for (name, step) in &mut plan.steps {
         let Some(manifests) = Arc::make_mut(step).manifests_mut() else { continue };

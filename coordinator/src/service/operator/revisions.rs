@@ -60,12 +60,16 @@ impl Api {
                  may be running; `usher get {name} --revision {latest}` prints that"
             ));
         }
-        let with_files: Vec<_> =
-            plan.steps.iter().filter(|(_, it)| it.blob().is_some()).map(|(name, _)| name).collect();
+        let with_files: Vec<_> = plan
+            .steps
+            .iter()
+            .filter(|(_, it)| it.blobs().next().is_some())
+            .map(|(name, _)| name)
+            .collect();
         if !with_files.is_empty() {
             let steps = list(&with_files);
             notes.push(format!(
-                "save it beside the manifests of {steps}, which an apply reads afresh"
+                "save it beside any files or manifests that it names for {steps}, which an apply reads afresh"
             ));
         }
         let restated = self.offload(move || restate(&source, &plan)).await?;

@@ -16,7 +16,7 @@ pub fn run(view: &RunView<'_>, output: Output) -> v1::Run {
 /// Without its actions.
 pub fn run_summary(run: &Run) -> v1::Run {
     let step = match &run.kind {
-        RunKind::Restart(step) | RunKind::Scale(step) => step.to_string(),
+        RunKind::Restart(step) | RunKind::Reload(step) | RunKind::Scale(step) => step.to_string(),
         RunKind::Install | RunKind::Upgrade | RunKind::Rollback(_) | RunKind::Remove => {
             String::new()
         }
@@ -48,8 +48,7 @@ pub fn run_summary(run: &Run) -> v1::Run {
 
 /// Without its actions, and with what a viewer may know of its revision.
 pub fn listed_run(run: &Run, revision: Option<&PlanRevision>) -> v1::Run {
-    // A restart takes what is installed, which after a failed upgrade is not its revision.
-    let revision = revision.filter(|_| !matches!(run.kind, RunKind::Restart(_)));
+    let revision = revision.filter(|_| !run.kind.keeps_edition());
     let steps = revision.iter().flat_map(|revision| &revision.plan.steps);
     let versions =
         steps.filter_map(|(name, step)| Some((name.to_string(), step.service()?.version.clone()?)));

@@ -41,7 +41,8 @@ fn begin_rolling(state: &mut State, action: &ActionId, spec: &Arc<Step>) {
     else {
         return;
     };
-    let (restart, only, revision) = (run.is_restart(), run.instance, run.revision);
+    let (keeps_edition, only, revision) = (run.kind.keeps_edition(), run.instance, run.revision);
+    let (reload, rereads_env) = (matches!(run.kind, RunKind::Reload(_)), run.installs());
     let rank = schedule.ranks.get(&id.step).copied().unwrap_or_default();
     let step = state.steps.get(&id);
     let trial = step.and_then(|step| trials::of_action(state, run, step, spec));
@@ -51,7 +52,7 @@ fn begin_rolling(state: &mut State, action: &ActionId, spec: &Arc<Step>) {
     let mut templates = step.into_iter().flat_map(|step| &step.templates);
     let known =
         templates.find(|(_, it)| it.spec == *spec && it.rank == rank).map(|(edition, _)| *edition);
-    let (edition, template) = match step.and_then(|step| step.current).filter(|_| restart) {
+    let (edition, template) = match step.and_then(|step| step.current).filter(|_| keeps_edition) {
         Some(current) => (current, None),
         None => {
             let edition = known.unwrap_or_else(|| Edition(state.log.new_serial()));
@@ -59,8 +60,9 @@ fn begin_rolling(state: &mut State, action: &ActionId, spec: &Arc<Step>) {
         }
     };
     let held = state.runs.action(action).is_some_and(|action| !action.uses.is_empty());
-    let since = state.log.last_serial();
-    let rolling = Rolling { edition, since, restart, only, held, earlier_pins, trial };
+    let (since, restart) = (state.log.last_serial(), keeps_edition && !reload);
+    let rolling =
+        Rolling { edition, since, restart, only, reload, rereads_env, held, earlier_pins, trial };
     state.steps.begin_rolling(&id, rolling, template, &unpinned);
     trials::open(state, &id);
 }

@@ -143,7 +143,7 @@ fn report(
 fn withdrawal(state: &State, step: &StepId, cause: Cause) -> Option<ActionId> {
     let run = state.runs.under_way(&step.plan)?.id.clone();
     let id = ActionId { run, phase: Phase::Install, step: step.step.clone() };
-    let is_its_doing = !matches!(cause, Cause::Signal | Cause::NodeDrain);
+    let is_its_doing = !matches!(cause, Cause::Signal | Cause::NodeDrain | Cause::Addresses);
     (is_its_doing && state.runs.action(&id)?.withdrawn).then_some(id)
 }
 

@@ -100,14 +100,14 @@ pub(super) fn freeze(state: &mut State, action: &ActionId, evidence: bool) {
                 state.units.discard(&unit.id, Cause::Unready);
             }
         }
-        // A new probe that never passed is taken back.
+        // A new probe that never passed is taken back. A reload is left to end by itself.
         let known = |edition: &_| {
             state.steps.get(&id).is_some_and(|step| step.templates.contains_key(edition))
         };
         let reported = unit.status.as_ref().map(|status| status.edition);
-        if let Some(edition) =
-            reported.filter(|it| unit.is_replica() && unit.is_wanted() && known(it))
-        {
+        if let Some(edition) = reported.filter(|it| {
+            unit.is_replica() && unit.is_wanted() && unit.reload.is_none() && known(it)
+        }) {
             units::reassign(state, &unit.id, edition);
         }
     }

@@ -8,6 +8,7 @@ mod halt;
 pub(crate) mod leases;
 pub(crate) mod nodes;
 mod plans;
+pub(crate) mod reloads;
 pub(crate) mod routers;
 pub(crate) mod runs;
 pub(crate) mod trials;
@@ -20,7 +21,7 @@ pub(crate) use self::halt::{abort, halt};
 pub(crate) use self::routers::send_endpoints;
 use crate::agenda::Subject;
 use crate::decide::{Move, drain_of};
-use crate::record::{Event, EventKind, Go, Life, Presence};
+use crate::record::{Addresses, Event, EventKind, Go, Life, Presence, Reloading};
 use crate::state::{Deadline, Topic};
 use crate::work::trace_of;
 use crate::{Effect, State};
@@ -57,6 +58,11 @@ pub(crate) fn carry_out(state: &mut State, next: Move) {
         Move::DropCopy(step, node) => state.steps.set_copy(&step, &node, None),
         Move::BeginLeaving(step) => state.steps.begin_leaving(&step),
         Move::Stay(step) => state.steps.stay(&step),
+        Move::Follow { step, service, addresses, since } => {
+            let (all, since) = (addresses.into(), since.unwrap_or_else(|| state.log.new_serial()));
+            state.steps.set_followed(&step, service, Some(Addresses { all, since }));
+        }
+        Move::Unfollow(step, service) => state.steps.set_followed(&step, service, None),
 
         Move::SetCanaries(step, slots) => state.steps.edit_trial(&step, |it| it.slots = slots),
         Move::EnterStage(step, stage) => trials::enter(state, &step, stage),
@@ -79,6 +85,9 @@ pub(crate) fn carry_out(state: &mut State, next: Move) {
         Move::Rate(id, standing) => state.roster.rate(&id, standing),
         Move::Seat(id, slot) => state.units.seat(&id, slot),
         Move::Reassign(id, edition) => units::reassign(state, &id, edition),
+        Move::BeginReload(id, aside) => state.units.set_reload(&id, Some(Reloading::Due { aside })),
+        Move::OrderReload(id, edition, asked) => reloads::order(state, &id, edition, asked),
+        Move::EndReload(id) => reloads::end(state, &id),
         Move::Start(id) => units::start(state, &id),
         Move::List(id, endpoint) => state.units.list(&id, endpoint, state.log.next_revision()),
         Move::NoteServed(id) => state.units.note_served(&id),
@@ -175,7 +184,7 @@ pub(crate) fn tell_watchers(state: &mut State, subject: &Subject, moved: bool) {
         Subject::Needs(step) => outbox.plan_changed(&step.plan),
         Subject::Spread(_) => {}
         Subject::Trial(step) | Subject::Canaries(step) if moved => outbox.plan_changed(&step.plan),
-        Subject::Trial(_) | Subject::Canaries(_) => {}
+        Subject::Trial(_) | Subject::Canaries(_) | Subject::Follow(_) => {}
         Subject::Action(action) => outbox.plan_changed(&action.run.plan),
         Subject::Run(plan) => outbox.plan_changed(plan),
         Subject::Deadline(Deadline::Restore(step)) => outbox.plan_changed(&step.plan),

@@ -34,8 +34,7 @@ pub(crate) fn begin(
             && latest.succeeded
             && !latest.plan.steps.values().any(|step| step.is_opaque())
     });
-    let (number, latest) =
-        state.plans.begin_run(name, !again && !matches!(kind, RunKind::Restart(_)));
+    let (number, latest) = state.plans.begin_run(name, !again && !kind.keeps_edition());
     let installed = state.plans.last_installed(name).filter(|_| kind == RunKind::Remove);
     let revision = installed.map_or(latest, |installed| installed.id.number);
     let id = RunId { plan: name.clone(), number };
@@ -44,6 +43,7 @@ pub(crate) fn begin(
             Some(serial) => format!("restart of {name}/{step}/{serial}"),
             None => format!("restart of {step}"),
         },
+        RunKind::Reload(step) => format!("reload of {step}"),
         RunKind::Scale(step) => format!("scaling of {step}, as revision {revision}"),
         RunKind::Rollback(to) => format!("rollback to revision {to}, as revision {revision}"),
         RunKind::Remove => "removal".to_owned(),
@@ -52,8 +52,7 @@ pub(crate) fn begin(
     let RunOptions { force, skip, moves, key, instance, .. } = options;
     let trace = caller.trace.map(|trace| trace.child(&format!("run {id}")));
     let source = state.plans.revision(name, revision).and_then(|it| it.source.as_ref());
-    // A restart takes what is installed, which after a failed upgrade is not its revision.
-    let source = source.filter(|_| !matches!(kind, RunKind::Restart(_)));
+    let source = source.filter(|_| !kind.keeps_edition());
     let vars = source.map(|it| it.vars.keys().cloned().collect()).unwrap_or_default();
     state.runs.begin(Run {
         id: id.clone(),

@@ -6,7 +6,7 @@ use usher_model::agent::{Ending, Exit, Order};
 use usher_model::backoff::Backoff;
 use usher_model::ids::{Edition, NodeName, StepId, UnitId};
 use usher_model::level::Level;
-use usher_model::spec::Replicas;
+use usher_model::spec::{Replicas, Step};
 use usher_model::text::list;
 
 use super::nodes::instruct;
@@ -15,7 +15,8 @@ use crate::State;
 use crate::decide::ready::upgrade_for;
 use crate::decide::{Ask, Task, handover, spread, what_happened};
 use crate::record::{
-    ActionId, Attempt, Cause, Event, EventKind, Go, Hang, Life, ResourceCopy, Role, TaskKind, Unit,
+    ActionId, Attempt, Cause, Event, EventKind, Go, Hang, Life, Reloading, ResourceCopy, Role,
+    TaskKind, Unit,
 };
 use crate::state::Deadline;
 use crate::work::{assignment, environment, trace_of};
@@ -41,9 +42,13 @@ pub(super) fn create(
     id
 }
 
-/// An agent that is too old for it gets it when it says hello after its upgrade.
+/// An agent that is too old for it gets it when it says hello after its upgrade. One that is reloading
+/// gets it afterwards, when it is known which edition it has.
 pub(crate) fn assign(state: &mut State, id: &UnitId) {
     let unit = &state.units[id];
+    if let Some(Reloading::Ordered { .. }) = unit.reload {
+        return;
+    }
     if let Some(assignment) = assignment(state, unit).filter(|_| upgrade_for(state, unit).is_none())
     {
         instruct(state, &unit.node.clone(), Order::Assign(Box::new(assignment)));
@@ -66,6 +71,12 @@ pub(super) fn start(state: &mut State, id: &UnitId) {
         return;
     }
     state.units.start(id);
+    let unit = &state.units[id];
+    let is_told =
+        |spec: &Step| spec.reload().is_some() || spec.all_needs(&id.step.plan).next().is_some();
+    if unit.is_replica() && state.spec_of(unit).is_some_and(is_told) {
+        state.units.brief(id, state.log.last_serial());
+    }
     repeat_start(state, id);
     let unit = &state.units[id];
     if unit.is_replica() {

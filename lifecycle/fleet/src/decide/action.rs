@@ -44,7 +44,7 @@ pub(crate) fn action_spec<'a>(state: &'a State, id: &ActionId) -> Option<&'a Arc
     } else {
         id.phase
     };
-    if phase == Phase::FailureJobs || (phase == Phase::Install && !run.is_restart()) {
+    if phase == Phase::FailureJobs || (phase == Phase::Install && !run.kind.keeps_edition()) {
         state.plans.revision(&id.run.plan, run.revision)?.plan.steps.get(&id.step)
     } else {
         Some(&state.steps.get(&id.step_id())?.template()?.spec)
@@ -68,7 +68,9 @@ fn excuse(state: &State, id: &ActionId, spec: &Step) -> Option<String> {
     }
     let when = match run.kind {
         RunKind::Install => When::Install,
-        RunKind::Upgrade | RunKind::Restart(_) | RunKind::Scale(_) => When::Upgrade,
+        RunKind::Upgrade | RunKind::Restart(_) | RunKind::Reload(_) | RunKind::Scale(_) => {
+            When::Upgrade
+        }
         RunKind::Rollback(_) => When::Rollback,
         RunKind::Remove => When::Remove,
     };
@@ -175,6 +177,7 @@ fn roll(state: &State, action: &ActionId, spec: &Step, held: bool) -> Work {
     } else if step.is_removed() {
         Work::Done(REMOVED)
     } else if step.current == Some(rolling.edition)
+        && !rolling.reload
         && !state.units.own(&id, rolling.since).any(is_new)
     {
         Work::Done("unchanged")

@@ -9,7 +9,7 @@ use usher_model::spec::Drain;
 use usher_model::text::list;
 
 use super::ready::{end_of, router_wait, unadded, would_count};
-use super::{Decision, Move, budget, router};
+use super::{Decision, Move, budget, follow, router};
 use crate::planted::Bug;
 use crate::record::{Cause, Cordon, DrainOutcome, Draining, Life, Role, Router, RouterTimes, Unit};
 use crate::state::{Barrier, Contact, Rank, Tag};
@@ -24,7 +24,7 @@ struct Tally {
     unconfirmed: Vec<Wait>,
     /// The same, but they are clients, which cannot keep an instance from stopping.
     clients: Vec<Wait>,
-    /// They have withdrawn it, and still have requests in flight.
+    /// They have withdrawn it, and still have requests in flight. Followers that have its address too.
     busy: Vec<Wait>,
     /// They have withdrawn it, and cannot see requests in flight.
     blind: Vec<RouterId>,
@@ -117,6 +117,7 @@ fn drain(
     }
     let force = is_forced(state, unit);
     let mut tally = tally(state, unit, barrier, force);
+    tally.busy.extend(follow::holders(state, unit));
     // The budget again, and this time a replacement counts only if every router has added it.
     let budgeted = draining.cause.is_budgeted() && would_count(state, unit);
     if let Some(step) = state.steps.get(&unit.id.step).filter(|_| budgeted) {

@@ -71,7 +71,7 @@ pub(crate) fn has_run(state: &State, job: &StepId) -> bool {
     let id = |number| RunId { plan: job.plan.clone(), number };
     let mut runs = (1..=plan.run).rev().map_while(|number| state.runs.get(&id(number)));
     plan.state == PlanState::Installed
-        || runs.find(|run| !run.is_restart()).is_some_and(|run| {
+        || runs.find(|run| !run.kind.keeps_edition()).is_some_and(|run| {
             let (phase, step) = (Phase::Install, job.step.clone());
             let action = state.runs.action(&ActionId { run: run.id.clone(), phase, step });
             // Only what is installed whole can be scaled.

@@ -10,6 +10,7 @@ mod budget;
 mod canary;
 mod consent;
 mod eviction;
+pub(crate) mod follow;
 pub(crate) mod foreign;
 pub(crate) mod handover;
 mod hang;
@@ -20,6 +21,7 @@ mod node;
 pub(crate) mod pins;
 mod place;
 pub(crate) mod ready;
+mod reload;
 mod replica;
 mod rollout;
 mod router;
@@ -75,6 +77,7 @@ pub(crate) fn decide(state: &State, subject: &Subject) -> Option<Decision> {
         Subject::Vacancies(id) => slots::fill(state, state.steps.get(id)?),
         Subject::Watch(id) => Some(watch::decide(state, state.steps.get(id)?)),
         Subject::Upkeep(id) => upkeep::decide(state, state.steps.get(id)?),
+        Subject::Follow(id) => Some(follow::decide(state, state.steps.get(id)?)),
         Subject::Canaries(id) => canary::slots(state, id),
         Subject::Trial(id) => trial::decide(state, id),
         Subject::Rollout(id) => Some(rollout::decide(state, state.steps.get(id)?)),

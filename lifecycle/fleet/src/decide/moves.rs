@@ -1,6 +1,7 @@
 //! What a decision can ask for.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use usher_model::agent::Ending;
@@ -71,6 +72,14 @@ pub(crate) enum Move {
     DropCopy(StepId, NodeName),
     BeginLeaving(StepId),
     Stay(StepId),
+    /// With no `since`, every instance that runs now is out of date.
+    Follow {
+        step: StepId,
+        service: StepId,
+        addresses: BTreeSet<SocketAddr>,
+        since: Option<u64>,
+    },
+    Unfollow(StepId, StepId),
 
     SetCanaries(StepId, BTreeSet<u32>),
     EnterStage(StepId, TrialStage),
@@ -108,6 +117,12 @@ pub(crate) enum Move {
     Seat(UnitId, u32),
     /// Gives a unit another edition, which restarts nothing.
     Reassign(UnitId, Edition),
+    /// It is its turn to reload. With `true` it first leaves its service's set.
+    BeginReload(UnitId, bool),
+    /// With `true`, a run waits for it.
+    OrderReload(UnitId, Edition, bool),
+    /// Its agent has answered, or the reload is no longer wanted and was never ordered.
+    EndReload(UnitId),
     /// A singleton gets its lease with its go.
     Start(UnitId),
     List(UnitId, Option<Endpoint>),

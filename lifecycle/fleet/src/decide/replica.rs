@@ -1,12 +1,12 @@
 //! One replica's part in its step: it keeps a slot, or it is to go.
 
 use usher_model::agent::{Exit, State as Reported};
-use usher_model::spec::Step;
+use usher_model::spec::{OnChange, Step};
 
 use super::handover::{awaits_successor, can_take_over, has_handed_over};
 use super::ready::{self, gets_requests, is_live_router, works, would_count};
-use super::{Decision, Move, needs, pins, spread, strays};
-use crate::record::{CRASH_LOOP, Cause, Installed, Life, Phase, Presence, Role, Unit};
+use super::{Decision, Move, follow, needs, pins, reload, spread, strays};
+use crate::record::{CRASH_LOOP, Cause, Installed, Life, Phase, Presence, Reloading, Role, Unit};
 use crate::state::{Deadline, RELAPSES, Rank, Standing, Tag};
 use crate::{RouterStep, State, Wait};
 
@@ -45,8 +45,13 @@ pub(super) fn fate(state: &State, step: &Installed, unit: &Unit) -> Fate {
     let redone = step.rolling().is_some_and(|rolling| {
         let exited = unit.state() == Some(&Reported::Exited);
         let asked = rolling.restart && rolling.only.is_none_or(|serial| serial == unit.id.serial);
-        unit.id.serial <= rolling.since && (asked || exited)
+        let edited = rolling.rereads_env && unit.has_edited_env();
+        unit.id.serial <= rolling.since && (asked || exited || edited)
     });
+    let is_behind = step.target().is_some()
+        && (follow::remedy(step, unit) == Some(OnChange::Restart)
+            || unit.reload == Some(Reloading::Failed));
+    let stays = if is_behind { Fate::Leaver(Cause::Addresses) } else { Fate::Candidate };
     let fresh = step.templates.get(&unit.edition).is_some_and(|it| it.spec.runs_the_same(spec));
     // A pinned instance stays with its data, whatever becomes of the labels.
     let pinned =
@@ -58,13 +63,13 @@ pub(super) fn fate(state: &State, step: &Installed, unit: &Unit) -> Fate {
         _ if step.is_going() => Cause::Removal,
         Presence::Leaving => Cause::Signal,
         _ if node.is_draining() => Cause::NodeDrain,
-        Presence::Up if step.is_halted() => return Fate::Candidate,
+        Presence::Up if step.is_halted() => return stays,
         Presence::Up if step.spares(unit.slot) && step.tries(unit) && !unit.may_run() => {
             Cause::Rollout
         }
-        Presence::Up if step.spares(unit.slot) => return Fate::Candidate,
+        Presence::Up if step.spares(unit.slot) => return stays,
         Presence::Up if fresh && spread::destination(state, step, unit).is_some() => Cause::Spread,
-        Presence::Up if fresh && fits && !redone => return Fate::Candidate,
+        Presence::Up if fresh && fits && !redone => return stays,
         Presence::Up => Cause::Rollout,
         Presence::Left | Presence::Lost if unit.life == Life::Pending => Cause::Replaced,
         Presence::Left | Presence::Lost => return Fate::Stranded,
@@ -164,7 +169,8 @@ fn keep(
     decision: &mut Decision,
 ) {
     let id = || unit.id.clone();
-    let target = step.target().filter(|_| !step.is_halted() && !step.spares(unit.slot));
+    let reloads = reload::queue(state, step, unit, standing, decision);
+    let target = step.target().filter(|_| !step.is_halted() && !step.spares(unit.slot) && !reloads);
     if let Some((edition, _)) = target.filter(|(edition, _)| *edition != unit.edition) {
         decision.moves.push(Move::Reassign(id(), edition));
     }
@@ -274,7 +280,8 @@ fn leave(
         _ if awaits_successor(state, unit) => return,
         Cause::NodeDrain => running.then(|| needs::users_on_node(state, unit)).flatten(),
         Cause::Spread => spread::successor(state, unit).or_else(|| silent_router(state, unit)),
-        Cause::Rollout | Cause::ScaleDown | Cause::Removal => silent_router(state, unit),
+        Cause::Rollout | Cause::Addresses => silent_router(state, unit),
+        Cause::ScaleDown | Cause::Removal => silent_router(state, unit),
         Cause::Replaced | Cause::LeaseLost | Cause::Unready | Cause::Hung => {
             silent_router(state, unit)
         }

@@ -10,7 +10,7 @@ use usher_model::ids::{Edition, LeaseName, UnitId};
 use super::budget::{self, Budget};
 use super::ready::{self, Strictness, addition, unadded};
 use super::replica::Cost;
-use super::{Decision, Move, consent, router, strays};
+use super::{Decision, Move, consent, reload, router, strays};
 use crate::planted::Bug;
 use crate::record::{Cause, Holder, Installed, Role, TrialStage};
 use crate::state::{Rank, Tag, Topic};
@@ -24,7 +24,9 @@ pub(super) fn decide(state: &State, step: &Installed) -> Decision {
     let mut budget = budget::of(state, step);
     let pause = step.rolling().and_then(|_| state.runs.pause(&id.plan));
     let is_left = |cause| roster.any(id, Tag::Leaver(cause));
-    if pause.is_some() && !is_left(Cause::NodeDrain) && !is_left(Cause::Signal) {
+    if pause.is_some()
+        && ![Cause::NodeDrain, Cause::Signal, Cause::Addresses].into_iter().any(is_left)
+    {
         budget.ceiling = budget.ceiling.min(roster.slot_count(id));
     }
     // An instance on a lost node is adopted again if the node returns, unless others do its work.
@@ -37,6 +39,9 @@ pub(super) fn decide(state: &State, step: &Installed) -> Decision {
     if decision.moves.is_empty() {
         let gate = if pause.is_some() { Gate::Shut } else { Gate::of(state, step, budget) };
         evict(state, step, (budget.floor, gate), &mut decision);
+    }
+    if decision.moves.is_empty() {
+        reload::take_turn(state, step, budget, &mut decision);
     }
     let is_held =
         || is_left(Cause::Rollout) || is_left(Cause::ScaleDown) || roster.any(id, Tag::Startable);
@@ -154,8 +159,8 @@ fn evict(
         step.template().and_then(|it| it.spec.router()).is_some_and(|it| it.balancer.is_shared());
     let unplaced = step.target().is_some() && roster.has_vacancy(id);
     let replacements_prepared = |cause| {
-        let needs_place = cause == Cause::Rollout || shared;
-        !matches!(cause, Cause::Rollout | Cause::NodeDrain)
+        let needs_place = cause != Cause::NodeDrain || shared;
+        !matches!(cause, Cause::Rollout | Cause::Addresses | Cause::NodeDrain)
             || !(roster.any(id, Tag::Unprepared) || (unplaced && needs_place))
     };
     let queue =
@@ -197,12 +202,14 @@ fn evict(
                 let left = available - usize::from(added);
                 let waits = match cause {
                     Cause::Signal => left < floor && (lagging > 0 || roster.any(id, Tag::Idle)),
-                    Cause::Rollout if !roster.has(&unit, Tag::InTheWay) => {
+                    Cause::Rollout | Cause::Addresses if !roster.has(&unit, Tag::InTheWay) => {
                         left < floor || roster.any(id, Tag::InTheWay)
                     }
-                    Cause::Rollout | Cause::NodeDrain | Cause::ScaleDown | Cause::Spread => {
-                        left < floor
-                    }
+                    Cause::Rollout
+                    | Cause::NodeDrain
+                    | Cause::ScaleDown
+                    | Cause::Spread
+                    | Cause::Addresses => left < floor,
                     Cause::Removal | Cause::Replaced | Cause::LeaseLost => false,
                     Cause::Unready | Cause::Hung => false,
                 };

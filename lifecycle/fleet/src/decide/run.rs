@@ -139,15 +139,18 @@ fn entries(state: &State, run: &Run, plan: &Plan) -> Vec<Entry> {
     let asks = |spec: &Step, when| spec.resource().is_some_and(|it| it.cleanup.contains(&when));
     match (run.phase, &run.kind) {
         (Phase::Install, RunKind::Scale(step)) => alone(step, plan.steps.get(step).map(|it| &**it)),
-        (Phase::Clear | Phase::Remove, RunKind::Restart(_) | RunKind::Scale(_))
-        | (Phase::FailureJobs | Phase::Cleanup, RunKind::Scale(_))
+        (
+            Phase::Clear | Phase::Remove,
+            RunKind::Restart(_) | RunKind::Reload(_) | RunKind::Scale(_),
+        )
+        | (Phase::FailureJobs | Phase::Cleanup, RunKind::Reload(_) | RunKind::Scale(_))
         | (Phase::Clear, RunKind::Remove)
         | (Phase::Halt, _) => Vec::new(),
         (Phase::Clear, _) => backwards(state, &plan.name, |step| {
             let spec = plan.steps.get(&step.id.step);
             !step.copies.is_empty() && spec.is_some_and(|spec| asks(spec, Cleanup::BeforeCreate))
         }),
-        (Phase::Install, RunKind::Restart(step)) => {
+        (Phase::Install, RunKind::Restart(step) | RunKind::Reload(step)) => {
             alone(step, installed(step).and_then(Installed::template).map(|it| &*it.spec))
         }
         (Phase::Install, _) => {

@@ -3,7 +3,7 @@
 use usher_model::route::Endpoint;
 
 use super::ready::{end_of, relapses, works, would_count};
-use super::{Decision, Move, canary, hang, replica, spread};
+use super::{Decision, Move, canary, follow, hang, reload, replica, spread};
 use crate::State;
 use crate::record::{Life, Role, Unit};
 use crate::state::{Rank, Standing, Tag};
@@ -32,6 +32,9 @@ pub(super) fn decide(state: &State, unit: &Unit) -> Decision {
             replica::decide(state, step, unit, &mut standing, &mut decision);
             standing.extend((counted && step.tries(unit)).then_some((Tag::NewCounted, 0)));
             standing.extend(spread::tag(state, unit).map(|tag| (tag, 0)));
+            let stale = follow::remedy(step, unit).is_some() && state.nodes.is_present(&unit.node);
+            standing.extend(stale.then_some((Tag::Stale, unit.briefed())));
+            reload::rate(state, unit, &mut standing, &mut decision);
             hang::decide(state, step, unit, &mut decision);
         }
         // A rollout does not wait for a lost node. A removal does, unless what ran there was given
@@ -66,6 +69,8 @@ fn next_move(state: &State, unit: &Unit) -> Option<Move> {
         followed.then_some(Move::Forget(id))
     } else if unit.is_serving() && !unit.served {
         Some(Move::NoteServed(id))
+    } else if let Some(next) = reload::next_move(state, unit) {
+        Some(next)
     } else {
         (abandoned() || is_displaced(state, unit)).then_some(Move::End(id))
     }
@@ -80,6 +85,7 @@ fn endpoint(state: &State, unit: &Unit) -> Option<Endpoint> {
     // A lost node may only be cut off from the leader, so it is a better bet than an empty set.
     let is_last = || state.roster.with(&unit.id.step, Tag::Working).all(|other| other == unit.id);
     match unit.life {
+        Life::Started if unit.is_aside() && !is_last() => None,
         // So is one that is only busy: requests queue there, and would else be refused.
         Life::Started if unit.is_serving() && unit.is_busy() && unit.discarded.is_none() => {
             unit.listing().filter(|_| is_last()).cloned()

@@ -10,7 +10,7 @@ use usher_model::trace::Trace;
 
 use super::reports::{answer, observe};
 use crate::act::nodes::{close, depart, ids_on, instruct};
-use crate::act::{leases, record, units};
+use crate::act::{leases, record, reloads, units};
 use crate::record::{Event, EventKind, Go, Holder, Life, Node, Presence, Role};
 use crate::state::{Eviction, Peer};
 use crate::{State, StreamId};
@@ -125,7 +125,9 @@ fn repeat_orders(state: &mut State, id: &UnitId) {
     let node = unit.node.clone();
     // Its plan's tier, and so its rank, may have risen while the agent was away.
     let reranked = unit.is_replica() && state.plans.tier(&id.step.plan) > 0;
-    match unit.life {
+    let life = unit.life.clone();
+    reloads::send(state, id);
+    match life {
         Life::Ended => {}
         Life::Stopping(go) => {
             instruct(state, &node, Order::Stop { unit: id.clone(), trace: go.trace })
@@ -137,6 +139,7 @@ fn repeat_orders(state: &mut State, id: &UnitId) {
             }
         }
         Life::Pending | Life::Started | Life::Retiring(_) => {
+            let unit = &state.units[id];
             if reranked || unit.status.as_ref().is_none_or(|status| status.edition != unit.edition)
             {
                 units::assign(state, id);
@@ -165,7 +168,10 @@ pub(super) fn report(state: &mut State, stream: StreamId, report: Report) {
             record(state, Event::new(EventKind::NodeLeaving, message).of_node(&name));
             state.nodes.begin_leaving(&name);
         }
-        Report::Leaving => {}
+        Report::Examined { round } if state.nodes.examining(&name) == Some(round) => {
+            state.nodes.examine(&name, None);
+        }
+        Report::Leaving | Report::Examined { .. } => {}
         Report::Answer { unit, question, ending } => answer(state, &name, &unit, question, ending),
         Report::PreStop { unit, within, min_available, trace }
             if state.units.is_on(&unit, &name) =>

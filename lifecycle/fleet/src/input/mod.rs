@@ -63,6 +63,7 @@ fn request(
             state.outbox.send(Effect::Revoked);
             Answer::Done
         }
+        Request::Examine(plan) => nodes::examine(state, &plan, id.0),
         Request::NoteCommand { step, node, program } => {
             let message = format!("`{program}` is run as {step} on {node}");
             let event = Event::new(EventKind::CommandRun, message).of_step(&step).of_node(&node);

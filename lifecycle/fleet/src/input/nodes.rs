@@ -1,9 +1,9 @@
-//! `usher node drain`, `resume` and `forget`.
+//! What an operator asks of nodes: `usher node drain`, `resume` and `forget`, and a look at `env_file`s.
 
 use std::time::Duration;
 
 use usher_model::agent::Order;
-use usher_model::ids::{NodeName, UnitId};
+use usher_model::ids::{NodeName, PlanName, UnitId};
 use usher_model::text::list;
 
 use super::routers;
@@ -149,4 +149,12 @@ pub(super) fn forget(
     state.nodes.forget(name);
     state.steps.forget_node(name);
     Ok(Answer::Done)
+}
+
+pub(super) fn examine(state: &mut State, plan: &PlanName, round: u64) -> Answer {
+    for node in state.env_file_nodes(plan) {
+        state.nodes.examine(&node, Some(round));
+        instruct(state, &node, Order::Examine { round });
+    }
+    Answer::Done
 }

@@ -20,6 +20,9 @@ fn bounded(mut status: Status) -> Status {
     if let Some(ending) = &mut status.last_exit {
         ending.output = tail(&ending.output, OUTPUT_LIMIT).to_owned();
     }
+    if let Some(reloaded) = &mut status.reloaded {
+        reloaded.failure = reloaded.failure.take().map(|why| head(&why, NOTE_LIMIT).to_owned());
+    }
     status
 }
 

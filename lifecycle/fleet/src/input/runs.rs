@@ -21,6 +21,7 @@ pub(super) fn begin(
     let name = match &intent {
         Intent::Apply(Plan { name, .. })
         | Intent::Restart(StepId { plan: name, .. })
+        | Intent::Reload(StepId { plan: name, .. })
         | Intent::Scale { service: StepId { plan: name, .. }, .. }
         | Intent::Rollback { plan: name, .. }
         | Intent::Remove(name) => name.clone(),
@@ -59,6 +60,10 @@ pub(super) fn begin(
             service::check_restart(state, &id)?;
             options.instance.map(|it| service::check_instance(state, &id, it)).transpose()?;
             RunKind::Restart(id.step)
+        }
+        Intent::Reload(id) => {
+            service::check_reload(state, &id)?;
+            RunKind::Reload(id.step)
         }
         Intent::Scale { service: id, replicas, checked } => {
             let Some(plan) = service::scaled(state, &id, replicas, checked)? else {
@@ -167,6 +172,7 @@ fn is_installed(state: &State, plan: &Plan, options: &RunOptions) -> bool {
         && !state.steps.of_plan(name).any(|step| step.progress == Progress::Halted || moves(step))
         && state.steps.of_plan(name).all(|step| upkeep::any_drift(state, step).is_none())
         && !state.steps.of_plan(name).any(has_strays)
+        && state.steps.of_plan(name).all(|step| state.with_edited_env(&step.id).is_empty())
         && !plan.steps.values().any(|step| step.is_opaque())
 }
 

@@ -1,7 +1,7 @@
 //! Runs that are to touch one service and nothing else, and the reasons to refuse one.
 
 use usher_model::ids::{StepId, StepName};
-use usher_model::spec::{Plan, Replicas};
+use usher_model::spec::{Plan, Replicas, Step, change_of_files};
 use usher_model::text::list;
 
 use crate::record::{PlanRevision, PlanState, Progress, RunKind, Unit};
@@ -35,18 +35,50 @@ pub(super) fn check_instance(state: &State, id: &StepId, serial: u64) -> Result<
         let has = if others.is_empty() { "none".to_owned() } else { names(&others) };
         return Err(Rejection::NotFound(format!("{id} has no instance {serial}; it has {has}")));
     }
+    let alike = |own: &Step, target: &Step| {
+        own.runs_the_same(target) && change_of_files(&own.files, &target.files).is_none()
+    };
+    refuse_strangers(state, id, others, alike)
+}
+
+pub(super) fn check_reload(state: &State, id: &StepId) -> Result<(), Rejection> {
+    let template = state.steps.get(id).and_then(|step| step.target()).map(|(_, it)| &it.spec);
+    let planned = state.plans.latest(&id.plan).and_then(|it| it.plan.steps.get(&id.step));
+    match template.or(planned).filter(|spec| spec.reload().is_none()) {
+        Some(spec) if spec.service().is_some() => {
+            return Err(Rejection::Invalid(format!(
+                "{id} has no `reload`; add one to its plan, or give `usher restart {id}`"
+            )));
+        }
+        Some(spec) => {
+            let kind = spec.kind.name();
+            return Err(Rejection::Invalid(format!("{id} is a {kind}; only services reload")));
+        }
+        None => check_restart(state, id)?,
+    }
+    let wanted = state.units.own(id, 0).filter(|unit| unit.is_replica() && unit.is_wanted());
+    refuse_strangers(state, id, wanted.collect(), Step::runs_the_same)
+}
+
+/// A run on a halted step brings all its instances back to its target, which nobody has asked for.
+fn refuse_strangers(
+    state: &State,
+    id: &StepId,
+    units: Vec<&Unit>,
+    alike: fn(&Step, &Step) -> bool,
+) -> Result<(), Rejection> {
     let target = state.steps.get(id).and_then(|step| step.target());
     let differs = |unit: &&Unit| {
-        state.spec_of(unit).zip(target).is_some_and(|(own, (_, it))| !own.runs_the_same(&it.spec))
+        state.spec_of(unit).zip(target).is_some_and(|(own, (_, it))| !alike(own, &it.spec))
     };
-    let strangers: Vec<&Unit> = others.into_iter().filter(differs).collect();
+    let strangers: Vec<_> = units.into_iter().filter(differs).map(|unit| &unit.id).collect();
     if strangers.is_empty() {
         return Ok(());
     }
     Err(Rejection::Precondition(format!(
         "a run halted half way through {id}, so this would also replace {}; nothing was changed. \
          Apply the plan or roll it back first",
-        names(&strangers)
+        list(&strangers)
     )))
 }
 
@@ -62,7 +94,7 @@ pub(super) fn scaled(
     let refuse = |why: String| Err(Rejection::Precondition(why));
     let whole = state.plans.state(name) == Some(PlanState::Installed);
     // Otherwise the latest revision is not what runs, and may be a bad release.
-    match state.runs.of_plan(name).rfind(|run| !run.is_restart()).map(|run| &run.kind) {
+    match state.runs.of_plan(name).rfind(|run| !run.kind.keeps_edition()).map(|run| &run.kind) {
         _ if whole => {}
         Some(RunKind::Scale(step)) if *step == id.step => {}
         Some(RunKind::Scale(step)) => {
@@ -102,7 +134,7 @@ pub(super) fn undone_scaling(state: &State, target: &PlanRevision) -> Option<Ste
     let latest = &state.plans.latest(name)?.plan;
     let since = state.runs.of_plan(name).filter(|run| run.revision > target.id.number);
     let mut scaled = Vec::new();
-    for run in since.filter(|run| !run.is_restart()) {
+    for run in since.filter(|run| !run.kind.keeps_edition()) {
         let RunKind::Scale(step) = &run.kind else { return None };
         scaled.push(step);
     }

@@ -63,6 +63,7 @@ named! {
         InstanceReady = "instance_ready",
         InstanceUnready = "instance_unready",
         InstanceHung = "instance_hung",
+        InstanceReloaded = "instance_reloaded",
         InstanceExited = "instance_exited",
         InstanceStopped = "instance_stopped",
         DrainStarted = "drain_started",

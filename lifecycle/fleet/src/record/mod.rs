@@ -21,11 +21,11 @@ pub use self::peer::{
 pub(crate) use self::plan::foreign_needs;
 pub use self::plan::{ForeignNeeds, PlanRecord, PlanRevision, PlanState, RevisionId};
 pub use self::run::{Failure, Phase, Run, RunId, RunKind, RunOutcome};
-pub use self::step::{Installed, Progress, ResourceCopy, Rolling, Template};
+pub use self::step::{Addresses, Installed, Progress, ResourceCopy, Rolling, Template};
 pub(crate) use self::trial::ENOUGH;
 pub use self::trial::{Answers, CanaryNumber, Finding, Hang, Leg, Trial, TrialStage};
 pub(crate) use self::unit::CRASH_LOOP;
-pub use self::unit::{Cause, Displaced, Draining, Go, Life, Past, Role, TaskKind, Unit};
+pub use self::unit::{Cause, Displaced, Draining, Go, Life, Past, Reloading, Role, TaskKind, Unit};
 
 /// Parses an id that ends in `/NUMBER`.
 fn numbered<T: std::str::FromStr, N: std::str::FromStr>(text: &str) -> Option<(T, N)> {

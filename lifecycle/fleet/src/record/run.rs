@@ -77,6 +77,7 @@ pub enum RunKind {
     /// To a copy of this revision.
     Rollback(u64),
     Restart(StepName),
+    Reload(StepName),
     /// To a revision that differs from the installed one only in this service's count.
     Scale(StepName),
     Remove,
@@ -89,9 +90,15 @@ impl RunKind {
             Self::Upgrade => "upgrade",
             Self::Rollback(_) => "rollback",
             Self::Restart(_) => "restart",
+            Self::Reload(_) => "reload",
             Self::Scale(_) => "scale",
             Self::Remove => "remove",
         }
+    }
+
+    /// Whether it works on what is installed, which after a failed upgrade is not its revision.
+    pub fn keeps_edition(&self) -> bool {
+        matches!(self, Self::Restart(_) | Self::Reload(_))
     }
 }
 
@@ -143,12 +150,8 @@ impl Run {
     pub(crate) fn installs(&self) -> bool {
         match self.kind {
             RunKind::Install | RunKind::Upgrade | RunKind::Rollback(_) => true,
-            RunKind::Restart(_) | RunKind::Scale(_) | RunKind::Remove => false,
+            RunKind::Restart(_) | RunKind::Reload(_) | RunKind::Scale(_) | RunKind::Remove => false,
         }
-    }
-
-    pub(crate) fn is_restart(&self) -> bool {
-        matches!(self.kind, RunKind::Restart(_))
     }
 
     /// The span of a stage, or with none the run's own.

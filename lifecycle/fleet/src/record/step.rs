@@ -1,6 +1,7 @@
 //! Services, routers and resources, as they are installed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -29,6 +30,16 @@ pub struct Installed {
     /// By node, how the last delete for `remove_when` failed, or else how the last watch for drift ended.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub lapses: BTreeMap<NodeName, String>,
+    /// For each service that it follows, what its instances should have.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub followed: BTreeMap<StepId, Addresses>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Addresses {
+    pub all: Arc<BTreeSet<SocketAddr>>,
+    /// An instance that was briefed before this serial has others.
+    pub since: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -65,6 +76,12 @@ pub struct Rolling {
     /// Of those, only the one with this serial is.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub only: Option<u64>,
+    /// Every older instance reloads, changed or not.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub reload: bool,
+    /// Every older instance whose `env_file` has been edited is replaced.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub rereads_env: bool,
     /// What it `uses` is not done, so its new instances do not serve yet.
     pub held: bool,
     /// The pins from before the run, to go back to if it halts.
@@ -115,6 +132,7 @@ impl Installed {
             verdict: None,
             copies: BTreeMap::new(),
             lapses: BTreeMap::new(),
+            followed: BTreeMap::new(),
         }
     }
 

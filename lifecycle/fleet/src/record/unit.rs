@@ -48,6 +48,11 @@ pub struct Unit {
     /// Of a router: the settings whose balancer it is to empty, if that is not its own.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub former: Option<Arc<Former>>,
+    /// The last serial when it got its addresses and files, by its go or a reload.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub briefed: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reload: Option<Reloading>,
     /// Set if a node's drain is why it runs where it does, until that node's resume has been dealt with.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub displaced: Option<Displaced>,
@@ -61,6 +66,18 @@ pub struct Displaced {
     pub returning: bool,
 }
 
+/// `aside`: it is out of its service's set meanwhile, so that bad files cost no request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reloading {
+    /// It is its turn, and routers have yet to take it out.
+    Due { aside: bool },
+    /// `asked`: a run waits for it, and fails if it does.
+    Ordered { number: u64, aside: bool, asked: bool },
+    /// It failed with no run to tell, so the instance is to be replaced.
+    Failed,
+}
+
 /// Output is large, and the agent repeats it to each leader. What is evidence is stored with its run.
 fn without_output<S: Serializer>(
     status: &Option<Status>,
@@ -69,6 +86,9 @@ fn without_output<S: Serializer>(
     let mut status = status.clone();
     if let Some(ending) = status.as_mut().and_then(|status| status.last_exit.as_mut()) {
         ending.output.clear();
+    }
+    if let Some(reloaded) = status.as_mut().and_then(|status| status.reloaded.as_mut()) {
+        reloaded.evidence = None;
     }
     status.serialize(serializer)
 }
@@ -163,19 +183,27 @@ named! {
         Rollout = "rollout",
         /// Its slot goes back to a node that was drained.
         Spread = "spread",
+        /// What it follows has other addresses now.
+        Addresses = "addresses",
     }
 }
 
 impl Cause {
     /// In the order in which their instances go.
-    pub(crate) const ALL: [Self; 10] = {
+    pub(crate) const ALL: [Self; 11] = {
         use Cause::*;
-        [Removal, Replaced, LeaseLost, Unready, Hung, Signal, ScaleDown, NodeDrain, Rollout, Spread]
+        [
+            Removal, Replaced, LeaseLost, Unready, Hung, Signal, ScaleDown, NodeDrain, Rollout,
+            Addresses, Spread,
+        ]
     };
 
     /// Whether the service's budget can hold such a stop back.
     pub(crate) fn is_budgeted(self) -> bool {
-        matches!(self, Self::Rollout | Self::ScaleDown | Self::NodeDrain | Self::Spread)
+        matches!(
+            self,
+            Self::Rollout | Self::ScaleDown | Self::NodeDrain | Self::Addresses | Self::Spread
+        )
     }
 }
 
@@ -204,6 +232,8 @@ impl Unit {
             revision: Revision::default(),
             former: None,
             displaced: None,
+            briefed: None,
+            reload: None,
         }
     }
 
@@ -223,6 +253,23 @@ impl Unit {
 
     pub(crate) fn draining(&self) -> Option<&Draining> {
         if let Life::Draining(draining) = &self.life { Some(draining) } else { None }
+    }
+
+    /// Whether it is kept from requests for a reload.
+    pub fn is_aside(&self) -> bool {
+        match self.reload {
+            Some(Reloading::Due { aside } | Reloading::Ordered { aside, .. }) => aside,
+            Some(Reloading::Failed) | None => false,
+        }
+    }
+
+    /// It knows of no change that has a higher serial.
+    pub(crate) fn briefed(&self) -> u64 {
+        self.briefed.unwrap_or(self.id.serial)
+    }
+
+    pub fn has_edited_env(&self) -> bool {
+        self.status.as_ref().is_some_and(|status| status.env_edited)
     }
 
     pub(crate) fn is_prepared(&self) -> bool {

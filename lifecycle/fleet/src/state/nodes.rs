@@ -29,6 +29,8 @@ struct Link {
     broke: bool,
     /// It has not been heard for half a TTL.
     silent: bool,
+    /// The round of the look at its `env_file`s that it has yet to answer.
+    examining: Option<u64>,
 }
 
 #[derive(Clone)]
@@ -100,6 +102,10 @@ impl Nodes {
 
     pub fn stream(&self, name: &NodeName) -> Option<StreamId> {
         self.links.get(name)?.stream
+    }
+
+    pub fn examining(&self, name: &NodeName) -> Option<u64> {
+        self.links.get(name)?.examining
     }
 
     pub fn heard(&self, name: &NodeName) -> Option<Time> {
@@ -245,6 +251,10 @@ impl Nodes {
     pub fn disconnect(&mut self, name: &NodeName) {
         let mut disconnect = || self.links.edit(name, |it| (it.stream, it.broke) = (None, true));
         if Bug::LostWakeUp.is_planted() { drop(changing(disconnect)) } else { disconnect() }
+    }
+
+    pub fn examine(&mut self, name: &NodeName, round: Option<u64>) {
+        self.links.edit(name, |link| link.examining = round);
     }
 
     pub fn begin_leaving(&mut self, name: &NodeName) {

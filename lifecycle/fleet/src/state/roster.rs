@@ -63,6 +63,11 @@ pub(crate) enum Tag {
     /// A member that does not work, or has had SIGTERM.
     Moving,
     Watch,
+    /// It runs with addresses that are out of date. By the serial at which it was briefed.
+    Stale,
+    /// A keeper that is to reload. By its `Turn`.
+    Outdated,
+    Reloading,
 }
 
 /// The sets that a unit is in, each with its place there.

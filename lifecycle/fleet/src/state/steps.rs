@@ -7,12 +7,14 @@ use usher_model::spec::Replicas;
 
 use super::table::{Change, Followed, Stored, Table, Write, record};
 use crate::agenda::Subject;
-use crate::record::{Installed, Progress, ResourceCopy, Rolling, Template, Trial, format1};
-use crate::track::Map;
+use crate::record::{
+    Addresses, Installed, Progress, ResourceCopy, Rolling, Template, Trial, format1,
+};
+use crate::track::{Groups, Map};
 
 record!(Installed in "step" by id: StepId,
     const SUBJECTS: &'static [fn(StepId) -> Subject] =
-        &[Subject::Layout, Subject::Watch, Subject::Upkeep, Subject::Spread, Subject::Vacancies, Subject::Rollout];
+        &[Subject::Layout, Subject::Watch, Subject::Upkeep, Subject::Follow, Subject::Spread, Subject::Vacancies, Subject::Rollout];
 
     fn decode(bytes: &[u8]) -> serde_json::Result<Self> {
         serde_json::from_value(format1::step(serde_json::from_slice(bytes)?))
@@ -29,6 +31,8 @@ pub(crate) struct Steps {
     rows: Table<Installed>,
     /// Those with `replicas: all`.
     everywhere: Map<StepId>,
+    /// By the service that they follow.
+    followers: Groups<StepId, StepId>,
     /// Those that need another plan's.
     dependent: Map<StepId>,
 }
@@ -36,7 +40,12 @@ pub(crate) struct Steps {
 impl Default for Steps {
     fn default() -> Self {
         let dependent = Map::of(&[Subject::Needs]);
-        Self { rows: Table::default(), everywhere: Map::default(), dependent }
+        Self {
+            rows: Table::default(),
+            everywhere: Map::default(),
+            followers: Groups::default(),
+            dependent,
+        }
     }
 }
 
@@ -53,6 +62,10 @@ impl Steps {
         self.everywhere.keys().filter_map(|id| self.get(id))
     }
 
+    pub fn followers(&self, service: &StepId) -> impl Iterator<Item = &Installed> + use<'_> {
+        self.followers.keys(service).filter_map(|id| self.get(id))
+    }
+
     pub(super) fn subjects(&self) -> impl Iterator<Item = Subject> {
         self.rows.subjects().chain(self.dependent.subjects())
     }
@@ -66,6 +79,13 @@ impl Steps {
     }
 
     fn reindex(&mut self, (old, new): Change<Installed>) {
+        if let Some(id) = old.as_ref().or(new.as_ref()).map(|step| &step.id) {
+            let [from, to] = [&old, &new]
+                .map(|step| BTreeSet::from_iter(step.iter().flat_map(|it| it.followed.keys())));
+            for service in from.symmetric_difference(&to) {
+                self.followers.set(service, id, to.contains(service).then_some(()));
+            }
+        }
         let template = new.as_ref().and_then(|step| step.template());
         let everywhere = template.filter(|it| it.spec.replicas == Replicas::All).map(drop);
         let dependent = template.filter(|it| !it.spec.foreign_needs.is_empty()).map(drop);
@@ -196,6 +216,13 @@ impl Steps {
             if step.is_removed() != was_removed {
                 step.lapses.clear();
             }
+        });
+    }
+
+    pub fn set_followed(&mut self, id: &StepId, service: StepId, addresses: Option<Addresses>) {
+        self.edit(id, |step| match addresses {
+            Some(addresses) => _ = step.followed.insert(service, addresses),
+            None => _ = step.followed.remove(&service),
         });
     }
 

@@ -15,7 +15,7 @@ use super::stopping::{Barrier, Eviction};
 use super::table::{Change, Followed, Stored, Table, Write, record};
 use crate::StreamId;
 use crate::agenda::Subject;
-use crate::record::{ActionId, Cause, Displaced, Draining, Go, Life, RouterTimes, Unit};
+use crate::record::{ActionId, Cause, Displaced, Draining, Go, Life, Reloading, RouterTimes, Unit};
 use crate::track::{Groups, Map};
 
 /// An idle `usher exec` is gone within milliseconds of its signal. For so long after, another that
@@ -210,7 +210,15 @@ impl Units {
 
     /// It has no process, and waits for its go again.
     pub fn rewind(&mut self, id: &UnitId) {
-        self.edit(id, |unit| (unit.life, unit.served) = (Life::Pending, false));
+        self.edit(id, |unit| (unit.life, unit.served, unit.reload) = (Life::Pending, false, None));
+    }
+
+    pub fn brief(&mut self, id: &UnitId, serial: u64) {
+        self.edit(id, |unit| unit.briefed = Some(serial));
+    }
+
+    pub fn set_reload(&mut self, id: &UnitId, reload: Option<Reloading>) {
+        self.edit(id, |unit| unit.reload = reload);
     }
 
     pub fn drain(&mut self, id: &UnitId, draining: Draining, deadline: Time) {

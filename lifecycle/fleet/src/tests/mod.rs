@@ -175,6 +175,8 @@ impl Stage {
                     last_exit: None,
                     note: String::new(),
                     hung: None,
+                    reloaded: None,
+                    env_edited: false,
                 });
                 status.edition = assignment.edition;
                 return Some(status.clone());

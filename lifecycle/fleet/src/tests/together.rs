@@ -24,6 +24,8 @@ impl Stage {
             last_exit: None,
             note: String::new(),
             hung: None,
+            reloaded: None,
+            env_edited: false,
         };
         self.units.insert(node.clone(), [(unit.clone(), status)].into());
         let hello = Hello { guest: Some(Drain::default()), ..self.hello(&node) };

@@ -17,12 +17,18 @@ impl State {
         let installed = steps.flat_map(|step| step.templates.values()).map(|it| &it.spec);
         let tasks = self.units.all().filter(|it| it.is_task()).filter_map(|it| self.spec_of(it));
         let specs = planned.chain(installed).map(|spec| &**spec).chain(tasks);
-        specs.filter_map(|spec| spec.blob().copied()).collect()
+        specs.flat_map(|spec| spec.blobs().copied()).collect()
     }
 
     /// Whether the node has been given work of a step that names this blob.
     pub fn needs_blob(&self, node: &NodeName, digest: &Digest) -> bool {
-        self.units.on(node).filter_map(|it| self.spec_of(it)).any(|it| it.blob() == Some(digest))
+        let specs = self.units.on(node).flat_map(|unit| {
+            // Until it has a new edition in force, a restart needs the files of the old one.
+            let edition = unit.status.as_ref().map(|status| status.edition);
+            let old = edition.and_then(|it| self.steps.get(&unit.id.step)?.templates.get(&it));
+            self.spec_of(unit).into_iter().chain(old.map(|template| &*template.spec))
+        });
+        specs.flat_map(|spec| spec.blobs()).any(|it| it == digest)
     }
 
     /// The latest revision's blob, if that has the same objects. A blob also says where they were

@@ -108,6 +108,7 @@ pub(super) fn of_plan(
         (Reason::NeedDown, list(outages)),
         (Reason::RouterDown, list(&out)),
         of_steps(Reason::ServiceMissing),
+        of_steps(Reason::StaleAddresses),
         of_steps(Reason::Misplaced),
         of_steps(Reason::Drifted),
         of_steps(Reason::Unwatched),

@@ -2,6 +2,7 @@
 
 mod blobs;
 mod conditions;
+mod env_files;
 mod logs;
 mod one_off;
 mod peers;

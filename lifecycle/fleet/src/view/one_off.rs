@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use usher_model::ids::{NodeName, StepId};
 use usher_model::level::Level;
-use usher_model::spec::{Context, Step};
+use usher_model::spec::{Context, Files, Port, Step};
 use usher_model::variables;
 
 use crate::record::{Node, Presence};
@@ -18,6 +18,9 @@ pub struct OneOff {
     pub variables: BTreeMap<String, String>,
     /// Of the pinned instance whose state folder is on that node.
     pub ordinal: Option<u32>,
+    pub files: Files,
+    /// What its templates see besides.
+    pub stand_ins: BTreeMap<String, String>,
 }
 
 impl State {
@@ -67,7 +70,8 @@ impl State {
 
         let ordinal = pins.iter().find(|(_, node)| *node == name).map(|(slot, _)| **slot);
         let mut env = work::addresses(self, id, spec);
-        variables::cut_addresses(&mut env);
+        let mut stand_ins = stand_ins(id, spec, ordinal);
+        stand_ins.extend(variables::cut_addresses(&mut env));
         env.extend(work::peers(self, id, spec));
         env.extend(ordinal.map(|it| (variables::ORDINAL.to_owned(), it.to_string())));
         env.extend([
@@ -76,8 +80,16 @@ impl State {
             ("USHER_NODE".to_owned(), name.to_string()),
             ("USHER_ADDRESS".to_owned(), node.address.to_string()),
         ]);
-        let context = spec.context.clone();
-        Ok(OneOff { node: name.clone(), stream, context, variables: env, ordinal })
+        let (context, files) = (spec.context.clone(), spec.files.clone());
+        Ok(OneOff {
+            node: name.clone(),
+            stream,
+            context,
+            variables: env,
+            ordinal,
+            files,
+            stand_ins,
+        })
     }
 
     /// The step as it was last installed whole, so never a release that is on trial or has failed, unless
@@ -96,6 +108,21 @@ impl State {
         let is_up = node.presence == Presence::Up && self.nodes.is_reachable(&node.name);
         self.nodes.stream(&node.name).filter(|_| is_up)
     }
+}
+
+/// In place of what only an instance has, since a template that names it must still be rendered.
+fn stand_ins(id: &StepId, spec: &Step, ordinal: Option<u32>) -> BTreeMap<String, String> {
+    let ports = spec.service().into_iter().flat_map(|service| &service.ports);
+    let ports = ports.map(|(name, port)| match port {
+        Port::Fixed(number) => (variables::port(name), number.to_string()),
+        Port::Auto => (variables::port(name), "0".to_owned()),
+    });
+    let others = [
+        (variables::ORDINAL, ordinal.unwrap_or(0).to_string()),
+        ("USHER_INSTANCE", format!("{id}/0")),
+        ("USHER_FENCING_TOKEN", "0".to_owned()),
+    ];
+    ports.chain(others.map(|(name, value)| (name.to_owned(), value))).collect()
 }
 
 fn is_old(node: &Node) -> bool {

@@ -9,7 +9,7 @@ use usher_model::spec::{Plan, Replicas, Step};
 use super::conditions::{of_plan, of_step};
 use super::{PlanStatus, Reason, StepState, StepStatus};
 use crate::decide::ready::{end_of, gets_requests};
-use crate::decide::{foreign, pins, upkeep};
+use crate::decide::{follow, foreign, pins, upkeep};
 use crate::record::{
     ActionId, ActionState, Installed, Phase, PlanState, Progress, Role, RunKind, StepKind, Unit,
 };
@@ -59,7 +59,7 @@ impl State {
         let run = self.runs.of_plan(name).next_back().filter(|_| plan.is_some());
         let state = self.plans.get(name).filter(|_| plan.is_some()).map(|record| record.state);
         // A restart that succeeds does not make up for an upgrade that failed.
-        let whole = self.runs.of_plan(name).rfind(|run| !matches!(run.kind, RunKind::Restart(_)));
+        let whole = self.runs.of_plan(name).rfind(|run| !run.kind.keeps_edition());
         let failed = run
             .into_iter()
             .chain(whole)
@@ -227,6 +227,10 @@ impl State {
                 "its remove_when holds".to_owned()
             }
             _ if let Some((_, message)) = &trouble => message.clone(),
+            _ if let edited @ [_, ..] = self.with_edited_env(id).as_slice() => format!(
+                "an env_file has been edited since {} started; `usher apply` rolls it",
+                usher_model::text::list(edited)
+            ),
             _ if let Some(note) = self.withdrawal(step) => note,
             _ if step.progress == Progress::Halted => {
                 "a run halted half way through it; `usher describe` says why".to_owned()
@@ -299,6 +303,8 @@ impl State {
             return Some((Reason::InstancesDown, message));
         } else if let Some(message) = self.outage(step) {
             return Some((Reason::NeedDown, message));
+        } else if let Some(message) = follow::lag(self, step) {
+            return Some((Reason::StaleAddresses, message));
         } else if let Some(drift) = upkeep::any_drift(self, step) {
             return Some((
                 Reason::Drifted,

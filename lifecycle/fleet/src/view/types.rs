@@ -37,6 +37,7 @@ named! {
         NeedDown = "NeedDown",
         RouterDown = "RouterDown",
         ServiceMissing = "ServiceMissing",
+        StaleAddresses = "StaleAddresses",
         Misplaced = "Misplaced",
         Drifted = "Drifted",
         Unwatched = "Unwatched",

@@ -1,6 +1,7 @@
 //! A plan that has been checked, with its variables and defaults filled in. This is what is stored.
 
 pub mod balancers;
+mod files;
 pub mod format1;
 mod http;
 mod process;
@@ -17,6 +18,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub use self::balancers::Balancer;
+pub use self::files::{File, FileName, Files, Inputs, OnChange, Reload, change_of_files};
 pub use self::http::{Network, Statuses, check_header};
 pub use self::process::{Check, Command, Context, Hook, Port, Ports, Probe, Signal, Stop};
 pub use self::resource::{Cleanup, Helm, Manifests, Provider, Render, Resource};
@@ -59,6 +61,11 @@ pub struct Step {
     pub nodes: Labels,
     pub replicas: Replicas,
     pub context: Context,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub files: Files,
+    /// The needed services whose addresses its instances are kept up to date with, and how.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub follows: BTreeMap<StepId, OnChange>,
     pub deadline: Duration,
     pub diagnose: Option<Command>,
     pub kind: Kind,
@@ -144,6 +151,8 @@ impl Step {
             nodes: Labels::new(),
             replicas: Replicas::Count(1),
             context: Context::default(),
+            files: Files::new(),
+            follows: BTreeMap::new(),
             deadline: Self::DEFAULT_DEADLINE,
             diagnose: None,
             kind,
@@ -175,9 +184,14 @@ impl Step {
         if let Provider::Kubernetes(it) = &mut resource.provider { Some(it) } else { None }
     }
 
-    /// What the coordinator keeps for it.
-    pub fn blob(&self) -> Option<&Digest> {
-        self.manifests()?.blob.as_ref()
+    /// What the coordinator keeps for it: its Kubernetes objects, and its files.
+    pub fn blobs(&self) -> impl Iterator<Item = &Digest> {
+        let objects = self.manifests().and_then(|manifests| manifests.blob.as_ref());
+        objects.into_iter().chain(self.files.values().filter_map(|file| file.content.as_ref()))
+    }
+
+    pub fn reload(&self) -> Option<&Reload> {
+        self.service()?.reload.as_ref()
     }
 
     pub fn remove_when(&self) -> Option<&RemoveWhen> {
@@ -232,9 +246,11 @@ impl Step {
         self.nodes.iter().all(|(key, value)| labels.get(key) == Some(value))
     }
 
-    /// Whether what was started or created from `self` can stay when the plan says `other`.
+    /// Whether what was started or created from `self` can stay when the plan says `other`. It may
+    /// need a reload.
     pub fn runs_the_same(&self, other: &Self) -> bool {
         self.context == other.context
+            && change_of_files(&self.files, &other.files) != Some(OnChange::Restart)
             && match (&self.kind, &other.kind) {
                 (Kind::Service(a), Kind::Service(b)) => {
                     (&a.run, &a.version, &a.ports, &a.prepare, a.singleton)

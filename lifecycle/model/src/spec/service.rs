@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Check, Command, Hook, Port, Ports, Probe, Rollout, Stop};
+use super::{Check, Command, Hook, Port, Ports, Probe, Reload, Rollout, Stop};
 use crate::keys::keys;
 
 keys! {
@@ -35,6 +35,8 @@ keys! {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         pub live: Option<Probe>,
         pub pre_stop: Vec<Hook>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub reload: Option<Reload>,
     }
 }
 
@@ -45,6 +47,7 @@ impl Service {
             stop: Stop::default(),
             ready: Probe::new(if ports.contains_key("") { Check::Tcp } else { Check::Up }),
             live: None,
+            reload: None,
             run,
             version: None,
             prepare: None,

@@ -6,6 +6,7 @@ mod leases;
 mod leaving;
 mod readiness;
 mod recovery;
+mod reloads;
 mod rig;
 mod routers;
 mod starting;

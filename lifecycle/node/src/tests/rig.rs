@@ -35,7 +35,16 @@ pub fn id(unit: &str) -> UnitId {
 
 pub fn assignment(unit: &str, work: Work) -> Assignment {
     let context = Context::default();
-    Assignment { unit: id(unit), edition: Edition(1), rank: 0, context, work, trace: None }
+    Assignment {
+        unit: id(unit),
+        edition: Edition(1),
+        rank: 0,
+        files: Files::new(),
+        files_optional: false,
+        context,
+        work,
+        trace: None,
+    }
 }
 
 /// With an `auto` port, a TCP probe and every default.
@@ -50,6 +59,7 @@ pub fn service(unit: &str, change: impl FnOnce(&mut Instance)) -> Assignment {
         pre_stop: Vec::new(),
         stop: Stop::default(),
         live: None,
+        reload: None,
         ordinal: None,
         pinned: false,
     };

@@ -94,6 +94,9 @@ impl Unit {
     }
 
     pub fn answered(&mut self, turn: &mut Turn, check: u64, ending: Ending) {
+        if self.is_reload_check(check) {
+            return self.reload_answered(turn, ending);
+        }
         match self.questions.running.take_if(|(running, _)| *running == check) {
             Some((_, Asker::Leader(question))) => self.answer(turn, question, ending),
             Some((_, Asker::Agent)) => self.permit_answered(turn, &ending),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use usher_model::agent::{Exit, Program};
+use usher_model::agent::{Assignment, Exit, Program, Writing};
 use usher_model::time::{Time, WallTime};
 use usher_model::trace::{Span, Trace};
 use usher_model::variables::ORDINAL;
@@ -13,10 +13,20 @@ use crate::{Action, Launch, Role, Scope};
 
 impl Unit {
     pub(super) fn scope(&self, turn: &Turn, trace: Option<Trace>) -> Scope {
+        let env = self.record.go.as_ref().map(|go| go.env.clone()).unwrap_or_default();
+        self.scope_of(turn, &self.record.assignment, env, trace)
+    }
+
+    /// As it would be with this edition, and these variables from the leader.
+    pub(super) fn scope_of(
+        &self,
+        turn: &Turn,
+        assignment: &Assignment,
+        mut variables: BTreeMap<String, String>,
+        trace: Option<Trace>,
+    ) -> Scope {
         let record = &self.record;
         let unit = record.unit();
-        let mut variables: BTreeMap<_, _> =
-            record.go.as_ref().map(|go| go.env.clone()).unwrap_or_default();
         let mut set = |name: &str, value: String| variables.insert(name.to_owned(), value);
         set("USHER_PLAN", unit.step.plan.to_string());
         set("USHER_STEP", unit.step.step.to_string());
@@ -29,7 +39,7 @@ impl Unit {
         if let Some(trace) = trace {
             set("TRACEPARENT", trace.to_string());
         }
-        let own = instance(&record.assignment);
+        let own = instance(assignment);
         let ordinal = own.and_then(|it| it.ordinal);
         if let Some(ordinal) = ordinal {
             set(ORDINAL, ordinal.to_string());
@@ -37,10 +47,12 @@ impl Unit {
         let pinned = ordinal.filter(|_| own.is_some_and(|it| it.pinned));
         let state = pinned.map(|ordinal| format!("{}/{ordinal}", unit.step));
         Scope {
-            context: record.assignment.context.clone(),
+            context: assignment.context.clone(),
             variables,
             ports: record.ports.clone(),
             state,
+            files: (!assignment.files.is_empty())
+                .then(|| (assignment.files.clone(), Writing::Nothing)),
         }
     }
 
@@ -56,7 +68,13 @@ impl Unit {
         let number = self.record.spawned;
         let trace = parent.map(|parent| self.span_context(parent, &number.to_string()));
         let until = self.cover.filter(|_| matches!(role, Role::Main(_))).map(|(_, until)| until);
-        let scope = self.scope(turn, trace);
+        let mut scope = self.scope(turn, trace);
+        scope.write(match role {
+            Role::Main(_) if self.record.assignment.files_optional => Writing::Possible,
+            Role::Main(_) => Writing::All,
+            Role::Prepare => Writing::Possible,
+            Role::Hook => Writing::Nothing,
+        });
         let launch = Launch { process: self.record.process(number), role, program, scope, until };
         turn.actions.push(Action::Spawn(Box::new(launch)));
         number

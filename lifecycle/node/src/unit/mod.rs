@@ -6,6 +6,7 @@ mod live;
 mod permit;
 mod probe;
 mod recover;
+mod reload;
 mod router;
 mod run;
 mod stop;
@@ -17,6 +18,7 @@ use std::time::Duration;
 
 use usher_model::agent::{Assignment, Ending, Status, Work};
 use usher_model::ids::Token;
+use usher_model::spec::change_of_files;
 use usher_model::text;
 use usher_model::time::{Now, Time};
 use usher_model::trace::Trace;
@@ -26,6 +28,8 @@ pub(crate) use self::ask::{Question, no_process};
 use self::live::Liveness;
 use self::permit::Plea;
 use self::probe::Prober;
+use self::reload::Errand;
+pub(crate) use self::reload::Wish;
 use crate::record::{Phase, instance};
 use crate::{Action, CheckId, Config, Record};
 
@@ -63,6 +67,9 @@ pub(crate) struct Unit {
     liveness: Option<Liveness>,
     questions: Questions,
     plea: Option<Plea>,
+    errand: Option<Errand>,
+    /// The latest edition that came during a reload. The leader repeats it to a new agent.
+    deferred: Option<Wish>,
     /// When a watch next asks, or the number of the question under way.
     question: Option<Pending>,
     checks: u64,
@@ -108,6 +115,8 @@ impl Unit {
             liveness: None,
             questions: Questions::default(),
             plea: None,
+            errand: None,
+            deferred: None,
             question: None,
             checks: 0,
             noted: None,
@@ -172,6 +181,9 @@ impl Unit {
     pub fn advance(&mut self, turn: &mut Turn) {
         loop {
             self.wake = None;
+            // Before a restart, which must have the right files, and after whatever may end a reload.
+            self.advance_reload(turn);
+            let reloading = self.record.reloading.is_some();
             let before = discriminant(&self.record.phase);
             match self.record.phase {
                 Phase::Reserving => self.reserve(turn),
@@ -184,7 +196,10 @@ impl Unit {
                 Phase::Stopping(_) => self.advance_stop(turn),
                 Phase::Queued | Phase::Preparing { .. } | Phase::Exited | Phase::Ended(_) => {}
             }
-            if discriminant(&self.record.phase) == before {
+            self.advance_reload(turn);
+            if discriminant(&self.record.phase) == before
+                && self.record.reloading.is_some() == reloading
+            {
                 break;
             }
         }
@@ -200,11 +215,18 @@ impl Unit {
         {
             return;
         }
+        let new_files = self.record.main().is_some()
+            && instance(current).is_some()
+            && change_of_files(&current.files, &next.files).is_some();
+        if new_files || self.record.reloading.is_some() {
+            return self.reload(turn, Wish { next: Arc::new(next), order: None });
+        }
         let new_probe = instance(&next).map(|it| &it.ready)
             != instance(current).map(|it| &it.ready)
             || self.new_live(&next).is_some();
         let new_question = matches!(next.work, Work::Watch(_))
-            && (&next.work, &next.context) != (&current.work, &current.context);
+            && (&next.work, &next.context, &next.files)
+                != (&current.work, &current.context, &current.files);
         self.drop_candidate(turn);
         if new_probe {
             self.record.candidate = Some(Arc::new(next));
@@ -246,6 +268,12 @@ impl Unit {
     pub fn waiting(&mut self, number: u64, reason: &str) {
         if self.record.main() == Some(number) {
             self.note(reason);
+        }
+    }
+
+    pub fn note_edit(&mut self, number: u64, edited: bool) {
+        if self.record.main() == Some(number) && instance(&self.record.assignment).is_some() {
+            self.record.env_edited = edited.then_some(number);
         }
     }
 

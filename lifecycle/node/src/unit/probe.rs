@@ -25,7 +25,7 @@ pub(super) struct Prober {
     failures: u32,
 }
 
-enum Finding {
+pub(super) enum Finding {
     /// It has passed for `stable_for`.
     Stable,
     Unsettled,
@@ -36,11 +36,11 @@ enum Finding {
 }
 
 impl Prober {
-    fn new(now: Time, eager_since: Option<Time>) -> Self {
+    pub fn new(now: Time, eager_since: Option<Time>) -> Self {
         Self { next: Pending::At(now), eager_since, passing_since: None, failures: 0 }
     }
 
-    fn take(&mut self, now: Time, probe: &Probe, result: Result<(), String>) -> Finding {
+    pub fn take(&mut self, now: Time, probe: &Probe, result: Result<(), String>) -> Finding {
         let finding = match result {
             Ok(()) => {
                 self.failures = 0;
@@ -152,6 +152,8 @@ impl Unit {
     pub fn not_probed(&mut self, turn: &mut Turn, number: u64, why: &str) {
         if self.is_live_check(number) {
             return self.live_probed(turn, None);
+        } else if self.is_reload_check(number) {
+            return self.reload_probed(turn, Err(why.to_owned()));
         }
         let tries_live = self.tries_live();
         let Some((which, assignment, prober)) = self.asker(number) else { return };
@@ -168,6 +170,8 @@ impl Unit {
     pub fn probed(&mut self, turn: &mut Turn, number: u64, result: Result<(), String>) {
         if self.is_live_check(number) {
             return self.live_probed(turn, Some(result));
+        } else if self.is_reload_check(number) {
+            return self.reload_probed(turn, result);
         }
         let tries_live = self.tries_live();
         let Some((which, assignment, prober)) = self.asker(number) else { return };
@@ -217,7 +221,7 @@ impl Unit {
         }
     }
 
-    fn become_ready(&mut self, turn: &mut Turn) {
+    pub(super) fn become_ready(&mut self, turn: &mut Turn) {
         self.end_main_span(turn, None);
         self.record.note.clear();
         self.record.failures = 0;

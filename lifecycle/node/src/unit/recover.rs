@@ -5,7 +5,7 @@ use std::sync::Arc;
 use usher_model::agent::{Ending, Exit, Work};
 
 use super::{Turn, Unit};
-use crate::record::{Phase, Readiness, instance};
+use crate::record::{Phase, Readiness, Stage, instance};
 use crate::{Found, ProcessId};
 
 impl Unit {
@@ -14,6 +14,12 @@ impl Unit {
         self.record.boot = turn.config.boot.clone();
         let had_group = instance(&self.record.assignment).is_none_or(|it| it.stop.group);
         self.record.keeps_group.get_or_insert(had_group);
+        // The last agent may have died between its journal and the signal.
+        if let Some(reloading) =
+            self.record.reloading.as_mut().filter(|it| it.stage == Stage::Settle)
+        {
+            reloading.stage = Stage::Tell;
+        }
         let mut vanished = false;
         for process in self.record.processes() {
             let is_main = self.record.main() == Some(process.number);

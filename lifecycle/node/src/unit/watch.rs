@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use usher_model::agent::{Ending, Exit, Verdict, Work};
+use usher_model::agent::{Ending, Exit, Verdict, Work, Writing};
 
 use super::{Pending, Turn, Unit};
 use crate::Action;
@@ -22,7 +22,8 @@ impl Unit {
             let check = self.new_check();
             self.question = Some(Pending::Check(check.number));
             let (command, timeout) = (watch.run.clone(), watch.interval.max(TIMEOUT));
-            let scope = self.scope(turn, None);
+            let mut scope = self.scope(turn, None);
+            scope.write(Writing::Possible);
             turn.actions.push(Action::Ask { check, command, timeout, scope, for_watch: true });
         }
     }

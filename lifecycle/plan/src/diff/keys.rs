@@ -8,18 +8,21 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use usher_model::keys::{Key, Shape};
 use usher_model::spec::{
-    Amount, Balancer, Check, Context, Helm, Job, Kind, Manifests, Plan, Port, Probe, Provider,
-    RemoveWhen, Render, Replicas, Resource, Router, Service, Signal, Step,
+    Amount, Balancer, Check, Context, File, Helm, Job, Kind, Manifests, Plan, Port, Probe,
+    Provider, Reload, RemoveWhen, Render, Replicas, Resource, Router, Service, Signal, Step,
 };
 
 /// By dotted path, such as `stop.grace`.
 pub(super) type Keys = BTreeMap<String, String>;
 
+const FILES: &str = "files.";
 const HELM_SET: &str = "kubernetes.helm.set.";
 
 /// Whether a key's value may be a secret, and so must not be shown.
 pub(super) fn is_secret(key: &str) -> bool {
-    ["env.", HELM_SET, "ready.headers.", "live.headers."].iter().any(|it| key.starts_with(it))
+    ["env.", FILES, HELM_SET, "ready.headers.", "live.headers."]
+        .iter()
+        .any(|it| key.starts_with(it))
 }
 
 #[derive(Default)]
@@ -46,6 +49,8 @@ pub(super) fn of_step(plan: &Plan, step: &Step) -> Keys {
         nodes,
         replicas,
         context,
+        files,
+        follows,
         deadline,
         diagnose,
         kind,
@@ -63,6 +68,13 @@ pub(super) fn of_step(plan: &Plan, step: &Step) -> Keys {
     }
     keys.put("env", env);
     keys.put("env_file", env_files);
+    for (name, File { content, mode, on_change, template }) in files {
+        let inputs = template.as_ref().map(|it| (&it.vars, &it.addrs));
+        keys.0.insert(format!("{FILES}{name}"), json((content, inputs)).to_string());
+        keys.put(&format!("mode of {FILES}{name}"), format!("{mode:04o}"));
+        keys.put(&format!("on_change of {FILES}{name}"), on_change);
+    }
+    keys.put("follows", follows.keys().collect::<Vec<_>>());
     keys.put("dir", dir);
     keys.put("user", user);
     keys.time("deadline", *deadline);
@@ -125,7 +137,8 @@ impl Writer {
     }
 
     fn service(&mut self, service: &Service) {
-        let Service { ports, ready, live, pre_stop, .. } = service;
+        let Service { ports, ready, live, pre_stop, reload, .. } = service;
+        self.defined("reload.", Reload::SECTION.keys(), &json(reload));
         self.defined("", Service::KEYS.iter(), &json(service));
         for (name, port) in ports {
             let key = if name.is_empty() { "port".to_owned() } else { format!("ports.{name}") };

@@ -7,12 +7,14 @@ use std::fmt;
 
 use serde::Serialize;
 use usher_model::ids::StepName;
-use usher_model::spec::{Kind, Plan, Step};
+use usher_model::spec::{Kind, Plan, Step, change_of_files};
 use usher_model::text::printable;
 
 use self::keys::Keys;
 
-/// Holds no value of `env`.
+const HIDDEN: &str = "(hidden)";
+
+/// Holds no value of `env`, and no file's content.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Diff {
     /// The keys that belong to no step.
@@ -47,6 +49,8 @@ pub enum Action {
     Replace,
     /// The processes of a service or router are replaced.
     Roll,
+    /// Its instances get new files, one at a time, and keep running.
+    Reload,
     /// Instances are added, moved or stopped; those that stay keep running.
     Scale,
     /// A resource's `create` runs again, without `delete`.
@@ -62,6 +66,7 @@ impl Action {
             Self::Remove => "remove",
             Self::Replace => "replace",
             Self::Roll => "roll",
+            Self::Reload => "reload",
             Self::Scale => "scale",
             Self::Recreate => "recreate",
             Self::Update => "update",
@@ -74,6 +79,7 @@ impl Action {
             Kind::Job(_) => Self::Update,
             Kind::Resource(_) if !old.runs_the_same(new) => Self::Recreate,
             _ if !old.runs_the_same(new) => Self::Roll,
+            _ if change_of_files(&old.files, &new.files).is_some() => Self::Reload,
             _ if (old.replicas, &old.nodes) != (new.replicas, &new.nodes) => Self::Scale,
             Kind::Service(_) | Kind::Resource(_) | Kind::Router(_) => Self::Update,
         }
@@ -100,6 +106,7 @@ pub fn diff(installed: Option<&Plan>, new: &Plan) -> Diff {
                 action @ (Action::Add
                 | Action::Remove
                 | Action::Roll
+                | Action::Reload
                 | Action::Scale
                 | Action::Recreate
                 | Action::Update) => {
@@ -121,7 +128,7 @@ pub fn diff(installed: Option<&Plan>, new: &Plan) -> Diff {
 fn changes(old: &Keys, new: &Keys) -> Vec<Field> {
     let field = |key: &String| {
         let show = |value: &String| {
-            if keys::is_secret(key) { "(hidden)".to_owned() } else { value.clone() }
+            if keys::is_secret(key) { HIDDEN.to_owned() } else { value.clone() }
         };
         Field { key: key.clone(), old: old.get(key).map(show), new: new.get(key).map(show) }
     };
@@ -130,6 +137,22 @@ fn changes(old: &Keys, new: &Keys) -> Vec<Field> {
 }
 
 impl Diff {
+    /// This step's `env_file` has been edited on a node, so an apply rolls it.
+    pub fn note_edited_env(&mut self, name: &StepName, kind: &Kind) {
+        let at = self.steps.binary_search_by(|it| it.step.cmp(name)).unwrap_or_else(|at| {
+            let (step, kind) = (name.clone(), kind.name());
+            self.steps
+                .insert(at, StepDiff { step, kind, action: Action::Roll, fields: Vec::new() });
+            at
+        });
+        let step = &mut self.steps[at];
+        if matches!(step.action, Action::Roll | Action::Reload | Action::Scale | Action::Update) {
+            let [old, new] = [(); 2].map(|()| Some(HIDDEN.to_owned()));
+            step.fields.push(Field { key: "content of env_file".to_owned(), old, new });
+            step.action = Action::Roll;
+        }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.plan.is_empty() && self.steps.is_empty()
     }
@@ -157,6 +180,7 @@ impl fmt::Display for Diff {
                 Action::Remove => ('-', "is removed"),
                 Action::Replace => ('!', "replaces a step of another kind"),
                 Action::Roll => ('~', "rolls"),
+                Action::Reload => ('~', "reloads, one instance at a time"),
                 Action::Scale => ('~', "is scaled or moved; instances that stay keep running"),
                 Action::Recreate => ('~', "is created again, without a delete"),
                 Action::Update => ('~', "is updated; nothing restarts"),

@@ -150,6 +150,7 @@ pub fn balancer_from_flags(
 ) -> Result<Balancer, String> {
     let report = Report::default();
     let reader = Reader {
+        library: &Default::default(),
         report: &report,
         variables: Variables::none(&report),
         snippets: RefCell::default(),

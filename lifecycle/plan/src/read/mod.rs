@@ -1,6 +1,8 @@
 //! From the tree to a plan, key by key. Reading goes on past an error, to report the others too.
 
 mod fields;
+mod files;
+mod follows;
 mod keys;
 pub(crate) mod places;
 mod probe;
@@ -20,10 +22,12 @@ use usher_model::keys::Section;
 use usher_model::spec::{Plan, Stage};
 
 use self::fields::Fields;
+pub(crate) use self::files::template_fault;
 pub use self::keys::{balancer_from_flags, flag_name};
 use self::places::{Places, Snippet, StagePlaces};
 pub(crate) use self::service::cannot_overlap;
 use self::value::Value;
+use crate::contents::Library;
 use crate::diagnostic::Problem;
 use crate::report::{Finding, Report, Span, quote};
 use crate::variables::{Variables, Vars};
@@ -34,6 +38,7 @@ use crate::{language, limits};
 struct Reader<'a> {
     report: &'a Report,
     variables: Variables<'a>,
+    library: &'a Library<'a>,
     /// Of the step that is being read.
     snippets: RefCell<Vec<Snippet>>,
 }
@@ -78,8 +83,13 @@ impl Group {
 }
 
 impl<'a> Reader<'a> {
-    fn new(root: &Node, vars: &Vars, report: &'a Report) -> Self {
-        Self { report, variables: variables(root, vars, report), snippets: RefCell::default() }
+    fn new(root: &Node, vars: &Vars, library: &'a Library<'a>, report: &'a Report) -> Self {
+        Self {
+            report,
+            library,
+            variables: variables(root, vars, report),
+            snippets: RefCell::default(),
+        }
     }
 
     fn top(&'a self, root: &'a Node) -> Option<Fields<'a>> {
@@ -89,20 +99,25 @@ impl<'a> Reader<'a> {
 }
 
 /// `None` if and only if an error was reported.
-pub(crate) fn plan(root: &Node, vars: &Vars, report: &Report) -> Option<(Plan, Places)> {
-    read(&Reader::new(root, vars, report), root)
+pub(crate) fn plan(
+    root: &Node,
+    vars: &Vars,
+    library: &Library<'_>,
+    report: &Report,
+) -> Option<(Plan, Places)> {
+    read(&Reader::new(root, vars, library, report), root)
 }
 
 pub(crate) fn name(root: &Node, vars: &Vars) -> Option<PlanName> {
-    let report = Report::default();
-    let reader = Reader::new(root, vars, &report);
+    let (report, library) = Default::default();
+    let reader = Reader::new(root, vars, &library, &report);
     reader.top(root)?.read("name", Value::name)
 }
 
 /// Those of `vars` that the plan neither declares nor uses.
 pub(crate) fn strangers(root: &Node, vars: &Vars) -> Vec<String> {
-    let report = Report::default();
-    let reader = Reader::new(root, vars, &report);
+    let (report, library) = Default::default();
+    let reader = Reader::new(root, vars, &library, &report);
     read(&reader, root);
     reader.variables.strangers().cloned().collect()
 }

@@ -1,9 +1,12 @@
 //! Where the parts of a plan were written, for the checks that come after reading.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 
 use usher_model::ids::{StepId, StepName};
+use usher_model::spec::FileName;
 
+use crate::contents::Template;
 use crate::report::Span;
 use crate::variables::Consumer;
 
@@ -32,6 +35,8 @@ pub(crate) struct StepPlaces {
     /// One for each canary step.
     pub canary: Vec<KeyPlaces>,
     pub snippets: Vec<Snippet>,
+    /// Each with the place of its path.
+    pub templates: BTreeMap<FileName, (Rc<Template>, Span)>,
     /// The names under `env` whose values have shell syntax from a `--var`.
     pub not_for_scripts: BTreeSet<String>,
 }

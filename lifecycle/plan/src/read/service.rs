@@ -9,8 +9,8 @@ use usher_model::spec::{
 
 use super::fields::Fields;
 use super::places::KeyPlaces;
-use super::probe;
 use super::value::Value;
+use super::{files, probe};
 use crate::diagnostic::Problem;
 use crate::language;
 use crate::report::{Finding, Span, quote};
@@ -26,6 +26,7 @@ pub(super) fn read(fields: Fields<'_>, replicas: Replicas) -> Option<Service> {
         ("ports", json!(ports)),
         ("ready", json!(ready)),
         ("live", json!(live)),
+        ("reload", json!(fields.read("reload", files::reload))),
         ("pre_stop", json!(pre_stop)),
     ];
     let service: Service = fields.build(Service::KEYS, others)?;

@@ -8,7 +8,7 @@ use usher_model::spec::{Context, Job, Kind, Labels, Replicas, Step};
 use super::fields::Fields;
 use super::places::{Purpose, StepPlaces};
 use super::value::Value;
-use super::{Declared, Group, Outline, resource, router, service, task};
+use super::{Declared, Group, Outline, files, follows, resource, router, service, task};
 use crate::diagnostic::Problem;
 use crate::limits;
 use crate::report::{Finding, either, quote};
@@ -40,7 +40,8 @@ pub(super) fn read(declared: Declared<'_>, outline: &Outline<'_>) -> Option<(Ste
 
     let span = |key| fields.get(key).map(Value::span);
     let (rollout, canary) = service::rollout_places(fields).unwrap_or_default();
-    let places = StepPlaces {
+    let mut places = StepPlaces {
+        templates: BTreeMap::new(),
         rollout,
         canary,
         name: value.key_span,
@@ -53,7 +54,7 @@ pub(super) fn read(declared: Declared<'_>, outline: &Outline<'_>) -> Option<(Ste
         uses,
     };
     let kind = kind?;
-    let step = Step {
+    let mut step = Step {
         stage: stage.unwrap_or_default(),
         needs: places.needs.keys().cloned().collect(),
         foreign_needs: places.foreign_needs.keys().cloned().collect(),
@@ -70,9 +71,16 @@ pub(super) fn read(declared: Declared<'_>, outline: &Outline<'_>) -> Option<(Ste
         nodes,
         replicas,
         context,
+        files: BTreeMap::new(),
+        follows: BTreeMap::new(),
         diagnose,
         kind,
     };
+    let plan = outline.name.as_ref()?;
+    if let Some(list) = fields.get("files") {
+        step.files = files::files(list, plan, &step, &mut places);
+    }
+    step.follows = follows::read(fields.get("follows"), (plan, outline), &step, &places);
     Some((step, places))
 }
 

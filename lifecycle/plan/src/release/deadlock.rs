@@ -48,7 +48,7 @@ pub(super) fn explain(cycle: &Cycle, all: &[Cycle], plan: &Plan, places: &Places
         }
         finding = match waiter {
             Party::Object { reference, place, .. } => {
-                finding.in_manifest(place, reference.to_string(), words)
+                finding.in_file(place, reference.to_string(), words)
             }
             Party::Step(_) | Party::Stage(_) => {
                 let span = span(cycle, at, places).unwrap_or_default();

@@ -54,8 +54,7 @@ pub(crate) fn check(
             }
             Fetched::Elsewhere(why) => drop(release.elsewhere.insert(name.clone(), why)),
             Fetched::Invalid(Invalid { place, problem }) => {
-                let finding =
-                    Finding::error(Problem::Manifest, problem).in_manifest(&place, "", "");
+                let finding = Finding::error(Problem::Manifest, problem).in_file(&place, "", "");
                 report.add(finding.label(span, "it is among the manifests of this step"));
             }
             Fetched::Failed(why) => report.add(Finding::error(Problem::Manifest, why).at(span)),
@@ -104,6 +103,6 @@ fn warning(Remark { topic, message, help, objects }: Remark) -> Finding {
     objects
         .into_iter()
         .fold(Finding::warning(problem, message).help(help), |finding, (what, place, words)| {
-            finding.in_manifest(&place, what.to_string(), words)
+            finding.in_file(&place, what.to_string(), words)
         })
 }

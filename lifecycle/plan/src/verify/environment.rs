@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use usher_model::ids::StepName;
-use usher_model::spec::{Balancer, Kind, OnNodeLoss, Plan, Port, Replicas, Step};
+use usher_model::spec::{Balancer, Kind, Plan, Step};
 use usher_model::variables;
 
 use super::members;
@@ -12,7 +12,7 @@ use crate::read::places::{Purpose, Snippet, StepPlaces};
 use crate::report::{Finding, Report, quote};
 use crate::variables::Consumer;
 
-const INHERITED: [&str; 4] = ["PATH", "HOME", "USER", "LANG"];
+pub(super) const INHERITED: [&str; 4] = ["PATH", "HOME", "USER", "LANG"];
 const ALWAYS: [&str; 6] =
     ["USHER_PLAN", "USHER_STEP", "USHER_NODE", "USHER_ADDRESS", "USHER_INSTANCE", "TRACEPARENT"];
 
@@ -57,7 +57,7 @@ pub(super) fn check(plan: &Plan, name: &StepName, places: &StepPlaces, report: &
 }
 
 /// What usher sets, apart from addresses.
-fn given(step: &Step) -> impl Iterator<Item = String> {
+pub(super) fn given(step: &Step) -> impl Iterator<Item = String> {
     let ports = step.service().into_iter().flat_map(|service| service.ports.keys());
     let special = match &step.kind {
         Kind::Service(service) if service.singleton => Some("USHER_FENCING_TOKEN"),
@@ -69,6 +69,7 @@ fn given(step: &Step) -> impl Iterator<Item = String> {
     ALWAYS
         .into_iter()
         .chain(special)
+        .chain((!step.files.is_empty()).then_some(variables::FILES))
         .map(str::to_owned)
         .chain(ports.map(|name| variables::port(name)))
         .chain(members::given(step))
@@ -188,7 +189,7 @@ impl Scope<'_> {
             }
             Reference::Filled(variable)
             | Reference::Bare(variable)
-            | Reference::Shell(variable) => self.stale(variable),
+            | Reference::Shell(variable) => self.always_empty(variable),
         }
     }
 
@@ -205,36 +206,13 @@ impl Scope<'_> {
         }
     }
 
-    /// Jobs and resources end soon after they get their addresses. Other steps keep them.
-    fn stale(&self, variable: &str) -> Option<Finding> {
+    fn always_empty(&self, variable: &str) -> Option<Finding> {
         let need = self.addresses.get(variable)?;
-        let target = &self.plan.steps[*need];
-        let service = target.service()?;
-        let Some(port) = service.ports.get("") else {
-            let message = format!("`${variable}` is empty: `{need}` has no `port`");
-            return Some(
-                Finding::warning(Problem::NoEffect, message)
-                    .help(format!("give `{need}` a `port`")),
-            );
-        };
-        let why = match self.step.kind {
-            Kind::Job(_) | Kind::Resource(_) => return None,
-            _ if *port == Port::Auto => "gets another `auto` port when it is replaced",
-            _ if service.singleton && target.replicas != Replicas::Count(1) => {
-                "may fail over to a standby"
-            }
-            _ if service.on_node_loss == OnNodeLoss::Replace => "may move to another node",
-            _ if target.replicas == Replicas::All => "also starts on nodes that join later",
-            Kind::Service(_) | Kind::Router(_) => return None,
-        };
-        let message = format!(
-            "`${variable}` can go stale: it is a snapshot from when `{}` starts, and `{need}` {why}",
-            self.name
-        );
-        let help = format!(
-            "reach `{need}` through a router, or give it a fixed `port` and `on_node_loss: wait`"
-        );
-        Some(Finding::warning(Problem::StaleAddresses, message).help(help))
+        let message = format!("`${variable}` is empty: `{need}` has no `port`");
+        let help = format!("give `{need}` a `port`");
+        let ports = &self.plan.steps[*need].service()?.ports;
+        let has_address = ports.contains_key("") || ports.len() == 1;
+        (!has_address).then(|| Finding::warning(Problem::NoEffect, message).help(help))
     }
 }
 

@@ -1,7 +1,7 @@
 //! The variables that tell an instance which member of its service it is, and who has them.
 
 use usher_model::spec::{Port, Step};
-use usher_model::variables::{self, CANARY_ADDRS, ORDINAL, PID, STATE_DIR};
+use usher_model::variables::{self, CANARY_ADDRS, FILES, ORDINAL, PID, STATE_DIR};
 
 use crate::read::places::Purpose;
 use crate::report::either;
@@ -28,6 +28,7 @@ pub(super) fn withheld(variable: &str, step: &Step, purpose: Purpose) -> Option<
     let is_peers = variable == variables::peers("") || variable.starts_with("USHER_PEERS_");
     let asks = matches!(purpose, Purpose::Question | Purpose::Check | Purpose::Diagnose);
     let help = match variable {
+        FILES if step.files.is_empty() => "only a step with `files` has it",
         _ if !is_peers && ![ORDINAL, STATE_DIR, PID, CANARY_ADDRS].contains(&variable) => {
             return None;
         }
@@ -37,7 +38,7 @@ pub(super) fn withheld(variable: &str, step: &Step, purpose: Purpose) -> Option<
         }
         CANARY_ADDRS if purpose != Purpose::Check => "only a canary's `check` has it",
         PID if !asks => {
-            "only `stop.permit`, `stop.last`, `diagnose` and a canary's `check` have it"
+            "only `reload`, `stop.permit`, `stop.last`, `diagnose` and a canary's `check` have it"
         }
         ORDINAL | PID | CANARY_ADDRS => return None,
         _ if !step.is_pinned() => "only a pinned service has it: add `on_node_loss: wait`",

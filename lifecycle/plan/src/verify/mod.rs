@@ -4,6 +4,7 @@ mod environment;
 mod members;
 mod order;
 mod rollout;
+mod templates;
 
 use usher_model::ids::StepName;
 use usher_model::spec::{Cleanup, Place, Plan, Replicas, Router, Step};
@@ -13,7 +14,7 @@ use crate::diagnostic::Problem;
 use crate::read::places::{Places, StepPlaces};
 use crate::report::{Finding, Report, Span, either};
 
-pub(crate) fn plan(plan: &Plan, places: &Places, report: &Report) {
+pub(crate) fn plan(plan: &Plan, places: &Places, report: &Report, try_templates: bool) {
     for deadlock in crate::deadlocks(plan) {
         report.add(order::explain(&deadlock, plan, places));
     }
@@ -23,6 +24,7 @@ pub(crate) fn plan(plan: &Plan, places: &Places, report: &Report) {
     for (name, step) in &plan.steps {
         let places = &places.steps[name];
         environment::check(plan, name, places, report);
+        templates::check(plan, name, places, report, try_templates);
         futile_cleanups(plan, name, places, report);
         if let Some(finding) =
             step.router().and_then(|router| missing_port(plan, router, places.target))

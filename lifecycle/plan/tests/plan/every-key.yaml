@@ -27,7 +27,17 @@ services:
     replicas: 3
     port: auto
     ports: {admin: auto}
-    needs: [migrate]
+    needs: [migrate, db]
+    follows: [db]
+    files:
+      app.ini: {template: app.ini.j2, mode: "0640"}
+      ca.pem: {from: certs/ca.pem, on_change: restart}
+      motd: {text: hello}
+    reload:
+      signal: HUP
+      check: ./web --check
+      settle: 4s
+      timeout: 1m
     uses: [certs]
     env: {GREETING: grüß dich 世界}
     env_file: secrets.env

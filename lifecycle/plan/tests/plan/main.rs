@@ -1,6 +1,7 @@
 //! The plan language, through the crate's public API.
 
 mod canaries;
+mod configuration;
 mod deadlock;
 mod files;
 mod keys;

@@ -1,6 +1,6 @@
 //! Plans that are accepted, but probably not what was meant.
 
-use usher_plan::Problem::{self, BadValue, NoEffect, StaleAddresses, UnknownVariable};
+use usher_plan::Problem::{self, BadValue, NoEffect, UnknownVariable};
 
 use crate::{check, web};
 
@@ -11,19 +11,12 @@ fn warnings(text: &str) -> Vec<Problem> {
 }
 
 #[test]
-fn addresses_that_a_service_keeps_can_go_stale_unless_they_are_pinned() {
+fn addresses_that_a_step_will_not_get_are_pointed_out() {
     let plan =
         |db: &str, user: &str| format!("name: a\nservices:\n  my-db: {{run: a, {db}}}\n{user}");
     let shell = "  web: {run: ./web $USHER_MY_DB_ADDRS, needs: my-db}";
-    let list = "  web: {run: [./web, '${USHER_MY_DB_ADDRS}'], needs: my-db}";
-    assert_eq!(warnings(&plan("port: auto, on_node_loss: wait", shell)), [StaleAddresses]);
-    assert_eq!(warnings(&plan("port: 1", list)), [StaleAddresses]);
-    assert_eq!(
-        warnings(&plan("port: 1, on_node_loss: wait, replicas: all", list)),
-        [StaleAddresses]
-    );
-    assert_eq!(warnings(&plan("port: 1, on_node_loss: wait", shell)), []);
-    assert_eq!(warnings(&plan("port: auto", &format!("jobs:\n{shell}"))), []);
+    assert_eq!(warnings(&plan("port: auto", shell)), []);
+    assert_eq!(warnings(&plan("replicas: 1", shell)), [NoEffect]);
     assert_eq!(warnings(&plan("port: auto", &shell.replace("needs", "uses"))), [UnknownVariable]);
 }
 

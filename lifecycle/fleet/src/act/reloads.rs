@@ -1,0 +1,71 @@
+//! Ordering a reload, and what follows from its answer.
+
+use usher_model::agent::{Order, Reloaded};
+use usher_model::ids::{Edition, UnitId};
+
+use super::nodes::instruct;
+use super::{actions, record, units};
+use crate::State;
+use crate::record::{Attempt, Event, EventKind, Installed, Life, Reloading};
+use crate::work::{assignment, environment};
+
+pub(super) fn order(state: &mut State, id: &UnitId, edition: Edition, asked: bool) {
+    let (number, aside) = (state.log.new_serial(), state.units[id].is_aside());
+    state.units.reassign(id, edition);
+    state.units.set_reload(id, Some(Reloading::Ordered { number, aside, asked }));
+    send(state, id);
+}
+
+/// Sends the order that a unit has yet to answer.
+pub(crate) fn send(state: &mut State, id: &UnitId) {
+    let unit = &state.units[id];
+    let Some(Reloading::Ordered { number, .. }) = unit.reload.filter(|_| unit.may_run()) else {
+        return;
+    };
+    if let Some((assignment, spec)) = assignment(state, unit).zip(state.spec_of(unit)) {
+        let (assignment, env) = (Box::new(assignment), environment(state, unit, spec));
+        instruct(state, &unit.node.clone(), Order::Reload { assignment, number, env });
+    }
+}
+
+pub(super) fn end(state: &mut State, id: &UnitId) {
+    let unit = state.units[id].clone();
+    state.units.set_reload(id, None);
+    let (Some(Reloading::Ordered { asked, .. }), Some(status)) = (unit.reload, &unit.status) else {
+        return;
+    };
+    let Some(Reloaded { number, failure, evidence }) = status.reloaded.as_deref().cloned() else {
+        return;
+    };
+    let is_known = |step: &Installed| step.templates.contains_key(&status.edition);
+    if failure.is_some() && state.steps.get(&id.step).is_some_and(is_known) {
+        state.units.reassign(id, status.edition);
+    }
+    if unit.is_wanted() {
+        units::assign(state, id);
+    }
+    let Some(why) = failure else {
+        state.units.brief(id, number);
+        let message = format!("{id} on {} has reloaded", unit.node);
+        return record(state, Event::new(EventKind::InstanceReloaded, message).of_unit(&unit));
+    };
+    if unit.life != Life::Started {
+        return;
+    }
+    let action = state.runs.active(&id.step).filter(|it| asked && it.phase.halts()).cloned();
+    let message =
+        format!("the reload of {id} on {} failed, and it has its old files: {why}", unit.node);
+    record(state, Event::new(EventKind::AttemptFailed, message.clone()).of_unit(&unit));
+    if let Some(action) = action {
+        let (now, node) = (state.clock.wall(), unit.node.clone());
+        let (unit, ended, ending) = (id.clone(), Some(now), evidence);
+        let attempt =
+            Attempt { unit, node, target: 0, started: now, ended, succeeded: false, ending };
+        if attempt.ending.is_some() {
+            state.runs.add_attempt(&action, attempt);
+        }
+        actions::fail(state, &action, message);
+    } else if state.steps.get(&id.step).is_some_and(|step| !asked || !step.is_halted()) {
+        state.units.set_reload(id, Some(Reloading::Failed));
+    }
+}

@@ -1,0 +1,113 @@
+//! `follows`: which addresses a step's instances should have, and which instances have others.
+//!
+//! An address joins the list when it serves, and leaves it only when it is not expected back. So an
+//! instance that is unready for a while, or a pinned one that is restarted, disturbs no follower.
+
+use std::collections::BTreeSet;
+use std::net::SocketAddr;
+
+use usher_model::ids::StepId;
+use usher_model::spec::{OnChange, Port, Replicas};
+use usher_model::text::list;
+
+use super::{Decision, Move, pins};
+use crate::record::{Installed, Unit};
+use crate::state::Tag;
+use crate::work::socket;
+use crate::{State, Wait};
+
+pub(super) fn decide(state: &State, step: &Installed) -> Decision {
+    let follows = step.templates.values().flat_map(|template| template.spec.follows.keys());
+    let follows: BTreeSet<&StepId> = follows.collect();
+    let dropped = step.followed.keys().filter(|service| !follows.contains(service));
+    let dropped = dropped.map(|service| Move::Unfollow(step.id.clone(), service.clone()));
+    let changed = follows.iter().filter_map(|service| change(state, step, service));
+    dropped.chain(changed).into()
+}
+
+fn change(state: &State, step: &Installed, service: &StepId) -> Option<Move> {
+    let serving = || state.units.of_step(service).filter(|unit| unit.is_serving());
+    let mut addresses: BTreeSet<SocketAddr> = serving().filter_map(socket).collect();
+    let fixed = pinned_addresses(state, service);
+    let since = match step.followed.get(service) {
+        // Instances that ran before it followed cannot have the address of a younger one.
+        None => {
+            let movable = serving().filter(|it| socket(it).is_some_and(|it| !fixed.contains(&it)));
+            Some(movable.filter(|it| !it.is_exec()).map(|it| it.id.serial).max().unwrap_or(0))
+        }
+        // While none serves, the last addresses are as good as any.
+        Some(_) if addresses.is_empty() && !is_off(state, service) => return None,
+        Some(known) => {
+            let staying = state.units.of_step(service).filter(|unit| {
+                unit.is_wanted() && unit.discarded.is_none() && state.nodes.is_present(&unit.node)
+            });
+            let expected = staying.filter_map(socket).chain(fixed);
+            addresses.extend(expected.filter(|address| known.all.contains(address)));
+            if addresses == *known.all {
+                return None;
+            }
+            None
+        }
+    };
+    Some(Move::Follow { step: step.id.clone(), service: service.clone(), addresses, since })
+}
+
+/// Whether it is meant to have no instance.
+fn is_off(state: &State, service: &StepId) -> bool {
+    state.steps.get(service).is_some_and(|step| {
+        step.is_removed()
+            || step.template().is_some_and(|it| it.spec.replicas == Replicas::Count(0))
+    })
+}
+
+/// Those at which the members of a pinned service with a fixed port will be found again.
+fn pinned_addresses(state: &State, service: &StepId) -> BTreeSet<SocketAddr> {
+    let found = || {
+        let step = state.steps.get(service).filter(|step| !step.is_removed())?;
+        let spec = &step.template().filter(|it| it.spec.is_pinned())?.spec;
+        let ports = &spec.service()?.ports;
+        let only = ports.values().next().filter(|_| ports.len() == 1);
+        let &Port::Fixed(port) = ports.get("").or(only)? else { return None };
+        let nodes = pins::slots(&step.pins, spec).into_values().flatten();
+        let address = |name| Some(SocketAddr::new(state.nodes.get(&name)?.address, port));
+        Some(nodes.filter_map(address).collect())
+    };
+    found().unwrap_or_default()
+}
+
+/// The followed services that have changed since this replica was briefed, with how it follows each.
+fn missed<'a>(step: &'a Installed, unit: &'a Unit) -> impl Iterator<Item = (&'a StepId, OnChange)> {
+    let template = step.templates.get(&unit.edition).filter(|_| unit.may_run());
+    let follows = template.into_iter().flat_map(|template| &template.spec.follows);
+    let is_news =
+        |service: &StepId| step.followed.get(service).is_some_and(|it| it.since > unit.briefed());
+    follows.filter(move |(service, _)| is_news(service)).map(|(service, how)| (service, *how))
+}
+
+/// What it takes to give it the present addresses. `None` if it has them.
+pub(super) fn remedy(step: &Installed, unit: &Unit) -> Option<OnChange> {
+    missed(step, unit).map(|(_, how)| how).max()
+}
+
+/// The waits for the steps whose instances may still connect to this draining one.
+pub(super) fn holders(state: &State, unit: &Unit) -> Vec<Wait> {
+    let service = &unit.id.step;
+    let holds = |follower: &&Installed| {
+        let Some((known, address)) = follower.followed.get(service).zip(socket(unit)) else {
+            return false;
+        };
+        let behind =
+            state.roster.within(&follower.id, Tag::Stale, 0..=known.since.saturating_sub(1));
+        let mut behind = behind.map(|id| &state.units[&id]);
+        !known.all.contains(&address)
+            && behind.any(|it| missed(follower, it).any(|(other, _)| other == service))
+    };
+    state.steps.followers(service).filter(holds).map(|it| Wait::Follower(it.id.clone())).collect()
+}
+
+/// What to say of a step whose instances are behind.
+pub(crate) fn lag(state: &State, step: &Installed) -> Option<String> {
+    let stale: Vec<_> = state.roster.with(&step.id, Tag::Stale).collect();
+    let services: Vec<_> = missed(step, &state.units[stale.first()?]).map(|(it, _)| it).collect();
+    Some(format!("the addresses of {} are out of date in {}", list(&services), list(&stale)))
+}

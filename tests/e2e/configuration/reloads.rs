@@ -1,0 +1,73 @@
+use usher_testkit::Load;
+
+use super::{answers, fleet, front, web};
+
+const RELOAD: &str = "    reload:
+      signal: HUP
+      settle: 500ms
+      check: '! grep refused $USHER_FILES/app.conf'
+";
+
+#[test]
+fn new_files_reach_each_instance_in_turn_and_bad_ones_only_one_with_no_request_lost() {
+    let (fleet, address) = (fleet(), usher_testkit::address());
+    // A shell stands between the shim and the program, and must not get the signal.
+    let through_shell = web(3).replace(
+        "[python3, app.py, '${USHER_FILES}/app.conf']",
+        "python3 app.py $USHER_FILES/app.conf; true",
+    );
+    let plan = format!("name: shop\nservices:\n{through_shell}{RELOAD}{}", front(address));
+    let apply = |configuration| {
+        fleet.write("app.j2", configuration);
+        fleet.try_apply(&plan, &[])
+    };
+    let seen = |word| fleet.read("seen").lines().filter(|line| *line == word).count();
+    let all_have = |word| {
+        fleet.wait_for_endpoints("shop/web", 3);
+        let (pids, words): (Vec<u32>, Vec<String>) = answers(&fleet).into_iter().unzip();
+        assert_eq!(words, [word; 3]);
+        pids
+    };
+    apply("one").expect_code(0);
+    let (pids, load) = (all_have("one"), Load::start(address));
+
+    fleet.write("app.j2", "two");
+    fleet
+        .ok(&["plan", "diff", "plan.yaml"])
+        .expect_text("web reloads")
+        .expect_text("files.app.conf");
+    apply("two").expect_code(0);
+    fleet.ok(&["reload", "shop/web"]);
+    assert_eq!((all_have("two"), seen("two")), (pids.clone(), 6));
+
+    apply("refused").expect_code(1).expect_text("`reload.check` exited with status 1");
+    apply("sick").expect_code(1).expect_text("has its old files");
+    assert_eq!((all_have("two"), seen("refused"), seen("sick")), (pids.clone(), 0, 1));
+    apply("fatal").expect_code(1).expect_text("cannot use this configuration");
+    assert_eq!(
+        (all_have("two").iter().filter(|it| pids.contains(it)).count(), seen("fatal")),
+        (2, 1)
+    );
+
+    fleet.ok(&["rollback", "shop", "--to", "1"]);
+    all_have("one");
+    load.wait_for_more();
+    load.stop().assert_no_loss();
+    fleet.run(&["reload", "shop/front"]).expect_code(2).expect_text("only services reload");
+}
+
+#[test]
+fn an_instance_that_must_stay_in_service_loses_requests_to_bad_files() {
+    let (fleet, address) = (fleet(), usher_testkit::address());
+    let budget = "    rollout: {max_unavailable: 0}\n";
+    let plan = format!("name: shop\nservices:\n{}{RELOAD}{budget}{}", web(2), front(address));
+    // It stays ready long enough to be sent some.
+    let plan = plan.replace("interval: 100ms", "interval: 100ms, failures: 15");
+    fleet.write("app.j2", "one");
+    fleet.apply(&plan);
+    let load = Load::start(address);
+    load.wait_for_more();
+    fleet.write("app.j2", "sick");
+    fleet.try_apply(&plan, &[]).expect_code(1);
+    assert!(load.stop().failed > 0);
+}
