@@ -62,9 +62,10 @@ impl Caller {
             agent::Report::Status(agent::Status { unit, .. })
             | agent::Report::Answer { unit, .. }
             | agent::Report::PreStop { unit, .. } => self.may_speak_of(unit),
-            agent::Report::Heartbeat { .. } | agent::Report::Examined { .. } | agent::Report::Leaving | agent::Report::Left => {
-                Ok(())
-            }
+            agent::Report::Heartbeat { .. }
+            | agent::Report::Examined { .. }
+            | agent::Report::Leaving
+            | agent::Report::Left => Ok(()),
         }
     }
 

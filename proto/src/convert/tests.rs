@@ -6,8 +6,8 @@ use usher_model::agent::*;
 use usher_model::ids::*;
 use usher_model::route::{self, Confirmation, Delta, Endpoint, Update, Withdrawal};
 use usher_model::spec::{
-    Balancer, Check, Command, Context, Drain, File, Helm, Hook, Inputs, Manifests, OnChange, Port, Probe, Reload, RemoveWhen,
-    Render, Restart, Router, Signal, Stop, balancers,
+    Balancer, Check, Command, Context, Drain, File, Helm, Hook, Inputs, Manifests, OnChange, Port,
+    Probe, Reload, RemoveWhen, Render, Restart, Router, Signal, Stop, balancers,
 };
 use usher_model::time::WallTime;
 use usher_model::trace::Trace;
