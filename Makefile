@@ -7,7 +7,7 @@ export RUST_TEST_THREADS ?= 4
 
 USHER = $(or $(BINARY),$(or $(CARGO_TARGET_DIR),target)/dist/usher)
 
-.PHONY: build optimised package demo test test-newer test-upgrade test-elections bench bench-judge soak fuzz simulate lint tools build-tools
+.PHONY: build optimised package demo test test-newer test-upgrade test-elections test-envoy bench bench-judge soak fuzz simulate lint tools build-tools
 .NOTPARALLEL:
 
 build: build-tools
@@ -59,6 +59,12 @@ endif
 test-elections: tools
 	cargo test --locked --test e2e -- --ignored leases::host_loss::
 
+# The xds router's rolls through Envoy, of which only a third party's build can be installed.
+test-envoy: tools
+	deploy/scripts/install-tools --envoy
+	cargo build --locked --examples
+	cargo test --locked --test e2e -- --ignored xds::envoy::
+
 # `make bench ONLY="drain chain"` runs some of them.
 bench:
 	deploy/scripts/install-tools --bench
@@ -89,6 +95,7 @@ lint: tools
 	cargo fmt --all --check
 	cargo fmt --check --manifest-path tests/fuzz/Cargo.toml
 	mypy --strict --cache-dir /dev/null examples/guestbook tests/soak
+	mypy --strict --cache-dir /dev/null --ignore-missing-imports examples/xds
 	buf lint
 	buf breaking --against proto/released.binpb
 	buf format --diff --exit-code

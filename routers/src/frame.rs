@@ -19,7 +19,7 @@ use crate::exec::Exec;
 use crate::haproxy::Haproxy;
 use crate::nginx::Nginx;
 use crate::proxy::Tenure;
-use crate::{errand, http, tcp};
+use crate::{errand, http, tcp, xds};
 
 /// What tells a built-in proxy from any other with its id and address.
 #[derive(Clone, Default)]
@@ -35,6 +35,10 @@ pub struct Seat {
     pub port_from: Option<SocketAddr>,
     /// For a former balancer that only the agent can reach.
     pub deputy: Option<Deputy>,
+    /// From `--tls-dir`, for the clients of an xDS server.
+    pub tls_dir: Option<PathBuf>,
+    /// `--insecure`.
+    pub insecure: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -65,6 +69,7 @@ pub struct Opened {
 enum Driven {
     BuiltIn(Box<Tenure>),
     Outside(Box<dyn Balancer>, Option<Claim>),
+    Xds(xds::Server),
 }
 
 impl Opened {
@@ -90,6 +95,10 @@ impl Opened {
                 let open = |host| tcp::open(host, settings.idle, tcp::most_connections());
                 let tenure = Tenure::begin(&router, settings.listen, seat, open).await?;
                 return Ok(Self { router, balancer: Driven::BuiltIn(Box::new(tenure)) });
+            }
+            spec::Balancer::Xds(settings) => {
+                let server = xds::Server::open(&router, settings, seat)?;
+                return Ok(Self { router, balancer: Driven::Xds(server) });
             }
             spec::Balancer::Haproxy(settings) => {
                 Box::new(Haproxy::new(settings, Some(file("weighted")))?)
@@ -118,13 +127,15 @@ impl Opened {
     /// A balancer outside this process is left as it is, and its router stays on record. The
     /// built-in one finishes its requests, and unless it was replaced its router then unregisters.
     pub async fn run(self, client: &Client, controls: &Controls) -> Result<End, Error> {
-        let (mut balancer, claim) = match self.balancer {
+        let routing = match self.balancer {
             Driven::BuiltIn(tenure) => return tenure.run(self.router, client, controls).await,
-            Driven::Outside(balancer, claim) => (balancer, claim),
+            Driven::Outside(mut balancer, _claim) => {
+                let routing = self.router.run(client, balancer.as_mut(), pending());
+                controls.stop.run_until_cancelled(routing).await
+            }
+            Driven::Xds(server) => controls.stop.run_until_cancelled(server.run(client)).await,
         };
-        let routing = self.router.run(client, balancer.as_mut(), pending());
-        controls.stop.run_until_cancelled(routing).await.transpose()?;
-        drop(claim);
+        routing.transpose()?;
         let _ = timeout(RETIRED_LIMIT, controls.stop.cancelled()).await;
         Ok(End::Stopped)
     }

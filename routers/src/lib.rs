@@ -16,6 +16,7 @@ mod repairs;
 mod status;
 mod tcp;
 mod weights;
+mod xds;
 
 pub use self::errand::errand;
 pub use self::frame::{Controls, End, Opened, Seat};

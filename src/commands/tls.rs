@@ -59,7 +59,8 @@ struct Issue {
     #[arg(long)]
     name: String,
 
-    /// A host name or IP address at which a coordinator is reached, besides its name and loopback
+    /// A host name or IP address at which a coordinator or an xds router is reached. A coordinator
+    /// also has its name and loopback
     #[arg(long, value_name = "HOST", value_delimiter = ',', num_args = 1..)]
     san: Vec<String>,
 

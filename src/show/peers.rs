@@ -55,6 +55,7 @@ pub fn routers<'a>(routers: impl IntoIterator<Item = &'a Router>) -> String {
                 span(duration(router.silent_for)),
                 safe(&router.id)
             ),
+            _ if !router.doubt.is_empty() => safe(&router.doubt),
             _ if router.blind => "cannot tell whether every request is answered".into(),
             _ => String::new(),
         };

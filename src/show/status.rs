@@ -74,7 +74,7 @@ pub fn fleet(fleet: &GetFleetResponse) -> String {
         plans(&fleet.plans),
         trials(&fleet.plans),
         nodes(&fleet.nodes),
-        peers::routers(routers.filter(|router| router.state != "live")),
+        peers::routers(routers.filter(|router| router.state != "live" || !router.doubt.is_empty())),
         hangs(&fleet.plans),
         section("Waiting", &Table::bare(of_plans.chain(of_nodes)).render()),
     ])

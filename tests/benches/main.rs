@@ -17,6 +17,7 @@ mod rollout;
 mod site;
 mod tcp;
 mod usage;
+mod xds;
 
 use std::{process, thread};
 
@@ -37,6 +38,7 @@ const BENCHMARKS: &[Benchmark] = &[
     ("memory", "An agent with 20 services", memory::run),
     ("proxy", "The built-in proxy under wrk", proxy::run),
     ("tcp", "The `tcp` router under wrk", tcp::run),
+    ("xds", "The xds router with 2,000 clients", xds::run),
     ("manifests", "Checking a release of Kubernetes manifests", manifests::run),
 ];
 

@@ -28,3 +28,4 @@ mod runs;
 mod stateful;
 mod stores;
 mod systemd;
+mod xds;

@@ -71,6 +71,12 @@ pub trait Balancer: Send {
     /// is dropped if new endpoints arrive meanwhile, and never made if the profile is blind.
     async fn in_flight(&mut self, addresses: &BTreeSet<SocketAddr>) -> Result<InFlight, Fault>;
 
+    /// What keeps it from seeing some requests in flight, in a line, or empty. It is read after each
+    /// call. `usher status` shows it, and so does a drain that is `assumed` for it.
+    fn doubt(&self) -> String {
+        String::new()
+    }
+
     /// Returns when the balancer may have drifted, or a busy address may have fallen idle. The
     /// router then applies and asks again. It is awaited between the other calls and dropped for
     /// them, so it must not lose news that comes meanwhile.

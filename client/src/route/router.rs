@@ -85,8 +85,11 @@ impl Router {
             while working && driver.call.is_none() {
                 let wake_at = driver.machine.wake_at();
                 let input = tokio::select! {
-                    answer = &mut work => {
+                    (answer, doubt) = &mut work => {
                         working = false;
+                        if let ControlFlow::Break(outcome) = driver.hear(doubt) {
+                            return outcome;
+                        }
                         driver.doubt(answer)
                     }
                     heard = driver.wire.next(|| driver.machine.hello()) => driver.judge(heard)?,
@@ -116,8 +119,9 @@ fn readings(counter: Option<Box<dyn Counter>>) -> BoxStream<'static, Input> {
     stream::unfold(counter, read).fuse().boxed()
 }
 
-async fn perform(balancer: &mut dyn Balancer, call: Option<Call>) -> Input {
-    match call {
+/// With the balancer's doubt after the call.
+async fn perform(balancer: &mut dyn Balancer, call: Option<Call>) -> (Input, String) {
+    let answer = match call {
         Some(Call::Apply(targets, changed)) => {
             let applied = match changed {
                 Some(changed) => balancer.amend(&targets, &changed).await,
@@ -132,7 +136,8 @@ async fn perform(balancer: &mut dyn Balancer, call: Option<Call>) -> Input {
             balancer.changed().await;
             Input::Changed
         }
-    }
+    };
+    (answer, balancer.doubt())
 }
 
 struct Driver {
@@ -155,6 +160,8 @@ struct Driver {
     accepted: bool,
     /// The last reason logged for having no stream.
     complaint: Option<String>,
+    /// The balancer's last doubt.
+    doubt: String,
 }
 
 impl Driver {
@@ -205,6 +212,7 @@ impl Driver {
             counting: false,
             accepted,
             complaint: None,
+            doubt: String::new(),
         }
     }
 
@@ -216,6 +224,14 @@ impl Driver {
             last_set.keep(self.machine.hello().cluster, targets, changed.as_ref());
             self.unseen.retain(|address| targets.draining.contains_key(address));
         }
+    }
+
+    fn hear(&mut self, doubt: String) -> ControlFlow<Result<(), Error>> {
+        if doubt == self.doubt {
+            return ControlFlow::Continue(());
+        }
+        self.doubt.clone_from(&doubt);
+        self.handle(Input::Doubt(doubt))
     }
 
     fn doubt(&self, mut answer: Input) -> Input {

@@ -83,7 +83,8 @@ impl Authority {
 
     /// Fills `out` for use as a `--tls-dir`, or renews the same holder's certificate there.
     ///
-    /// A coordinator's is valid for `hosts`, for its name and for loopback. None outlasts the authority.
+    /// A coordinator's is valid for `hosts`, for its name and for loopback. Another can be a
+    /// server's only if it has `hosts`. None outlasts the authority.
     pub fn issue(
         &self,
         identity: &Identity,
@@ -104,7 +105,7 @@ impl Authority {
         params.use_authority_key_identifier_extension = true;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
-        if identity.role() == Role::Coordinator {
+        if identity.role() == Role::Coordinator || !hosts.is_empty() {
             params.extended_key_usages.push(ExtendedKeyUsagePurpose::ServerAuth);
         }
         let key = KeyPair::generate_for(KEYS)?;

@@ -17,7 +17,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::timeout;
 use tokio_rustls::{TlsAcceptor, TlsConnector, client, server};
 
-use crate::identity::expiry;
+use crate::identity::{expiry, hosts};
 use crate::{BadIdentity, CA, CERTIFICATE, Certificate, Error, HandshakeError, KEY, Role};
 
 /// The longest that either side waits for a handshake.
@@ -71,6 +71,11 @@ impl Credentials {
     /// The holder's own certificate.
     pub fn certificate(&self) -> Certificate {
         self.current().certificate.clone()
+    }
+
+    /// The names and addresses under which the holder can be a server.
+    pub fn hosts(&self) -> Vec<String> {
+        self.current().hosts.clone()
     }
 
     pub fn certificate_path(&self) -> PathBuf {
@@ -202,6 +207,7 @@ impl Files {
 
 struct Loaded {
     certificate: Certificate,
+    hosts: Vec<String>,
     authority_expires: SystemTime,
     verifier: Arc<dyn ClientCertVerifier>,
     client: Arc<ClientConfig>,
@@ -221,6 +227,7 @@ impl Loaded {
         let roots = Arc::new(roots);
         let chain = certificates(&crt, &files.certificate)?;
         let certificate = Certificate::parse(&chain[0]).map_err(|why| Error::invalid(&crt, why))?;
+        let hosts = hosts(&chain[0]);
         let key = PrivateKeyDer::from_pem_slice(&files.key)
             .map_err(|_| Error::invalid(&key_path, "it holds no unencrypted private key in PEM"))?;
         let unusable = |why| match why {
@@ -255,7 +262,7 @@ impl Loaded {
         server.send_tls13_tickets = 0;
         usher_telemetry::metrics::set_certificate_expiry(certificate.expires.into());
         let (client, server) = (Arc::new(client), Arc::new(server));
-        Ok(Self { certificate, authority_expires, verifier, client, server })
+        Ok(Self { certificate, hosts, authority_expires, verifier, client, server })
     }
 }
 

@@ -1,12 +1,13 @@
 //! Who a certificate says that its holder is.
 
 use std::fmt;
+use std::net::IpAddr;
 use std::str::FromStr;
 use std::time::{Duration, SystemTime};
 
 use usher_model::ids::{BadName, NodeName, RouterId, StepId};
 use x509_parser::der_parser::Oid;
-use x509_parser::prelude::{ASN1Time, FromDer, X509Certificate};
+use x509_parser::prelude::{ASN1Time, FromDer, GeneralName, X509Certificate};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Role {
@@ -140,6 +141,21 @@ impl Certificate {
 /// When any certificate expires, an authority's too.
 pub(crate) fn expiry(der: &[u8]) -> Result<SystemTime, BadIdentity> {
     X509Certificate::from_der(der).map(|(_, x509)| end(&x509)).map_err(|_| BadIdentity::Malformed)
+}
+
+/// The host names and IP addresses that a certificate lists.
+pub(crate) fn hosts(der: &[u8]) -> Vec<String> {
+    let Ok((_, x509)) = X509Certificate::from_der(der) else { return Vec::new() };
+    let Ok(Some(names)) = x509.subject_alternative_name() else { return Vec::new() };
+    let host = |name: &GeneralName<'_>| match *name {
+        GeneralName::DNSName(name) => Some(name.to_owned()),
+        GeneralName::IPAddress(bytes) => (<[u8; 4]>::try_from(bytes).map(IpAddr::from))
+            .or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from))
+            .map(|address| address.to_string())
+            .ok(),
+        _ => None,
+    };
+    names.value.general_names.iter().filter_map(host).collect()
 }
 
 fn end(x509: &X509Certificate<'_>) -> SystemTime {

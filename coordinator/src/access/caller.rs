@@ -85,7 +85,7 @@ impl Caller {
         let placed = hello.id.placement().map(|(_, node)| node);
         match self.certified() {
             None => Ok(hello),
-            Some((Role::Router, name)) if name == hello.id.as_str() => Ok(hello),
+            Some((Role::Router, name)) if name == hello.id.principal() => Ok(hello),
             Some((Role::Agent, name)) if placed.as_ref().map(NodeName::as_str) == Some(name) => {
                 Ok(hello)
             }

@@ -16,11 +16,19 @@ pub(crate) struct Link {
     unanswered: u128,
     /// The last `Applied`, `Fault` or `Unregister`.
     standing: Option<Confirmation>,
+    /// The last `Doubt`.
+    doubt: String,
 }
 
 impl Link {
     pub fn new(now: Time) -> Self {
-        Self { following: false, next_beat: now + HEARTBEAT, unanswered: 0, standing: None }
+        Self {
+            following: false,
+            next_beat: now + HEARTBEAT,
+            unanswered: 0,
+            standing: None,
+            doubt: String::new(),
+        }
     }
 
     pub fn heard(&mut self) {
@@ -37,6 +45,14 @@ impl Link {
         self.unanswered += 1;
         self.next_beat = now + HEARTBEAT;
         Ok(Some(Effect::Confirm(Confirmation::Heartbeat)))
+    }
+
+    /// Says what the router doubts, unless that is what this stream last carried.
+    pub fn doubt(&mut self, doubt: &str) -> Option<Effect> {
+        (self.doubt != doubt).then(|| {
+            doubt.clone_into(&mut self.doubt);
+            Effect::Confirm(Confirmation::Doubt(doubt.to_owned()))
+        })
     }
 
     /// Says how the router stands, unless that is what this stream last carried.

@@ -26,6 +26,8 @@ pub enum Input {
     Released(Result<(), Fault>),
     /// Answers [`Effect::Count`].
     Counted(Result<Reading, Fault>),
+    /// What now keeps the balancer from seeing requests in flight, or empty.
+    Doubt(String),
     /// The balancer may have drifted, or an address may have fallen idle.
     Changed,
     /// Retire without being told to: the balancer ends with this process.

@@ -88,8 +88,9 @@ name!(
     LeaseName, "lease name", 127, "-_./", "use up to 127 ASCII letters, digits, -, _ and ., the first a letter or digit"
 );
 name!(
-    /// `PLAN/STEP@NODE` for a router that a plan placed; any other has no `@`.
-    RouterId, "router id", 255, "-_./@:", "use up to 255 ASCII letters, digits, -, _, ., / and :, the first a letter or digit"
+    /// `PLAN/STEP@NODE` for a router that a plan placed; any other has no `@`. A router of several
+    /// services is on record for each but the first as `ID+PLAN/SERVICE`.
+    RouterId, "router id", 255, "-_./@:+", "use up to 255 ASCII letters, digits, -, _, ., / and :, the first a letter or digit"
 );
 name!(
     /// Tells one store from another.
@@ -229,8 +230,18 @@ impl RouterId {
 
     /// The step and node of a router that a plan placed.
     pub fn placement(&self) -> Option<(StepId, NodeName)> {
-        let (step, node) = self.as_str().split_once('@')?;
+        let (step, node) = self.principal().split_once('@')?;
         Some((step.parse().ok()?, node.parse().ok()?))
+    }
+
+    /// The id under which this router is on record for a further service.
+    pub fn also_for(&self, service: &StepId) -> Result<Self, BadName> {
+        format!("{self}+{service}").parse()
+    }
+
+    /// Without what [`Self::also_for`] has added.
+    pub fn principal(&self) -> &str {
+        self.as_str().split_once('+').map_or(self.as_str(), |(principal, _)| principal)
     }
 }
 

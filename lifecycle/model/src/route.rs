@@ -154,6 +154,8 @@ pub enum Confirmation {
     },
     /// The balancer cannot be driven or read. The router counts as silent until its next `Applied`.
     Fault(String),
+    /// What keeps it from seeing requests in flight, for people, or empty. Each replaces the last.
+    Doubt(String),
     /// The balancer holds none of the endpoints and has nothing in flight, and never will again.
     Unregister,
 }

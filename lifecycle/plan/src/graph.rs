@@ -59,9 +59,9 @@ fn arrows<'a>(plan: &'a Plan, gates: &'a [Vec<StepName>]) -> Vec<(End<'a>, Arrow
         arrows.extend(step.needs.iter().map(|need| (End::Step(need), Arrow::Needs, to)));
         arrows.extend(step.foreign_needs.iter().map(|need| (End::Foreign(need), Arrow::Needs, to)));
         arrows.extend(step.uses.iter().map(|used| (End::Step(used), Arrow::Uses, to)));
-        if let Some(router) = step.router().filter(|router| router.service.plan == plan.name) {
-            arrows.push((End::Step(&router.service.step), Arrow::Routes, to));
-        }
+        let routed = step.router().into_iter().flat_map(|router| router.services());
+        let routed = routed.filter(|service| service.plan == plan.name);
+        arrows.extend(routed.map(|service| (End::Step(&service.step), Arrow::Routes, to)));
     }
     arrows
 }

@@ -146,7 +146,7 @@ pub(crate) static HELM: Section = Section { what: "`helm`", example: "{chart: ./
 
 #[rustfmt::skip]
 pub(crate) static ROUTER: Section = Section { what: "a router", example: "{service: web, http: {listen: \"0.0.0.0:8080\"}}", keys: &[&[
-    required("service", Text, "A service of this plan, or PLAN/SERVICE."),
+    required("service", Texts, "A service of this plan, or PLAN/SERVICE. For xds, also a list."),
     key("port", Text, "A name from the service's ports. Default: its main port."),
     key("on_node_loss", Word(&ROUTER_LOSS), "forget if its balancer dies with its node. Default: wait."),
     FOLLOWS,

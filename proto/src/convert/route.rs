@@ -50,6 +50,7 @@ convert!(
             Confirmation::Counts { idle, counts: each(counts)? }
         }
         Up::Fault(why) => Confirmation::Fault(remark(&why)),
+        Up::Doubt(why) => Confirmation::Doubt(remark(&why)),
         Up::Unregister(_) => Confirmation::Unregister,
     }),
 );
@@ -71,6 +72,7 @@ fn wire_confirmation(confirmation: Confirmation) -> Up {
             Up::Counts(v1::Counts { idle, counts: all(counts) })
         }
         Confirmation::Fault(why) => Up::Fault(why),
+        Confirmation::Doubt(why) => Up::Doubt(why),
         Confirmation::Unregister => Up::Unregister(Empty {}),
     }
 }

@@ -354,6 +354,7 @@ fn both_sides_of_a_route_survive_the_wire() {
             }],
         },
         Confirmation::Fault("why".into()),
+        Confirmation::Doubt("who".into()),
         Confirmation::Unregister,
     ] {
         survives::<v1::RouteRequest, _>(FromRouter::Confirmation(confirmation));

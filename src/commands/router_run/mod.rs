@@ -40,9 +40,9 @@ pub struct Args {
     #[command(subcommand)]
     kind: Kind,
 
-    /// The service to route (required)
-    #[arg(long, global = true, value_name = "NAME/SERVICE")]
-    service: Option<StepId>,
+    /// The service to route (required). For xds, also several, joined with commas
+    #[arg(long, global = true, value_name = "NAME/SERVICE", value_delimiter = ',')]
+    service: Vec<StepId>,
 
     /// A port's name, instead of the main port
     #[arg(long, global = true, value_name = "NAME")]
@@ -67,11 +67,12 @@ struct Order {
 
 impl Args {
     fn order(self, globals: &Globals) -> Result<Order, Error> {
-        let Some(balancer) = self.kind.balancer()? else { return Order::placed() };
+        let Some(mut balancer) = self.kind.balancer()? else { return Order::placed() };
         let missing = || Error::input("say which service to route, as in --service shop/web");
-        let service = self.service.ok_or_else(missing)?;
+        let (service, rest) = self.service.split_first().ok_or_else(missing)?;
+        balancer.also_route(service, rest.to_vec()).map_err(Error::Input)?;
         let router = spec::Router {
-            service,
+            service: service.clone(),
             port: self.port.unwrap_or_default(),
             balancer,
             forget_with_node: false,
@@ -81,6 +82,9 @@ impl Args {
                 return Err(Error::Input(format!(
                     "--id {id}: only the routers of plans have an @ in their id; choose another"
                 )));
+            }
+            Some(id) if id.principal() != id.as_str() => {
+                return Err(Error::Input(format!("--id {id}: an id has no +; choose another")));
             }
             Some(id) => id,
             None => default_id(&router, globals)?,

@@ -28,16 +28,17 @@ pub struct Placed {
 
 pub fn of(placed: Option<Placed>, globals: &Globals, client: &Client) -> Seat {
     let coordinators = client.config().coordinators.iter().map(ToString::to_string).collect();
+    let (tls_dir, insecure) = (globals.tls_dir(), globals.insecure);
     let Some(Placed { unit, folder, other_user, key, port_from, deputy }) = placed else {
         let folder = globals.data_dir().join("routers");
         let folder = std::path::absolute(&folder).unwrap_or(folder);
         // Services' users may pass through the data directory, on the way to their state folders.
         let _ = DirBuilder::new().recursive(true).mode(0o700).create(&folder);
         let _ = fs::set_permissions(&folder, fs::Permissions::from_mode(0o700));
-        return Seat { folder, coordinators, ..Seat::default() };
+        return Seat { folder, coordinators, tls_dir, insecure, ..Seat::default() };
     };
     let folder = other_user.then(|| in_temporary_folder(&folder)).flatten().unwrap_or(folder);
-    Seat { unit: Some(unit), folder, coordinators, key, port_from, deputy }
+    Seat { unit: Some(unit), folder, coordinators, key, port_from, deputy, tls_dir, insecure }
 }
 
 /// A last set need not outlive a reboot. `None` if someone else has made the folder first.

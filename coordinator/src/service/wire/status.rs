@@ -113,6 +113,7 @@ pub fn router(view: &RouterView<'_>) -> v1::Router {
         fault: or_empty(view.fault),
         applied: view.applied.map(|revision| revision.0),
         blind: view.blind,
+        doubt: or_empty(view.doubt),
         transient: router.transient,
         silent_for: wire_duration(view.silent_for),
         registered: timestamp(router.registered),

@@ -43,6 +43,7 @@ pub struct Router {
     drains: Drains,
     /// Stands until the balancer has been both driven and read again.
     fault: Option<Fault>,
+    doubt: String,
     schedule: Schedule,
     looks: Looks,
     effects: Vec<Effect>,
@@ -76,6 +77,7 @@ impl Router {
             pending: Pending::new(),
             portless: false,
             fault: None,
+            doubt: String::new(),
             schedule: Schedule::default(),
             looks: Looks::default(),
             effects: Vec::new(),
@@ -108,6 +110,7 @@ impl Router {
                 let report = targets.and_then(|targets| self.looks.end(reading.ok(), targets));
                 self.effects.extend(report.map(Effect::Confirm));
             }
+            Input::Doubt(doubt) => self.doubt = doubt,
             Input::Changed => self.on_changed(now.time),
             Input::Leave => self.retire(),
             Input::Tick => {}
@@ -184,6 +187,7 @@ impl Router {
     /// Tells the leader whatever it has not yet heard on this stream.
     fn confirm(&mut self) {
         let Some(link) = self.link.as_mut().filter(|link| link.following) else { return };
+        self.effects.extend(link.doubt(&self.doubt));
         let standing = match (&self.fault, self.phase, self.applied) {
             (_, Phase::Released, _) => Some(Confirmation::Unregister),
             (Some(fault), ..) => Some(Confirmation::Fault(fault.0.clone())),

@@ -126,3 +126,14 @@ fn a_taken_id_is_final_only_after_a_while_and_for_a_router_that_was_never_accept
     refuse(&mut old, 60, Refusal::NameTaken);
     assert!(old.hung_up(Hangup::Refused(Refusal::NameTaken)));
 }
+
+#[test]
+fn a_doubt_is_said_once_on_each_stream() {
+    let mut rig = Rig::routing(POLLED);
+    let doubt = || Confirmation::Doubt("a client hangs".into());
+    (0..2).for_each(|_| rig.input(Input::Doubt("a client hangs".into())));
+    assert_eq!(rig.said(), [doubt()]);
+    rig.input(Input::Disconnected);
+    rig.connect(2, vec![serving(1)]);
+    assert_eq!(rig.said(), [doubt()]);
+}

@@ -26,8 +26,8 @@ struct Tally {
     clients: Vec<Wait>,
     /// They have withdrawn it, and still have requests in flight. Followers that have its address too.
     busy: Vec<Wait>,
-    /// They have withdrawn it, and cannot see requests in flight.
-    blind: Vec<RouterId>,
+    /// They have withdrawn it, and cannot see requests in flight. Each is named with its reason.
+    blind: Vec<String>,
     /// They are silent, and `--force` passes them over.
     overridden: Vec<RouterId>,
 }
@@ -183,7 +183,8 @@ fn tally(state: &State, unit: &Unit, barrier: &Barrier, force: bool) -> Tally {
         let waiting_for = if applied { RouterStep::Drain } else { RouterStep::Withdraw };
         if has_drained(barrier, &router.id, contact) || (applied && Bug::HastyGo.is_planted()) {
         } else if applied && contact.sound().is_some_and(|link| link.blind) {
-            tally.blind.push(router.id.clone());
+            let why = contact.doubt().map(|why| format!(" ({why})"));
+            tally.blind.push(format!("{}{}", router.id, why.unwrap_or_default()));
         } else if force && contact.is_out() {
             tally.overridden.push(router.id.clone());
         } else if (applied && !contact.silent) || router.is_remnant() {
@@ -266,7 +267,7 @@ mod tests {
             "silent" => Tally { unconfirmed: wait(), ..Tally::default() },
             "client" => Tally { clients: wait(), ..Tally::default() },
             "busy" => Tally { busy: wait(), clients: wait(), ..Tally::default() },
-            "blind" => Tally { blind: id(), ..Tally::default() },
+            "blind" => Tally { blind: vec!["lb".into()], ..Tally::default() },
             "overridden" => Tally { overridden: id(), ..Tally::default() },
             _ => Tally::default(),
         };

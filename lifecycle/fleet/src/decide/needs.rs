@@ -106,7 +106,7 @@ pub(super) fn users_on_node(state: &State, unit: &Unit) -> Option<Wait> {
     let carries = |instance: &Unit, router: &Unit| {
         let step = &instance.id.step;
         state.spec_of(router).is_some_and(|spec| {
-            spec.router().is_some_and(|it| router.role == Role::Router && it.service != *step)
+            spec.router().is_some_and(|it| router.role == Role::Router && !it.routes(step))
                 && match step.plan == router.id.step.plan {
                     true => spec.dependencies().any(|name| *name == step.step),
                     false => spec.foreign_needs.contains(step),

@@ -1,6 +1,6 @@
 //! How a plan's router stops, and when a router leaves the record.
 
-use usher_model::ids::RouterId;
+use usher_model::ids::{RouterId, StepId};
 use usher_model::level::Level;
 use usher_model::spec::Router as RouterSpec;
 use usher_model::time::Time;
@@ -30,6 +30,9 @@ pub(super) fn decide(state: &State, id: &RouterId) -> Option<Decision> {
     {
         let what = "was forgotten, as its balancer is lost with its node";
         return Some([Move::DropRouter(id.clone(), EventKind::RouterForgotten, what)].into());
+    } else if is_left_over(state, id, &router.service) {
+        let what = "was forgotten, as its process no longer routes this service";
+        return Some([Move::DropRouter(id.clone(), EventKind::RouterForgotten, what)].into());
     } else if state.units.beside(&step, &node).next().is_some() {
         return Some(Decision::default());
     }
@@ -51,6 +54,20 @@ pub(super) fn decide(state: &State, id: &RouterId) -> Option<Decision> {
     Some(moves.into())
 }
 
+/// Whether this is a placed router's record for a further service, which no process will take up: the
+/// router has left the record, or runs with a list that lacks the service.
+fn is_left_over(state: &State, id: &RouterId, service: &StepId) -> bool {
+    let Some((step, node)) = id.placement().filter(|_| id.principal() != id.as_str()) else {
+        return false;
+    };
+    let lists =
+        |unit| spec(state, unit).is_some_and(|it| it.services().skip(1).any(|it| it == service));
+    match state.units.beside(&step, &node).find(|unit| unit.life == Life::Started) {
+        Some(unit) => is_live_router(state, unit) && !lists(unit),
+        None => state.routers.get(&RouterId::placed(&step, &node)).is_none(),
+    }
+}
+
 /// A router empties its balancer first, unless a successor takes that balancer over as it is.
 pub(super) fn dismiss(state: &State, step: &Installed, unit: &Unit, cause: Cause) -> Move {
     let specs = spec(state, unit).zip(step.template().and_then(|it| it.spec.router()));
@@ -59,7 +76,8 @@ pub(super) fn dismiss(state: &State, step: &Installed, unit: &Unit, cause: Cause
         let leaves_word = state.nodes.get(&unit.node).is_some_and(|node| node.level >= Level(1));
         let same = (old.balancer.is_same(&new.balancer)
             || (leaves_word && old.balancer.may_be_same(&new.balancer)))
-            && (&old.service, &old.port) == (&new.service, &new.port);
+            && old.port == new.port
+            && old.services().any(|service| new.routes(service));
         let succeeded = match old.balancer.is_shared() {
             true => state.roster.any(&step.id, Tag::Keeper),
             false => state

@@ -123,6 +123,9 @@ pub(super) fn confirmation(state: &mut State, stream: StreamId, confirmation: Co
         Confirmation::Fault(fault) => {
             state.routers.note_fault(&id, head(&fault, FAULT_LIMIT).to_owned())
         }
+        Confirmation::Doubt(doubt) => {
+            state.routers.note_doubt(&id, head(&doubt, FAULT_LIMIT).to_owned())
+        }
         Confirmation::Unregister => {
             tell(state, &id, Update::Unregistered);
             remove(state, &id, EventKind::RouterUnregistered, "has let go of everything", None);

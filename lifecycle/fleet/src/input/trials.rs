@@ -73,7 +73,7 @@ fn obstacle(
     let known = state.routers.of(&step.id).filter(|(it, _)| !it.is_remnant());
     let known = known.map(|(it, _)| (it.id.to_string(), it.abilities));
     let planned = plan.steps.iter().filter_map(|(name, it)| {
-        let router = it.router().filter(|router| router.service == step.id)?;
+        let router = it.router().filter(|router| router.routes(&step.id))?;
         Some((name.to_string(), router.balancer.abilities()))
     });
     let routers: Vec<(String, Abilities)> = known.chain(planned).collect();

@@ -35,6 +35,8 @@ pub(crate) struct Link {
     /// The exceptions to `applied`.
     pub pending: Arc<Pending>,
     pub blind: bool,
+    /// What keeps it from seeing requests in flight, or empty.
+    pub doubt: String,
     pub fault: Option<String>,
     pub counting: Counting,
     /// It has no unit on record, and has been told to retire.
@@ -76,6 +78,10 @@ impl Contact {
     /// Whether waiting for it looks hopeless. One that is merely reconnecting is not.
     pub fn is_out(&self) -> bool {
         self.silent || self.stalled || self.link.as_ref().is_some_and(|link| link.fault.is_some())
+    }
+
+    pub fn doubt(&self) -> Option<&str> {
+        self.link.as_ref().map(|link| link.doubt.as_str()).filter(|doubt| !doubt.is_empty())
     }
 
     pub fn counting(&self) -> Option<Counting> {
@@ -214,6 +220,7 @@ impl Routers {
             applied,
             pending,
             blind,
+            doubt: String::new(),
             fault,
             counting: Counting::Off,
             dismissed: false,
@@ -280,6 +287,10 @@ impl Routers {
 
     pub fn dismiss(&mut self, id: &RouterId) {
         self.edit_link(id, |link| link.dismissed = true);
+    }
+
+    pub fn note_doubt(&mut self, id: &RouterId, doubt: String) {
+        self.edit_link(id, |link| link.doubt = doubt);
     }
 
     pub fn note_fault(&mut self, id: &RouterId, fault: String) {

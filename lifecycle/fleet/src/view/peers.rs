@@ -97,6 +97,7 @@ impl State {
             fault: link.and_then(|link| link.fault.as_deref()),
             applied: link.and_then(|link| link.applied),
             blind: link.is_some_and(|link| link.blind),
+            doubt: contact.doubt(),
             silent_for: self.clock.now() - self.routers.heard(id)?,
         })
     }

@@ -315,14 +315,16 @@ impl State {
             return Some((Reason::Unwatched, message.to_owned()));
         } else if let Some(lapse) = upkeep::failed_watch(self, step) {
             return Some((Reason::Unwatched, format!("{lapse}, so drift may go unseen")));
-        } else if let Some(service) = spec.router().map(|router| &router.service) {
-            let missing =
-                self.steps.get(service).is_none() && !self.roster.any(service, Tag::Member);
-            let idle =
-                spec.replicas == Replicas::Count(0) || self.runs.under_way(&service.plan).is_some();
+        } else if let Some(router) = spec.router() {
+            let service = router.services().find(|service| {
+                self.steps.get(service).is_none()
+                    && !self.roster.any(service, Tag::Member)
+                    && self.runs.under_way(&service.plan).is_none()
+            })?;
             let message =
                 format!("it has nothing to route to, as no plan or `usher exec` runs {service}");
-            return (missing && !idle).then_some((Reason::ServiceMissing, message));
+            return (spec.replicas != Replicas::Count(0))
+                .then_some((Reason::ServiceMissing, message));
         }
         let nodes: Vec<_> = pins::misfits(self, step, spec).into_values().collect();
         let message = format!(

@@ -189,6 +189,8 @@ pub struct RouterView<'a> {
     pub applied: Option<Revision>,
     /// It cannot see requests in flight.
     pub blind: bool,
+    /// What keeps it from that, in its own words.
+    pub doubt: Option<&'a str>,
     pub silent_for: Duration,
 }
 

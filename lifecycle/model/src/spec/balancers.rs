@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::router::{BalancerKind, Place, balancers};
 use super::{Command, Network, format1};
+use crate::ids::StepId;
 use crate::keys::{Rule, keys};
 use crate::level::Level;
 use crate::route::Abilities;
@@ -23,6 +24,8 @@ balancers! {
     "exec" => Exec,
     /// A Kubernetes Service without a selector.
     "kubernetes" => Kubernetes,
+    /// An xDS server, for Envoy and for gRPC clients that dial xds:///PLAN/SERVICE.
+    "xds" => Xds,
 }
 
 keys! {
@@ -271,3 +274,37 @@ pub const KUBERNETES_NAME: Rule = Rule {
         valid.then(|| name.to_owned()).ok_or_else(|| help.to_owned())
     },
 };
+
+keys! {
+    pub struct Xds("an `xds` router", "{listen: \"127.0.0.1:7490\", bootstrap_file: xds.json}") {
+        /// Where clients connect, as IP:PORT. Beyond loopback it needs mutual TLS or --insecure.
+        pub listen: SocketAddr = Checked(LISTEN).required().shown_as("IP:PORT"),
+        /// Where to write the file that gRPC clients name in $GRPC_XDS_BOOTSTRAP.
+        pub bootstrap_file: Option<String> = Path.optional(),
+        /// With mutual TLS, the folder of the clients' certificate, for the bootstrap file.
+        pub client_tls_dir: Option<String> = Path.optional().shown_as("DIR"),
+        ..
+        /// Those after the first in the router's `service`.
+        #[serde(default)]
+        pub further_services: Vec<StepId>,
+    }
+}
+
+impl Xds {
+    /// The most that one router's `service` may list. Each takes a stream to the leader.
+    pub const SERVICES: usize = 32;
+}
+
+impl BalancerKind for Xds {
+    fn place(&self) -> Place<'_> {
+        Place::Server(self.listen)
+    }
+
+    fn abilities(&self) -> Abilities {
+        Abilities::ALL
+    }
+
+    fn too_new_for(&self, level: Level) -> Option<&'static str> {
+        (level < Level(1)).then_some("xds")
+    }
+}

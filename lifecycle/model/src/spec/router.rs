@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 
+use super::balancers::Xds;
 use super::{Balancer, Context};
 use crate::ids::StepId;
 use crate::level::Level;
@@ -20,6 +21,19 @@ pub struct Router {
     /// `on_node_loss: forget`: its balancer dies with its node. Only the leader reads it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub forget_with_node: bool,
+}
+
+impl Router {
+    /// `service`, and for an `xds` router the rest of its list.
+    pub fn services(&self) -> impl Iterator<Item = &StepId> {
+        let further =
+            if let Balancer::Xds(it) = &self.balancer { &it.further_services[..] } else { &[] };
+        [&self.service].into_iter().chain(further)
+    }
+
+    pub fn routes(&self, service: &StepId) -> bool {
+        self.services().any(|it| it == service)
+    }
 }
 
 /// What a plan's router takes over from the one before it. It comes with the go, as a variable that
@@ -65,6 +79,8 @@ pub trait BalancerKind {
 pub enum Place<'a> {
     /// Built in: the router listens here, and hands the port over to its successor.
     Port(SocketAddr),
+    /// The router listens here, and its clients keep their routes while it restarts.
+    Server(SocketAddr),
     /// A program on the router's node, known by a file and perhaps a part of it. It takes the
     /// routers of only one service.
     File { what: &'static str, path: &'a str, part: Option<&'a str> },
@@ -77,7 +93,7 @@ pub enum Place<'a> {
 impl fmt::Display for Place<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Port(address) => write!(f, "{address}"),
+            Self::Port(address) | Self::Server(address) => write!(f, "{address}"),
             Self::File { path, part: None, .. } => f.write_str(path),
             Self::File { path, part: Some(part), .. } => write!(f, "{path}:{part}"),
             Self::Remote { via, names } => {
@@ -99,6 +115,24 @@ impl Balancer {
 
     pub fn abilities(&self) -> Abilities {
         self.settings().abilities()
+    }
+
+    /// Takes the rest of a list of services, or else says why it cannot.
+    pub fn also_route(&mut self, first: &StepId, rest: Vec<StepId>) -> Result<(), String> {
+        let Self::Xds(settings) = self else {
+            let why = "only an `xds` router takes several services";
+            return if rest.is_empty() { Ok(()) } else { Err(why.to_owned()) };
+        };
+        if rest.len() >= Xds::SERVICES {
+            return Err(format!("a router takes at most {} services", Xds::SERVICES));
+        }
+        let is_repeated =
+            |(index, it): &(usize, &StepId)| *it == first || rest[..*index].contains(it);
+        if let Some((_, service)) = rest.iter().enumerate().find(is_repeated) {
+            return Err(format!("{service} is listed twice"));
+        }
+        settings.further_services = rest;
+        Ok(())
     }
 
     /// Where it listens, if it is built in.

@@ -16,15 +16,23 @@ use crate::language;
 use crate::report::either;
 
 pub(super) fn read(fields: Fields<'_>, outline: &Outline<'_>) -> Option<Router> {
-    let service = fields.read("service", |value| service(value, outline));
+    let services: Option<(Value<'_>, Vec<StepId>)> =
+        fields.read("service", |value| Some((value, value.each(|it| service(it, outline))?)));
     let port = fields.read("port", |value| port_name(value, &value.line()?)).unwrap_or_default();
     let balancer = balancer(fields);
     let forget =
         fields.read("on_node_loss", |value| value.word(language::ROUTER_LOSS, [false, true]));
+    let ((value, services), mut balancer) = (services?, balancer?);
+    let Some((service, rest)) = services.split_first() else {
+        return value.refuse(Problem::BadValue, "`service` is an empty list", "name a service");
+    };
+    if let Err(why) = balancer.also_route(service, rest.to_vec()) {
+        return value.refuse(Problem::BadValue, why, "shorten the list, or add another router");
+    }
     Some(Router {
-        service: service?,
+        service: service.clone(),
         port,
-        balancer: balancer?,
+        balancer,
         forget_with_node: forget == Some(true),
     })
 }

@@ -6,7 +6,7 @@ mod order;
 mod rollout;
 mod templates;
 
-use usher_model::ids::StepName;
+use usher_model::ids::{StepId, StepName};
 use usher_model::spec::{Cleanup, Place, Plan, Replicas, Router, Step};
 
 pub(crate) use self::order::remedy;
@@ -26,10 +26,9 @@ pub(crate) fn plan(plan: &Plan, places: &Places, report: &Report, try_templates:
         environment::check(plan, name, places, report);
         templates::check(plan, name, places, report, try_templates);
         futile_cleanups(plan, name, places, report);
-        if let Some(finding) =
-            step.router().and_then(|router| missing_port(plan, router, places.target))
-        {
-            report.add(finding);
+        if let Some(router) = step.router() {
+            let missing = |service| missing_port(plan, router, service, places.target);
+            router.services().filter_map(missing).for_each(|finding| report.add(finding));
         }
     }
 }
@@ -105,10 +104,9 @@ fn futile_cleanups(plan: &Plan, user: &StepName, places: &StepPlaces, report: &R
 }
 
 /// A router of another plan's service can be checked only once it runs.
-fn missing_port(plan: &Plan, router: &Router, span: Span) -> Option<Finding> {
-    let name = &router.service.step;
-    let ports =
-        &plan.steps.get(name).filter(|_| router.service.plan == plan.name)?.service()?.ports;
+fn missing_port(plan: &Plan, router: &Router, service: &StepId, span: Span) -> Option<Finding> {
+    let name = &service.step;
+    let ports = &plan.steps.get(name).filter(|_| service.plan == plan.name)?.service()?.ports;
     if ports.contains_key(&router.port) {
         return None;
     }

@@ -27,8 +27,9 @@ struct Release<'a> {
 pub(super) fn check(plan: &Plan, places: &Places, report: &Report) {
     let mut routers: BTreeMap<&StepName, Vec<_>> = BTreeMap::new();
     for (name, step) in &plan.steps {
-        if let Some(router) = step.router().filter(|it| it.service.plan == plan.name) {
-            routers.entry(&router.service.step).or_default().push((name, &router.balancer));
+        let Some(router) = step.router() else { continue };
+        for service in router.services().filter(|it| it.plan == plan.name) {
+            routers.entry(&service.step).or_default().push((name, &router.balancer));
         }
     }
     for (name, step) in &plan.steps {

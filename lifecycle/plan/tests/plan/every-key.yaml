@@ -188,3 +188,10 @@ routers:
       service_port: 8080
       kubeconfig: /etc/kubeconfig
       context: production
+  mesh:
+    stage: app
+    service: [web, other/web]
+    xds:
+      listen: 127.0.0.1:7490
+      bootstrap_file: xds.json
+      client_tls_dir: tls
