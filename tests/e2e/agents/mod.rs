@@ -11,6 +11,7 @@ pub mod pretended;
 mod reloads;
 mod restarts;
 mod silence;
+mod spreading;
 
 use std::net::SocketAddr;
 use std::os::unix::net::UnixDatagram;

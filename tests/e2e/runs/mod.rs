@@ -1,8 +1,10 @@
 //! Runs: stages, jobs, resources, failure, upgrade, rollback and removal.
 
+mod across;
 mod guestbook;
 mod incidents;
 mod installing;
+mod preparing;
 mod reading_back;
 mod reports;
 mod scaling;

@@ -12,7 +12,10 @@ use crate::world::World;
 impl World {
     /// 3: at a go, enough others serve, and every router of a clean drain has them.
     pub fn check_budget(&mut self, drain: &DrainReport, before: &Changes) {
-        let budgeted = matches!(drain.cause, Cause::Rollout | Cause::NodeDrain | Cause::ScaleDown);
+        let budgeted = matches!(
+            drain.cause,
+            Cause::Rollout | Cause::NodeDrain | Cause::ScaleDown | Cause::Spread
+        );
         let Some(unit) = self
             .store
             .unit(&drain.unit)

@@ -84,7 +84,10 @@ impl World {
 
     fn apply_something(&mut self, index: usize) {
         let known = self.operator.plans[index].clone().filter(|_| self.rng.u32(..4) > 0);
-        let shape = known.unwrap_or_else(|| plans::draw(&mut self.rng, index, self.nodes, false));
+        let shape = known.unwrap_or_else(|| {
+            let plan = plans::draw(&mut self.rng, index, self.nodes, false);
+            plans::with_foreign_needs(&mut self.rng, index, plan)
+        });
         let version = self.next_id();
         let plan = plans::release(&mut self.rng, &shape, version, true);
         self.operator.plans[index] = Some(plan.clone());

@@ -18,8 +18,9 @@ use crate::world::World;
 pub struct Ledger {
     pub been_ready: BTreeSet<UnitId>,
     pub succeeded: BTreeSet<UnitId>,
+    pub prepared: BTreeSet<UnitId>,
     pub notifications: u64,
-    /// How often each kind of event, and each outcome of a drain, was stored.
+    /// How often each kind of event, and each outcome and cause of a drain, was stored.
     pub seen: BTreeMap<&'static str, u64>,
     outcomes: BTreeMap<UnitId, DrainOutcome>,
     pub published: BTreeSet<UnitId>,
@@ -139,8 +140,19 @@ impl World {
         let (task, node) = (unit.is_task(), self.hosts[host].config.name.clone());
         // `remove_when` deletes outside a run, and from under the users that stay.
         let current = unit.life == Life::Started && unit.owner.is_some();
+        let prepare = match &unit.role {
+            Role::Task(TaskKind::Job, spec) => spec.job().and_then(|it| it.prepare.as_ref()),
+            Role::Task(TaskKind::Create, spec) => {
+                spec.resource().and_then(|it| it.prepare.as_ref())
+            }
+            _ => None,
+        };
+        let unprepared = prepare.is_some() && !self.ledger.prepared.contains(id);
         let dependencies = self.spec(unit).map(|spec| spec.dependencies().cloned().collect());
         self.ledger.dependencies.extend(dependencies.map(|names| (id.clone(), names)));
+        if unprepared {
+            self.violate(4, format_args!("{id} started before its prepare had succeeded"));
+        }
         if task
             && !self.ledger.spawned.insert(id.clone())
             && !self.ledger.before_restore.contains(id)
@@ -231,6 +243,7 @@ impl World {
             self.check_succession(&before.id);
         }
         self.check_pins(changes);
+        self.check_foreign_needs(changes);
         self.check_pruning(changes);
         self.check_relief(changes);
         self.check_releases(changes);
@@ -251,6 +264,7 @@ impl World {
             }
             if let Some(drain) = &event.drain {
                 *self.ledger.seen.entry(drain.outcome.name()).or_default() += 1;
+                *self.ledger.seen.entry(drain.cause.name()).or_default() += 1;
                 self.ledger.outcomes.insert(drain.unit.clone(), drain.outcome);
                 self.check_budget(drain, changes);
             }

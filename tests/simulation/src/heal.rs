@@ -42,21 +42,27 @@ impl World {
                 continue;
             };
             let plan = plans::release(&mut self.rng, &shape, version, false);
+            let plan = self.make_room_for(index, plan);
             self.succeed(Intent::Apply(plan.clone()));
             applied.push((index, plan));
         }
         self.run_for(secs(12));
         applied.iter().for_each(|(index, plan)| self.check_converged(*index, plan));
         self.check_rest();
+        self.check_ranks();
         applied.iter().for_each(|(_, plan)| self.check_drift(plan));
         if self.chance(25) {
             self.check_one_service(&applied[0].1);
+        }
+        if self.chance(25) {
+            self.check_spreading(&applied[0].1);
         }
         if self.chance(30) {
             self.try_a_canary(&applied[0].1);
         } else if self.chance(30) {
             self.check_bad_release(&applied[0].1);
         }
+        applied.sort_by_key(|(_, plan)| plan.steps.values().all(|it| it.foreign_needs.is_empty()));
         applied.into_iter().for_each(|(_, plan)| self.succeed(Intent::Remove(plan.name)));
         self.run_for(secs(5));
         self.check_empty();
@@ -116,7 +122,7 @@ impl World {
         }
     }
 
-    fn ask(&mut self, request: Request) -> Option<Answer> {
+    pub fn ask(&mut self, request: Request) -> Option<Answer> {
         self.request(request);
         if !self.run_until(secs(30), |world| world.operator.answer.is_some()) {
             self.violate(5, format_args!("a request got no answer"));

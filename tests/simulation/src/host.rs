@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use usher_fleet::{Input, StreamId};
-use usher_model::agent::{Exit, Instruction};
+use usher_model::agent::{Assignment, Exit, Instruction};
 use usher_model::ids::{NodeName, Nonce, UnitId};
 use usher_model::level::Level;
 use usher_model::spec::Port;
@@ -41,6 +41,10 @@ pub struct Host {
 }
 
 impl Host {
+    pub fn assignments(&self) -> impl Iterator<Item = &Assignment> {
+        self.records.values().map(Record::assignment)
+    }
+
     pub fn units(&self) -> impl Iterator<Item = UnitId> {
         self.records.keys().cloned().chain(self.processes.keys().map(|id| id.unit.clone()))
     }

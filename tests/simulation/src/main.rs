@@ -8,6 +8,7 @@ mod budget;
 mod chaos;
 mod checks;
 mod coordinator;
+mod foreign;
 mod handover;
 mod heal;
 mod host;
@@ -20,6 +21,7 @@ mod releases;
 mod resources;
 mod router;
 mod safety;
+mod spreading;
 mod store;
 #[cfg(test)]
 mod tests;

@@ -157,13 +157,8 @@ fn step(rng: &mut Rng, plan: usize, nodes: usize, name: &str, port: u16) -> Step
                 .into_iter()
                 .filter(|when| !one_in(rng, 3) && (*when < When::Remove || rng.bool()));
             let when = when.collect();
-            Kind::Job(Job {
-                run: shell("ok"),
-                prepare: None,
-                when,
-                timeout: None,
-                retries: rng.u32(..3),
-            })
+            let prepare = one_in(rng, 4).then(|| shell("ok"));
+            Kind::Job(Job { run: shell("ok"), prepare, when, timeout: None, retries: rng.u32(..3) })
         }
         "r" => {
             let all = [Cleanup::BeforeCreate, Cleanup::OnSuccess, Cleanup::OnFailure];
@@ -172,7 +167,8 @@ fn step(rng: &mut Rng, plan: usize, nodes: usize, name: &str, port: u16) -> Step
             let provider = if rng.bool() { provider } else { objects("ok", 0) };
             let remove_when =
                 one_in(rng, 4).then(|| RemoveWhen { run: shell("ask"), interval: secs(3) });
-            Kind::Resource(Resource { cleanup, remove_when, ..Resource::new(provider) })
+            let prepare = one_in(rng, 4).then(|| shell("ok"));
+            Kind::Resource(Resource { prepare, cleanup, remove_when, ..Resource::new(provider) })
         }
         _ => {
             let of = if one_in(rng, 4) { 0 } else { plan };
@@ -246,6 +242,25 @@ pub fn draw(rng: &mut Rng, index: usize, nodes: usize, tangled: bool) -> Plan {
     plan
 }
 
+/// Some steps need one of the other plan's, which may not have it. The first plan seldom does, so
+/// that only a few stories ask for a cycle.
+pub fn with_foreign_needs(rng: &mut Rng, index: usize, mut plan: Plan) -> Plan {
+    let (odds, names) = match index {
+        0 => (40, &["s0"][..]),
+        _ => (4, &["s0", "s0", "s0", "s1", "j0", "r0", "lb0"][..]),
+    };
+    for step in plan.steps.values_mut().map(Arc::make_mut) {
+        step.foreign_needs.extend(one_in(rng, odds).then(|| step_id(1 - index, pick(rng, names))));
+    }
+    plan
+}
+
+/// With only those needs in other plans that `kept` leaves it.
+pub fn needing_only(mut plan: Plan, kept: impl Fn(&StepId) -> bool) -> Plan {
+    plan.steps.values_mut().for_each(|step| Arc::make_mut(step).foreign_needs.retain(&kept));
+    plan
+}
+
 fn canary(rng: &mut Rng, faulty: bool) -> Vec<CanaryStep> {
     let step = |instances| CanaryStep {
         traffic: (faulty && one_in(rng, 4)).then(|| "10%".parse().expect("a share")),
@@ -288,7 +303,10 @@ pub fn release(rng: &mut Rng, plan: &Plan, version: u64, faulty: bool) -> Plan {
                 service.rollout.hold = secs(40);
             }
             Kind::Service(service) => service.ready.failures = rng.u32(1..4),
-            Kind::Job(job) => job.run = shell(task(rng)),
+            Kind::Job(job) => {
+                job.run = shell(task(rng));
+                job.prepare.iter_mut().for_each(|prepare| *prepare = shell(task(rng)));
+            }
             Kind::Resource(resource) if resource.watched && (!faulty || rng.bool()) => {
                 resource.provider = objects(task(rng), version);
             }

@@ -156,6 +156,9 @@ impl World {
                 balancer.busy.retain(|_, (unit, _)| *unit != id.unit);
             }
         }
+        if process.role == Role::Prepare && exit == Exit::Code(0) {
+            self.ledger.prepared.insert(id.unit.clone());
+        }
         process.router.into_iter().for_each(|router| self.kill_router(router));
         self.hosts[host].ended.insert(id.clone(), exit.clone());
         self.tell_agent(

@@ -2,8 +2,9 @@
 
 use usher_fleet::record::{Cause, EventKind, Installed, Life, Unit};
 use usher_fleet::{Batch, Effect};
-use usher_model::agent::Assignment;
+use usher_model::agent::{Assignment, Work};
 use usher_model::ids::{NodeName, UnitId};
+use usher_model::level::Level;
 
 use crate::plans::DRAIN_DEADLINE;
 use crate::store::Changes;
@@ -32,7 +33,12 @@ impl World {
             let template = self.store.step(&unit.id.step)?.templates.get(&assignment.edition)?;
             self.store.nodes.get(unit.node.as_str())?.level.lacks(&template.spec)
         });
-        if let Some(key) = lacks {
+        let is_old = |unit: &Unit| {
+            self.store.nodes.get(unit.node.as_str()).is_some_and(|it| it.level == Level(0))
+        };
+        let prepares = matches!(assignment.work, Work::Task { prepare: Some(_), .. })
+            && self.store.unit(&assignment.unit).is_some_and(is_old);
+        if let Some(key) = lacks.or(prepares.then_some("prepare")) {
             self.violate(9, format_args!("{} went to an agent that lacks {key}", assignment.unit));
         }
     }

@@ -37,6 +37,7 @@ fn a_few_seeds_reach_every_outcome_and_keep_every_guarantee() {
         "run_paused",
         "judged bad",
         "instance_hung",
+        "spread",
     ]);
     for seed in 0..200 {
         let world = simulate(seed, Bugs::default(), false);
@@ -98,6 +99,11 @@ fn each_bug_that_is_planted_in_the_engine_is_caught_by_its_own_check() {
         (Bug::NoPermit, &["with no permit"]),
         (Bug::LeaderFirst, &["leads, and was drained"]),
         (Bug::NoEvidence, &["no evidence of its hang"]),
+        (Bug::DeafToPlans, &["was installed"]),
+        (Bug::PulledRug, &["was taken from under"]),
+        (Bug::FlatRanks, &["would not stop before"]),
+        (Bug::SkippedPrepare, &["before its prepare"]),
+        (Bug::NeedlessReturn, &["moved back needlessly"]),
     ] {
         let violation = first_violation(Bugs { in_engine: Some(bug), ..Bugs::default() });
         assert!(complaints.iter().any(|it| violation.contains(it)), "{bug:?}: {violation}");

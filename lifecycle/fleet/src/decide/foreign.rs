@@ -16,9 +16,15 @@ use crate::{State, Wait};
 /// What keeps an action from its step, if anything. The step is not touched meanwhile, since an old
 /// instance may have to make way for a new one that could then not start.
 pub(super) fn gate(state: &State, id: &ActionId, run: &Run, spec: &Step) -> Option<Work> {
-    // A scaling stops only what is surplus, and each instance that it adds waits by itself.
+    let has_as_many = || {
+        let step = state.steps.get(&id.step_id());
+        let old =
+            step.and_then(|step| step.templates.get(&step.current?)).map(|it| it.spec.replicas);
+        matches!((old, spec.replicas), (Some(Replicas::Count(old)), Replicas::Count(new)) if old >= new)
+    };
+    let scales_down = matches!(run.kind, RunKind::Scale(_)) && has_as_many();
     let starts = matches!(id.phase, Phase::Install | Phase::FailureJobs)
-        && !matches!(run.kind, RunKind::Scale(_))
+        && !scales_down
         && spec.replicas != Replicas::Count(0)
         && !Bug::DeafToPlans.is_planted();
     let needs = spec.foreign_needs.iter().filter(|_| starts);

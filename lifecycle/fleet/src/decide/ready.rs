@@ -13,7 +13,7 @@ use std::collections::BTreeSet;
 use usher_model::ids::{LeaseName, Revision, RouterId, StepId, UnitId};
 
 use super::handover::speaks_for_router;
-use crate::record::{Life, Role, Router, Unit};
+use crate::record::{Life, Role, Router, TaskKind, Unit};
 use crate::state::{Contact, Tag};
 use crate::{RouterStep, State, Wait};
 
@@ -129,10 +129,13 @@ pub(super) fn unadded<'a>(
         .filter_map(move |id| addition(state, &state.units[&id], strictness).map(|wait| (id, wait)))
 }
 
-/// The wait for a node whose agent is too old for this replica, or for this work on manifests.
+/// The wait for a node whose agent is too old for this replica, job or `create`, or for this work
+/// on manifests.
 pub(crate) fn upgrade_for(state: &State, unit: &Unit) -> Option<Wait> {
     let spec = state.spec_of(unit)?;
-    let matters = unit.is_replica() || (spec.manifests().is_some() && unit.role != Role::Watch);
+    let prepares = matches!(unit.role, Role::Task(TaskKind::Job | TaskKind::Create, _));
+    let matters =
+        unit.is_replica() || prepares || (spec.manifests().is_some() && unit.role != Role::Watch);
     matters.then(|| state.nodes.upgrade(&unit.node, spec))?
 }
 

@@ -123,6 +123,9 @@ fn create(
     let mut free: BTreeMap<NodeName, usize> = BTreeMap::new();
     nodes.into_iter().for_each(|node| *free.entry(node).or_default() += 1);
     let mut placed = BTreeMap::new();
+    // Displaced ones choose last, so that they stay the ones that crowd a node.
+    unbound
+        .sort_by_cached_key(|slot| state.units.in_slot(id, *slot).any(|it| it.displaced.is_some()));
     for slot in &unbound {
         let own = state.units.in_slot(id, *slot).find(|old| free.get(&old.node) > Some(&0));
         if let Some(Unit { node, .. }) = own {

@@ -4,6 +4,7 @@ mod canaries;
 mod configuration;
 mod deadlock;
 mod files;
+mod foreign;
 mod keys;
 mod limits;
 mod listeners;
