@@ -111,6 +111,11 @@ fn take_stock(state: &mut State, id: &UnitId, listed: bool) {
         state.units.observe(id, None);
     }
     if idle && life == Life::Started && awaits_go {
+        // The node's return is no sign that it lived while requests failed there.
+        let scene = state.trials.evidence(&id.step).and_then(|it| it.scene.as_ref());
+        if scene.is_some_and(|(node, _)| *node == state.units[id].node) {
+            state.trials.acquit(&id.step);
+        }
         // It waits its turn again, as after a reboot.
         state.units.rewind(id);
         leases::release_singleton(state, id);

@@ -117,6 +117,17 @@ fn a_release_that_fails_every_request_is_withdrawn_before_an_old_instance_stops(
 }
 
 #[test]
+fn a_node_that_is_back_from_a_reboot_before_it_was_missed_fails_no_release() {
+    let mut stage = Stage::released(&["a"], 3, |_| ());
+    stage.run(release(3, "2", |_| ()));
+    (0..3).for_each(|_| stage.look(10));
+    assert!(stage.waits().contains("a sign of life"), "{}", stage.waits());
+    stage.units.get_mut("a").unwrap().values_mut().for_each(|it| it.state = State::Prepared);
+    stage.connect("a");
+    assert_eq!((stage.outcome(), stage.findings()), (None, Vec::new()));
+}
+
+#[test]
 fn a_good_release_rolls_after_fifty_answers_or_its_watch() {
     for (looks, seconds, finding) in [(5, 0, Finding::Passed), (1, 5, Finding::Inconclusive)] {
         let mut stage = Stage::released(&["a"], 3, |_| ());
