@@ -41,7 +41,8 @@ fn what_a_drain_displaced_goes_back_one_at_a_time_each_after_its_successor_is_ro
 
 #[test]
 fn a_service_that_is_even_pinned_or_a_singleton_is_left_as_it_is() {
-    let changes: [(u32, fn(&mut Service)); 3] =
+    type Change = fn(&mut Service);
+    let changes: [(u32, Change); 3] =
         [(2, |_| ()), (3, |it| it.on_node_loss = OnNodeLoss::Wait), (3, |it| it.singleton = true)];
     for (replicas, change) in changes {
         let mut stage = drained(replicas, change);
