@@ -77,7 +77,7 @@ fn compare(fleet: &Fleet, backends: &[SocketAddr], threads: usize, targets: &mut
     for (address, _) in proxies {
         wait::until("it answers", || http::get(address, "/").is_ok_and(|it| it.status == 200));
     }
-    let rounds = alternate(proxies, "/", &[]);
+    let rounds = alternate(proxies, ROUNDS, "/", &[]);
     router.terminate();
 
     let threads = if threads == 1 { "1 thread".into() } else { format!("{threads} threads") };
@@ -93,9 +93,14 @@ fn compare(fleet: &Fleet, backends: &[SocketAddr], threads: usize, targets: &mut
 }
 
 /// Rounds against each proxy's address and process in turn, with more flags of wrk.
-pub fn alternate(proxies: [(SocketAddr, u32); 2], path: &str, flags: &[&str]) -> Vec<[Round; 2]> {
+pub fn alternate(
+    proxies: [(SocketAddr, u32); 2],
+    rounds: usize,
+    path: &str,
+    flags: &[&str],
+) -> Vec<[Round; 2]> {
     let round = |(address, pid)| round(&format!("http://{address}{path}"), pid, flags);
-    (0..ROUNDS).map(|_| proxies.map(round)).collect()
+    (0..rounds).map(|_| proxies.map(round)).collect()
 }
 
 fn round(url: &str, pid: u32, flags: &[&str]) -> Round {

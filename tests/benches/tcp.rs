@@ -8,6 +8,7 @@ use crate::figures::{Bound, Samples, Targets};
 use crate::harness::Fleet;
 use crate::proxy::{LARGE, Round, alternate, with_backends};
 
+const ROUNDS: usize = 5;
 const ANSWERS_IN_A_GIB: f64 = ((1 << 30) / LARGE) as f64;
 
 pub fn run(targets: &mut Targets) {
@@ -38,10 +39,10 @@ fn compare(fleet: &Fleet, backends: &[SocketAddr], threads: usize, targets: &mut
         })
     };
 
-    let bulk = alternate(proxies, "/large", &[]);
+    let bulk = alternate(proxies, ROUNDS, "/large", &[]);
     show(&bulk, "CPU time for a GiB", "ms", |it| it.cpu_micros * ANSWERS_IN_A_GIB / 1e3);
     let bytes = show(&bulk, "throughput", "GiB/s", |it| it.per_second / ANSWERS_IN_A_GIB);
-    let fresh = alternate(proxies, "/", &["--header=Connection: close"]);
+    let fresh = alternate(proxies, ROUNDS, "/", &["--header=Connection: close"]);
     show(&fresh, "CPU time for a connection", "µs", |it| it.cpu_micros);
     let connections = show(&fresh, "new connections", "/s", |it| it.per_second);
     router.terminate();
