@@ -51,6 +51,8 @@ pub enum Bug {
     NeedlessReturn,
     /// An instance reloads though another is still at it.
     ReloadAtOnce,
+    /// A drain does not wait for those that follow its service.
+    ForgottenFollower,
 }
 
 #[cfg(feature = "planted")]

@@ -14,7 +14,7 @@ impl World {
     pub fn check_budget(&mut self, drain: &DrainReport, before: &Changes) {
         let budgeted = matches!(
             drain.cause,
-            Cause::Rollout | Cause::NodeDrain | Cause::ScaleDown | Cause::Spread
+            Cause::Rollout | Cause::NodeDrain | Cause::ScaleDown | Cause::Spread | Cause::Addresses
         );
         let Some(unit) = self
             .store

@@ -8,6 +8,7 @@ use usher_model::level::Level;
 use usher_model::spec::Plan;
 use usher_node::Event;
 
+use crate::configuration::with_configuration;
 use crate::plans::{self, PLANS, SERVICES};
 use crate::world::{Actor, Needs, World, secs};
 
@@ -86,7 +87,8 @@ impl World {
         let known = self.operator.plans[index].clone().filter(|_| self.rng.u32(..4) > 0);
         let shape = known.unwrap_or_else(|| {
             let plan = plans::draw(&mut self.rng, index, self.nodes, false);
-            plans::with_foreign_needs(&mut self.rng, index, plan)
+            let plan = plans::with_foreign_needs(&mut self.rng, index, plan);
+            with_configuration(&mut self.rng, plan)
         });
         let version = self.next_id();
         let plan = plans::release(&mut self.rng, &shape, version, true);
@@ -101,7 +103,7 @@ impl World {
     fn command(&mut self, plan: usize) {
         let host = self.rng.usize(..self.nodes);
         let node = self.hosts[host].config.name.clone();
-        match self.rng.u32(..30) {
+        match self.rng.u32(..31) {
             0..6 => self.apply_something(plan),
             6..11 => {
                 let step = self.rng.choice(["s0", "s0", "s1", "s2", "lb0"]).unwrap_or_default();
@@ -133,6 +135,10 @@ impl World {
                 let Some(id) = self.rng.choice(ids) else { return };
                 let one = RunOptions { instance: Some(id.serial), ..RunOptions::default() };
                 self.request(Request::Run(Intent::Restart(id.step), one));
+            }
+            30 => {
+                let step = self.rng.choice(SERVICES).unwrap_or_default();
+                self.run(Intent::Reload(plans::step_id(plan, step)));
             }
             19 => self.add_guest(),
             21 => self.restart_guests(),

@@ -8,6 +8,7 @@ use usher_model::agent::Order;
 use usher_model::ids::{StepId, StepName, UnitId};
 use usher_model::spec::Step;
 
+use crate::configuration::Disks;
 use crate::plans::{self, PLANS};
 use crate::releases::Testimony;
 use crate::router::{LoadBalancer, RouterProcess};
@@ -33,6 +34,7 @@ pub struct Ledger {
     tokens: BTreeMap<StepId, u64>,
     waits: BTreeSet<String>,
     pub testimony: Testimony,
+    pub disks: Disks,
 }
 
 impl World {
@@ -267,6 +269,7 @@ impl World {
                 *self.ledger.seen.entry(drain.cause.name()).or_default() += 1;
                 self.ledger.outcomes.insert(drain.unit.clone(), drain.outcome);
                 self.check_budget(drain, changes);
+                self.check_followers_let_go(drain);
             }
         }
         for (key, before) in &changes.actions {

@@ -46,15 +46,22 @@ impl World {
             self.succeed(Intent::Apply(plan.clone()));
             applied.push((index, plan));
         }
+        applied.iter().for_each(|(_, plan)| self.let_followers_catch_up(plan));
         self.run_for(secs(12));
         applied.iter().for_each(|(index, plan)| self.check_converged(*index, plan));
         self.check_rest();
         self.check_ranks();
         applied.iter().for_each(|(_, plan)| self.check_drift(plan));
-        if self.chance(25) {
+        if self.chance(30) {
+            self.check_configuration(&applied[0].1);
+        }
+        // Followers go on rolling after a run, which the next two would take for its doing.
+        let mut steps = applied.iter().flat_map(|(_, plan)| plan.steps.values());
+        let has_followers = steps.any(|step| !step.follows.is_empty());
+        if self.chance(30) && !has_followers {
             self.check_one_service(&applied[0].1);
         }
-        if self.chance(25) {
+        if self.chance(30) && !has_followers {
             self.check_spreading(&applied[0].1);
         }
         if self.chance(30) {
@@ -197,6 +204,7 @@ impl World {
             let id = plans::step_id(index, name.as_str());
             wrong.extend(self.fault_of_resource(&id, step));
             let Some(service) = step.service() else { continue };
+            wrong.extend(self.fault_of_configuration(&id, step));
             let removed = service.remove_when.is_some() && self.operator.remove_when == 0;
             let wanted = match step.replicas {
                 _ if removed => 0,

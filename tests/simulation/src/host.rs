@@ -271,8 +271,12 @@ impl World {
                 let result = self.probe(index, &check.unit);
                 self.tell_agent(index, Duration::from_millis(2), Event::Probed { check, result });
             }
-            (Action::Ask { check, command, .. }, _) => {
-                let ending = self.answer(&check.unit, &command);
+            (Action::Notify { process, .. }, _) => self.notify(index, &process.unit),
+            (Action::Ask { check, command, scope, .. }, _) => {
+                let ending = match self.reload_command(index, &check.unit, &command, &scope) {
+                    Some(code) => crate::process::ending(usher_model::agent::Exit::Code(code)),
+                    None => self.answer(&check.unit, &command),
+                };
                 self.tell_agent(index, Duration::from_millis(2), Event::Answered { check, ending });
             }
             (Action::Exit(outcome), _) => {

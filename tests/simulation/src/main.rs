@@ -7,6 +7,7 @@ mod actions;
 mod budget;
 mod chaos;
 mod checks;
+mod configuration;
 mod coordinator;
 mod foreign;
 mod handover;

@@ -13,6 +13,7 @@ use usher_model::spec::{
     Restart, Rollout, Router, Service, Stage, Step, When, balancers,
 };
 
+use crate::configuration::edit_file;
 use crate::world::secs;
 
 pub const PLANS: [&str; 2] = ["app", "aux"];
@@ -257,7 +258,10 @@ pub fn with_foreign_needs(rng: &mut Rng, index: usize, mut plan: Plan) -> Plan {
 
 /// With only those needs in other plans that `kept` leaves it.
 pub fn needing_only(mut plan: Plan, kept: impl Fn(&StepId) -> bool) -> Plan {
-    plan.steps.values_mut().for_each(|step| Arc::make_mut(step).foreign_needs.retain(&kept));
+    for step in plan.steps.values_mut().map(Arc::make_mut) {
+        step.foreign_needs.retain(&kept);
+        step.follows.retain(|service, _| service.plan == plan.name || kept(service));
+    }
     plan
 }
 
@@ -288,10 +292,13 @@ pub fn release(rng: &mut Rng, plan: &Plan, version: u64, faulty: bool) -> Plan {
     let mut plan = plan.clone();
     for step in plan.steps.values_mut().map(Arc::make_mut) {
         step.deadline = if faulty { secs(rng.u64(15..60)) } else { secs(600) };
+        edit_file(rng, step, version, faulty);
+        let files_alone = faulty && step.reload().is_some() && rng.bool();
         let bad = faulty && one_in(rng, 12);
         let task =
             |rng: &mut Rng| if bad { pick(rng, &["fail", "hang", "flaky", "slow"]) } else { "ok" };
         match &mut step.kind {
+            Kind::Service(_) if files_alone => {}
             Kind::Service(service) if !faulty || !one_in(rng, 4) => {
                 service.version = Some(version.to_string());
                 service.run = shell(if bad { pick(rng, &["fail", "hang"]) } else { "serve" });

@@ -8,6 +8,7 @@ use usher_model::spec::{Command, Ports, Signal};
 use usher_model::time::Time;
 use usher_node::{Event, Launch, ProcessId, Role};
 
+use crate::configuration::Rendered;
 use crate::world::{Needs, World};
 
 pub struct Process {
@@ -25,6 +26,8 @@ pub struct Process {
     pub watches: bool,
     /// It passes its probe, and fails every request.
     pub broken: bool,
+    /// What it has last read.
+    pub config: Rendered,
 }
 
 pub fn ending(exit: Exit) -> Ending {
@@ -64,6 +67,7 @@ impl World {
         self.check_spawn(host, &id.unit, role, token.filter(|_| main));
         let ready_at = (behaviour == "serve").then(|| self.time + self.millis(0..1500));
         let process = Process {
+            config: self.write_files(&id.unit, &scope),
             role,
             ports: scope.ports,
             ready_at,
@@ -139,7 +143,7 @@ impl World {
         let mut processes = self.hosts[host].processes.iter();
         let main = processes
             .find(|(id, process)| id.unit == *unit && matches!(process.role, Role::Main(_)));
-        if main.is_some_and(|(_, process)| process.ready_at.is_some_and(|at| at <= self.time)) {
+        if main.is_some_and(|(_, process)| process.ready_at.is_some_and(|at| at <= self.time) && !process.config.is_harmful()) {
             self.ledger.been_ready.insert(unit.clone());
             Ok(())
         } else {

@@ -135,7 +135,7 @@ impl World {
             let after = self.store.unit(&unit.id);
             up && unit.is_ready() && after.is_some_and(|it| it.is_ready() && it.discarded.is_none())
         };
-        let chosen = matches!(cause, Some(Cause::Rollout | Cause::ScaleDown | Cause::NodeDrain))
+        let chosen = matches!(cause, Some(Cause::Rollout | Cause::ScaleDown | Cause::NodeDrain | Cause::Addresses))
             && counted(before);
         let others =
             || self.store.units.values().filter(|it| it.id.step == id.step && it.id != *id);

@@ -38,6 +38,8 @@ fn a_few_seeds_reach_every_outcome_and_keep_every_guarantee() {
         "judged bad",
         "instance_hung",
         "spread",
+        "addresses",
+        "instance_reloaded",
     ]);
     for seed in 0..200 {
         let world = simulate(seed, Bugs::default(), false);
@@ -104,6 +106,8 @@ fn each_bug_that_is_planted_in_the_engine_is_caught_by_its_own_check() {
         (Bug::FlatRanks, &["would not stop before"]),
         (Bug::SkippedPrepare, &["before its prepare"]),
         (Bug::NeedlessReturn, &["moved back needlessly"]),
+        (Bug::ReloadAtOnce, &["read a bad file"]),
+        (Bug::ForgottenFollower, &["had its address"]),
     ] {
         let violation = first_violation(Bugs { in_engine: Some(bug), ..Bugs::default() });
         assert!(complaints.iter().any(|it| violation.contains(it)), "{bug:?}: {violation}");

@@ -11,6 +11,7 @@ use usher_model::spec::{OnChange, Port, Replicas};
 use usher_model::text::list;
 
 use super::{Decision, Move, pins};
+use crate::planted::Bug;
 use crate::record::{Installed, Unit};
 use crate::state::Tag;
 use crate::work::socket;
@@ -100,6 +101,7 @@ pub(super) fn holders(state: &State, unit: &Unit) -> Vec<Wait> {
             state.roster.within(&follower.id, Tag::Stale, 0..=known.since.saturating_sub(1));
         let mut behind = behind.map(|id| &state.units[&id]);
         !known.all.contains(&address)
+            && !Bug::ForgottenFollower.is_planted()
             && behind.any(|it| missed(follower, it).any(|(other, _)| other == service))
     };
     state.steps.followers(service).filter(holds).map(|it| Wait::Follower(it.id.clone())).collect()
