@@ -42,7 +42,10 @@ fn change(state: &State, step: &Installed, service: &StepId) -> Option<Move> {
             let staying = state.units.of_step(service).filter(|unit| {
                 unit.is_wanted() && unit.discarded.is_none() && state.nodes.is_present(&unit.node)
             });
-            let expected = staying.filter_map(socket).chain(fixed);
+            // A singleton's former holder comes back as a standby.
+            let template = state.steps.get(service).and_then(Installed::template);
+            let may_return = !template.is_some_and(|it| it.spec.is_singleton());
+            let expected = staying.filter_map(socket).chain(fixed).filter(|_| may_return);
             addresses.extend(expected.filter(|address| known.all.contains(address)));
             if addresses == *known.all {
                 return None;
