@@ -97,7 +97,12 @@ impl Fleet {
     }
 
     fn settle(&mut self) {
+        #[cfg(feature = "planted")]
+        let limit = self.decisions + 100_000;
         while let Some(subject) = self.agenda.pop() {
+            // In the simulation's small fleets, so many decisions are a circle, which would hang it.
+            #[cfg(feature = "planted")]
+            assert!(self.decisions < limit, "no rest: {subject:?}: {:?}", decide(&self.state, &subject));
             if self.state.term.full.is_none() || subject.observes() {
                 self.decide(subject);
             } else {

@@ -240,6 +240,7 @@ impl World {
                 let noticed = self.chance(50);
                 self.rng.choice(streams).into_iter().for_each(|stream| self.sever(stream, noticed));
             }
+            (13, _) if self.hang_an_instance(until + secs(10)) => {}
             (12 | 13, _) => {
                 let processes: Vec<_> = self.hosts[host].processes.keys().cloned().collect();
                 let Some(id) = self.rng.choice(processes) else { return };

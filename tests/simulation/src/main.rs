@@ -61,6 +61,7 @@ fn sweep(seeds: Range<u64>) -> (Vec<(u64, String)>, u64) {
                     let world = simulate(seed, Bugs::default(), false);
                     let Ok(mut found) = found.lock() else { return };
                     found.1 += world.events;
+                    world.violation.iter().for_each(|text| println!("seed {seed}: {text}"));
                     found.0.extend(world.violation.map(|violation| (seed, violation)));
                     if found.0.len() >= ENOUGH {
                         return;
@@ -78,6 +79,7 @@ fn main() -> ExitCode {
     let (failures, events) = match (argument.parse(), range) {
         (Ok(seed), _) => {
             let world = simulate(seed, Bugs::default(), true);
+            world.violation.iter().for_each(|text| println!("seed {seed}: {text}"));
             (world.violation.map(|violation| (seed, violation)).into_iter().collect(), world.events)
         }
         (_, Some(seeds)) => sweep(seeds),
@@ -86,9 +88,6 @@ fn main() -> ExitCode {
             return ExitCode::from(2);
         }
     };
-    for (seed, violation) in &failures {
-        println!("seed {seed}: {violation}");
-    }
     println!("seeds {argument}: {events} events, {} failed", failures.len());
     if failures.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

@@ -250,6 +250,21 @@ impl World {
         }
     }
 
+    /// 15: an instance with a `live` probe stops answering. Returns whether there is one.
+    pub fn hang_an_instance(&mut self, until: Time) -> bool {
+        let has_live = |unit: &&Unit| {
+            let step = self.store.step(&unit.id.step);
+            let template = step.and_then(|step| step.templates.get(&unit.edition));
+            unit.is_serving() && template.and_then(|it| it.spec.service()?.live.as_ref()).is_some()
+        };
+        let Some(unit) = self.store.units.values().find(has_live) else { return false };
+        let processes = self.hosts.iter_mut().flat_map(|host| &mut host.processes);
+        for (_, process) in processes.filter(|(id, _)| id.unit == unit.id) {
+            process.ready_at = process.ready_at.and(Some(until));
+        }
+        true
+    }
+
     /// 13: the machine of a new instance dies without a word while its release is watched.
     pub fn lose_a_canary(&mut self) {
         let watched = |unit: &&Unit| {
