@@ -44,10 +44,11 @@ fn endless_input_is_refused_at_the_size_limit() {
 #[test]
 fn warnings_go_to_standard_error_and_do_not_fail_the_check() {
     let fleet = Fleet::empty();
-    let plan = "name: ${{ name }}\nservices:\n  db: {run: a, port: auto}\n  web: {run: b $USHER_DB_ADDRS, needs: db}";
+    let plan =
+        "name: ${{ name }}\nservices:\n  db: {run: a, port: auto}\n  web: {run: b $USHER_DB_ADDRS}";
     fleet.write("plan.yaml", plan);
     let output = fleet.ok(&["plan", "check", "plan.yaml", "--var", "name=shop"]);
-    assert!(output.stderr.contains("stale") && output.stdout.contains("shop"), "{output:?}");
+    assert!(output.stderr.contains("is not set") && output.stdout.contains("shop"), "{output:?}");
 }
 
 #[test]

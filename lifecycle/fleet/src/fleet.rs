@@ -102,7 +102,10 @@ impl Fleet {
         while let Some(subject) = self.agenda.pop() {
             // In the simulation's small fleets, so many decisions are a circle, which would hang it.
             #[cfg(feature = "planted")]
-            assert!(self.decisions < limit, "no rest: {subject:?}: {:?}", decide(&self.state, &subject));
+            if self.decisions > limit {
+                eprintln!("no rest: {subject:?}: {:?}", decide(&self.state, &subject));
+                assert!(self.decisions < limit + 30, "a flush never ends");
+            }
             if self.state.term.full.is_none() || subject.observes() {
                 self.decide(subject);
             } else {

@@ -29,7 +29,10 @@ impl World {
             })
         };
         let staged = id.phase == Phase::Install
-            && !matches!(run.kind, RunKind::Restart(_) | RunKind::Reload(_) | RunKind::Scale(_) | RunKind::Remove);
+            && !matches!(
+                run.kind,
+                RunKind::Restart(_) | RunKind::Reload(_) | RunKind::Scale(_) | RunKind::Remove
+            );
         let began =
             action.started.is_some() && before.is_none_or(|before| before.started.is_none());
         let ended =

@@ -123,7 +123,13 @@ impl World {
     }
 
     /// The status of one of a reload's commands. `None` for any other command.
-    pub fn reload_command(&mut self, host: usize, unit: &UnitId, command: &Command, scope: &Scope) -> Option<i32> {
+    pub fn reload_command(
+        &mut self,
+        host: usize,
+        unit: &UnitId,
+        command: &Command,
+        scope: &Scope,
+    ) -> Option<i32> {
         let Command::Shell(text) = command else { return None };
         match text.as_str() {
             "vet" => return Some(i32::from(Rendered::of(scope).effect() == REFUSED)),
@@ -147,7 +153,9 @@ impl World {
         self.say(format_args!("{unit} reads its file again, whose effect is {effect}"));
         if effect == FATAL {
             let delay = self.millis(0..200);
-            self.after(delay, Needs::Nothing, move |world| world.end_process(host, &id, Exit::Code(4)));
+            self.after(delay, Needs::Nothing, move |world| {
+                world.end_process(host, &id, Exit::Code(4))
+            });
         }
     }
 
@@ -164,7 +172,8 @@ impl World {
     }
 
     fn serving_addresses(&self, service: &StepId) -> BTreeSet<SocketAddr> {
-        let serving = self.store.units.values().filter(|it| it.id.step == *service && it.is_serving());
+        let serving =
+            self.store.units.values().filter(|it| it.id.step == *service && it.is_serving());
         serving.filter_map(|unit| unit.endpoint.as_ref()?.socket("")).collect()
     }
 
@@ -188,7 +197,8 @@ impl World {
         let mut instances = followers.flat_map(|step| self.instances(&step.id));
         let holder = instances.find(|(host, id, read)| {
             let unit = self.store.unit(&id.unit);
-            let template = unit.and_then(|it| self.store.step(&it.id.step)?.templates.get(&it.edition));
+            let template =
+                unit.and_then(|it| self.store.step(&it.id.step)?.templates.get(&it.edition));
             let node = self.store.nodes.get(self.hosts[*host].config.name.as_str());
             template.is_some_and(|it| it.spec.follows.contains_key(service))
                 && unit.is_some_and(Unit::may_run)
@@ -196,7 +206,10 @@ impl World {
                 && read.addresses(&id.unit.step, service).contains(&address)
         });
         if let Some((_, ProcessId { unit, .. }, _)) = holder {
-            self.violate(17, format_args!("{} got its go while {unit} had its address", drain.unit));
+            self.violate(
+                17,
+                format_args!("{} got its go while {unit} had its address", drain.unit),
+            );
         }
     }
 
@@ -219,9 +232,11 @@ impl World {
         for (name, step) in followers {
             let id = StepId { plan: plan.name.clone(), step: name.clone() };
             self.run_until(secs(300), |world| {
-                let mut units = world.store.units.values().filter(|it| it.id.step == id && it.is_replica());
-                units.all(|it| it.is_wanted() && it.reload.is_none() && (it.is_serving() || !it.may_run()))
-                    && world.fault_of_configuration(&id, step).is_none()
+                let mut units =
+                    world.store.units.values().filter(|it| it.id.step == id && it.is_replica());
+                units.all(|it| {
+                    it.is_wanted() && it.reload.is_none() && (it.is_serving() || !it.may_run())
+                }) && world.fault_of_configuration(&id, step).is_none()
             });
         }
     }
@@ -233,14 +248,20 @@ impl World {
         let reloading = plan.steps.iter().filter(|(name, step)| {
             step.reload().is_some() && !self.instances(&id(name)).is_empty()
         });
-        let Some(name) = self.rng.choice(reloading.map(|(name, _)| name).collect::<Vec<_>>()) else {
+        let Some(name) = self.rng.choice(reloading.map(|(name, _)| name).collect::<Vec<_>>())
+        else {
             return;
         };
         let (id, original) = (id(name), plan);
         let mut plan = Plan { rollback_on_failure: false, ..plan.clone() };
-        let processes = |world: &Self| BTreeSet::from_iter(world.instances(&id).into_iter().map(|it| it.1));
+        let processes =
+            |world: &Self| BTreeSet::from_iter(world.instances(&id).into_iter().map(|it| it.1));
         let mut with_file = |effect, version| {
-            set_file(Arc::make_mut(plan.steps.get_mut(name).expect("its own step")), effect, version);
+            set_file(
+                Arc::make_mut(plan.steps.get_mut(name).expect("its own step")),
+                effect,
+                version,
+            );
             plan.clone()
         };
 
@@ -254,23 +275,35 @@ impl World {
 
         let bad = with_file(self.rng.u8(SICK..=FATAL), self.next_id());
         let content = bad.steps[name].blobs().next().copied();
-        let failed = self.run_to_end(Intent::Apply(bad), secs(900)).is_some_and(|it| it.failure.is_some());
+        let failed =
+            self.run_to_end(Intent::Apply(bad), secs(900)).is_some_and(|it| it.failure.is_some());
         self.run_for(secs(5));
-        let readers = content.and_then(|it| self.ledger.disks.readers.get(&it)).map_or(0, BTreeSet::len);
+        let readers =
+            content.and_then(|it| self.ledger.disks.readers.get(&it)).map_or(0, BTreeSet::len);
         let fault = self.fault_of_configuration(&id, &good.steps[name]);
         if !failed || readers != 1 || fault.is_some() {
-            self.violate(16, format_args!("{readers} instances of {id} read a bad file; {fault:?}"));
+            self.violate(
+                16,
+                format_args!("{readers} instances of {id} read a bad file; {fault:?}"),
+            );
         }
         self.succeed(Intent::Apply(original.clone()));
         self.let_followers_catch_up(original);
 
         let Some((host, process, _)) = self.instances(&id).pop() else { return };
         let before = processes(self);
-        self.tell_agent(host, Duration::ZERO, Event::EnvEdited { process: process.clone(), edited: true });
+        self.tell_agent(
+            host,
+            Duration::ZERO,
+            Event::EnvEdited { process: process.clone(), edited: true },
+        );
         self.run_for(secs(1));
         self.succeed(Intent::Apply(original.clone()));
         if !before.difference(&processes(self)).eq([&process]) {
-            self.violate(16, format_args!("an edited env_file did not replace just {}", process.unit));
+            self.violate(
+                16,
+                format_args!("an edited env_file did not replace just {}", process.unit),
+            );
         }
     }
 }

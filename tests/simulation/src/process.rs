@@ -143,7 +143,9 @@ impl World {
         let mut processes = self.hosts[host].processes.iter();
         let main = processes
             .find(|(id, process)| id.unit == *unit && matches!(process.role, Role::Main(_)));
-        if main.is_some_and(|(_, process)| process.ready_at.is_some_and(|at| at <= self.time) && !process.config.is_harmful()) {
+        if main.is_some_and(|(_, process)| {
+            process.ready_at.is_some_and(|at| at <= self.time) && !process.config.is_harmful()
+        }) {
             self.ledger.been_ready.insert(unit.clone());
             Ok(())
         } else {

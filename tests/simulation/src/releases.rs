@@ -135,8 +135,10 @@ impl World {
             let after = self.store.unit(&unit.id);
             up && unit.is_ready() && after.is_some_and(|it| it.is_ready() && it.discarded.is_none())
         };
-        let chosen = matches!(cause, Some(Cause::Rollout | Cause::ScaleDown | Cause::NodeDrain | Cause::Addresses))
-            && counted(before);
+        let chosen = matches!(
+            cause,
+            Some(Cause::Rollout | Cause::ScaleDown | Cause::NodeDrain | Cause::Addresses)
+        ) && counted(before);
         let others =
             || self.store.units.values().filter(|it| it.id.step == id.step && it.id != *id);
         let (leaders, followers) = testimony.leaders.get(&id.step).cloned().unwrap_or_default();

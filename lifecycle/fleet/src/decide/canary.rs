@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use usher_model::ids::StepId;
+use usher_model::ids::{NodeName, StepId};
 
 use super::{Decision, Move, consent};
 use crate::State;
 use crate::planted::Bug;
-use crate::record::{Installed, Unit};
+use crate::record::{Installed, Node, Unit};
 use crate::state::Tag;
 
 pub(super) fn slots(state: &State, id: &StepId) -> Option<Decision> {
@@ -21,7 +21,15 @@ pub(super) fn slots(state: &State, id: &StepId) -> Option<Decision> {
     let extra = usize::from(Bug::WideCanary.is_planted());
     let wanted = canary.count(state.roster.slot_count(id)) + extra;
     if slots.len() < wanted {
-        let others = state.roster.slots(id).filter(|(slot, _)| !slots.contains(slot));
+        // On a node that takes no work, a slot that is not pinned lasts only while its instance stays.
+        let pinned = step.template().is_some_and(|it| it.spec.is_pinned());
+        let lasts = |node: &Option<NodeName>| {
+            pinned
+                || node.as_ref().is_none_or(|it| state.nodes.get(it).is_some_and(Node::takes_work))
+        };
+        let others = state.roster.slots(id);
+        let others =
+            others.filter(|(slot, node)| !slots.contains(slot) && (lasts(node) || is_new(**slot)));
         // The best slot has the new release already, or else costs no instance that works.
         let ranked = others.map(|(&slot, node)| {
             let closed = node.as_ref().is_some_and(|node| state.nodes.closure(node).is_some());

@@ -210,3 +210,27 @@ fn a_canary_starts_the_old_release_on_no_node_that_only_the_new_one_selects() {
     }));
     assert_eq!(stage.running("web").len(), 2);
 }
+
+#[test]
+fn a_canary_takes_no_slot_that_would_close_once_it_was_taken() {
+    let everywhere = |version, steps: &[CanaryStep]| {
+        let Intent::Apply(mut plan) = release(1, version, |it| it.rollout.canary = steps.to_vec())
+        else {
+            unreachable!()
+        };
+        Arc::make_mut(plan.steps.get_mut(&web().step).unwrap()).replicas = Replicas::All;
+        Intent::Apply(plan)
+    };
+    let mut stage = Stage::new(&["a", "b"]);
+    stage.run(everywhere("1", &[]));
+    stage.able_router();
+    // The router is slow, so the drain fails, and leaves `b` closed with its instance.
+    let (node, deadline) = ("b".parse().unwrap(), secs(1));
+    stage.ask(Request::DrainNode { node, force: false, allow_outage: false, deadline }).unwrap();
+    stage.pass(secs(2));
+    let most = CanaryStep { instances: Amount::Percent(60), ..manual(1) };
+    stage.run(everywhere("2", &[most]));
+    stage.go_on();
+    stage.promote(false).unwrap();
+    assert_eq!(stage.last_run().outcome(), Some(RunOutcome::Succeeded));
+}

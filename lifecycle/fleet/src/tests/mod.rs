@@ -11,6 +11,7 @@ mod leases;
 mod nodes;
 mod pins;
 mod preparing;
+mod reloads;
 mod resources;
 mod restores;
 mod routers;

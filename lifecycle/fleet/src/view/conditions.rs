@@ -10,8 +10,12 @@ fn condition(kind: ConditionKind, status: bool, reason: Reason, message: String)
     Condition { kind, status, reason, message }
 }
 
+fn count(step: &StepStatus<'_>) -> String {
+    format!("{} has {} of {} ready", step.id, step.ready, step.desired)
+}
+
 fn shortfall(step: &StepStatus<'_>) -> String {
-    let count = format!("{} has {} of {} ready", step.id, step.ready, step.desired);
+    let count = count(step);
     if step.message.is_empty() { count } else { format!("{count}: {}", step.message) }
 }
 
@@ -25,6 +29,10 @@ pub(super) fn of_step(step: &StepStatus<'_>, trouble: Option<(Reason, String)>) 
         false => condition(Available, false, Reason::NoneReady, shortfall(step)),
     };
     let degraded = match trouble {
+        // It is the likely cause of any that are down.
+        Some((reason @ Reason::StaleAddresses, message)) => {
+            condition(Degraded, true, reason, format!("{message}; {}", count(step)))
+        }
         _ if step.state == StepState::Degraded && step.ready < step.desired && !unknown => {
             condition(Degraded, true, Reason::InstancesDown, shortfall(step))
         }

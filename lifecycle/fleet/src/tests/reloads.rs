@@ -1,0 +1,138 @@
+//! Reloads, and services that follow another's addresses.
+
+use usher_model::agent::Reloaded;
+use usher_model::blob::Digest;
+use usher_model::spec::{File, OnChange, Reload, Signal};
+
+use super::*;
+use crate::record::Reloading;
+use crate::view::Reason;
+
+fn db() -> StepId {
+    "shop/db".parse().unwrap()
+}
+
+/// Three `web` with this file, which follow two `db` by a reload.
+fn configured(content: u8) -> Intent {
+    let (signal, settle, timeout) = (Some(Signal(1)), secs(2), secs(30));
+    let reload = Reload { signal, run: None, check: None, settle, timeout };
+    let mut plan = shop(3, |service| service.reload = Some(reload));
+    plan.steps.insert(db().step, shop(2, |_| ()).steps[&web().step].clone());
+    let step = Arc::make_mut(plan.steps.get_mut(&web().step).unwrap());
+    let content = Some(Digest([content; 32]));
+    let file = File { content, mode: 0o600, on_change: OnChange::Reload, template: None };
+    step.files = [("app.ini".parse().unwrap(), file)].into();
+    (step.needs, step.follows) = ([db().step].into(), [(db(), OnChange::Reload)].into());
+    Intent::Apply(plan)
+}
+
+impl Stage {
+    fn configured() -> Self {
+        let mut stage = Self::new(&["a"]);
+        stage.run(configured(1));
+        stage.able_router();
+        stage
+    }
+
+    fn reloading(&self) -> Vec<UnitId> {
+        let units = self.fleet.state().units.all();
+        let ordered = units.filter(|it| matches!(it.reload, Some(Reloading::Ordered { .. })));
+        ordered.map(|unit| unit.id.clone()).collect()
+    }
+
+    fn restate(&mut self, unit: &UnitId, change: impl FnOnce(&mut Status)) {
+        let status = self.units.get_mut("a").unwrap().get_mut(unit).unwrap();
+        change(status);
+        let (status, stream) = (status.clone(), *self.agents.keys().next_back().unwrap());
+        self.send(Input::AgentReport(stream, Report::Status(status)));
+        self.go_on();
+    }
+
+    /// Answers the last reload that was ordered. Returns whose it was, and how many addresses it had.
+    fn reloaded(&mut self, failure: Option<&str>) -> (UnitId, usize) {
+        let last = self.orders.iter().rev().find_map(|order| match order {
+            Order::Reload { assignment, number, env } => {
+                Some((assignment.clone(), *number, env.clone()))
+            }
+            _ => None,
+        });
+        let (next, number, env) = last.expect("an order");
+        assert_eq!(self.reloading(), std::slice::from_ref(&next.unit));
+        self.restate(&next.unit, |status| {
+            status.edition = if failure.is_none() { next.edition } else { status.edition };
+            let failure = failure.map(str::to_owned);
+            status.reloaded = Some(Box::new(Reloaded { number, failure, evidence: None }));
+        });
+        (next.unit, env["USHER_DB_ADDRS"].split(',').count())
+    }
+
+    fn why_degraded(&self) -> Reason {
+        self.fleet.state().status(&web().plan).unwrap().conditions[2].reason
+    }
+
+    fn first_db(&self) -> UnitId {
+        self.fleet.state().endpoints(&db()).1[0].unit.clone()
+    }
+}
+
+#[test]
+fn a_reload_is_ordered_only_once_routers_have_let_go_and_outlasts_the_leader() {
+    let mut stage = Stage::configured();
+    stage.run(configured(2));
+    assert_eq!((stage.serving().len(), stage.reloading()), (2, vec![]));
+    stage.go_on();
+    stage.fail_over();
+    stage.orders.clear();
+    stage.connect("a");
+    stage.able_router();
+    for _ in 0..3 {
+        assert_eq!((stage.serving().len(), stage.last_run().outcome()), (2, None));
+        stage.reloaded(None);
+    }
+    assert_eq!(stage.last_run().outcome(), Some(RunOutcome::Succeeded));
+    assert_eq!((stage.serving().len(), stage.stops()), (3, 0));
+}
+
+#[test]
+fn a_reload_that_fails_ends_the_run_and_one_that_is_cancelled_goes_no_further() {
+    for cancelled in [false, true] {
+        let mut stage = Stage::configured();
+        stage.run(configured(2));
+        stage.go_on();
+        if cancelled {
+            stage.ask(Request::Cancel(web().plan)).unwrap();
+        }
+        stage.reloaded(Some("it exited"));
+        let outcome = if cancelled { RunOutcome::Cancelled } else { RunOutcome::Failed };
+        assert_eq!(stage.last_run().outcome(), Some(outcome));
+        assert_eq!((stage.serving().len(), stage.reloading(), stage.stops()), (3, vec![], 0));
+    }
+}
+
+#[test]
+fn an_instance_that_is_unready_for_a_while_disturbs_no_follower() {
+    let mut stage = Stage::configured();
+    let unit = stage.first_db();
+    for state in [State::Running, State::Ready] {
+        stage.restate(&unit, |status| status.state = state);
+        assert_eq!((stage.serving().len(), stage.reloading()), (3, vec![]));
+    }
+}
+
+#[test]
+fn an_instance_is_stopped_only_once_each_follower_has_reloaded_or_been_replaced() {
+    let mut stage = Stage::configured();
+    stage.run(Intent::Scale { service: db(), replicas: 1, checked: None });
+    stage.go_on();
+    for _ in 0..2 {
+        assert_eq!((stage.why_degraded(), stage.stops()), (Reason::StaleAddresses, 0));
+        assert_eq!(stage.reloaded(None).1, 1);
+    }
+    let (failed, _) = stage.reloaded(Some("it exited"));
+    assert!(stage.serving().iter().all(|endpoint| endpoint.unit != failed));
+    assert_eq!(
+        (stage.serving().len(), stage.stops(), stage.why_degraded()),
+        (3, 2, Reason::AsExpected)
+    );
+    assert_eq!(stage.last_run().outcome(), Some(RunOutcome::Succeeded));
+}
