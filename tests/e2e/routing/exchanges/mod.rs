@@ -97,7 +97,7 @@ fn every_502_is_logged_with_its_cause_or_counted() {
         .wait_for_log(&format!("502: no valid answer from {}: invalid content-length", site.back));
     let lines = || site.router.log().matches("502: ").count();
     let count =
-        |line: &str| line.split_once(" more requests")?.0.rsplit(' ').next()?.parse::<usize>().ok();
+        |line: &str| line.split_once(" more failed")?.0.rsplit(' ').next()?.parse::<usize>().ok();
     wait::equal("all are accounted for", 200, || {
         lines() + site.router.log().lines().filter_map(count).sum::<usize>()
     });

@@ -42,8 +42,14 @@ fn a_connection_holds_a_drain_through_a_second_process_and_a_reload() {
     let second = start(&fleet, listen, &[]);
     assert!(first.wait().success());
     second.signal(Signal::HUP);
-    // Its own start, its stand-in's and the new binary's.
-    second.wait_until("it is back", || second.log().matches("routing shop/web").count() == 3);
+    // Its own start, its stand-in's and the new binary's. The stand-in may be gone before it routes.
+    second.wait_until("it is back", || {
+        second
+            .log()
+            .split("taken over")
+            .nth(3)
+            .is_some_and(|last| last.contains("routing shop/web"))
+    });
     wait_until_held(&fleet, &held.by);
     held.release().expect("the connection was lost");
     assert!(restart.wait().success());
