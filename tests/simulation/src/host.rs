@@ -209,7 +209,11 @@ impl World {
                 }
                 Write::Identity(identity) => host.identity = identity,
                 Write::Unit(record) => drop(host.records.insert(record.unit().clone(), *record)),
-                Write::Forget(unit) => drop(host.records.remove(&unit)),
+                Write::Forget(unit) => {
+                    host.records.remove(&unit);
+                    // A restored store may assign it again, and its processes then have the same numbers.
+                    host.ended.retain(|process, _| process.unit != unit);
+                }
             }
         }
         for (action, _) in actions.into_iter().zip(budget) {

@@ -49,7 +49,7 @@ pub(super) fn end(state: &mut State, id: &UnitId) {
         let message = format!("{id} on {} has reloaded", unit.node);
         return record(state, Event::new(EventKind::InstanceReloaded, message).of_unit(&unit));
     };
-    if unit.life != Life::Started {
+    if !matches!(unit.life, Life::Started | Life::Draining(_)) {
         return;
     }
     let action = state.runs.active(&id.step).filter(|it| asked && it.phase.halts()).cloned();

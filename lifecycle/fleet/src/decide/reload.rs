@@ -51,7 +51,9 @@ pub(super) fn queue(
     standing: &mut Standing,
     decision: &mut Decision,
 ) -> bool {
-    let target = step.target().filter(|_| unit.may_run() && !step.is_halted());
+    // One that has not started, such as a standby, gets new files only once they have been tried.
+    let waits = unit.may_run() || step.rolling().is_some();
+    let target = step.target().filter(|_| waits && !step.is_halted());
     let files_differ = target
         .zip(step.templates.get(&unit.edition))
         .is_some_and(|((_, new), own)| change_of_files(&own.spec.files, &new.spec.files).is_some());

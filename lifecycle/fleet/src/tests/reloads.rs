@@ -136,3 +136,28 @@ fn an_instance_is_stopped_only_once_each_follower_has_reloaded_or_been_replaced(
     );
     assert_eq!(stage.last_run().outcome(), Some(RunOutcome::Succeeded));
 }
+
+#[test]
+fn a_standby_gets_new_files_only_once_the_holder_has_taken_them() {
+    let singleton = |content| {
+        let Intent::Apply(mut plan) = configured(content) else { unreachable!() };
+        let step = Arc::make_mut(plan.steps.get_mut(&web().step).unwrap());
+        let Kind::Service(service) = &mut step.kind else { unreachable!() };
+        service.singleton = true;
+        Intent::Apply(plan)
+    };
+    let editions = |stage: &Stage| {
+        let units = stage.fleet.state().units.of_step(&web());
+        std::collections::BTreeSet::from_iter(units.map(|unit| unit.edition))
+    };
+    let mut stage = Stage::new(&["a"]);
+    stage.run(singleton(1));
+    stage.able_router();
+    let first = editions(&stage);
+    stage.run(singleton(2));
+    stage.reloaded(Some("it exited"));
+    assert_eq!(editions(&stage), first);
+    stage.run(singleton(3));
+    stage.reloaded(None);
+    assert!(editions(&stage).len() == 1 && editions(&stage) != first);
+}

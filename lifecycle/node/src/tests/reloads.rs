@@ -158,3 +158,21 @@ fn an_edit_to_an_env_file_counts_only_for_the_process_that_was_started_before_it
     rig.event(Event::EnvEdited { process, edited: true });
     assert!(!rig.status("web/1").env_edited);
 }
+
+#[test]
+fn bad_files_are_taken_back_and_not_taken_for_a_hang() {
+    let with_live = |edition| {
+        let mut assignment = configured(edition);
+        let Work::Instance(instance) = &mut assignment.work else { unreachable!() };
+        instance.live = Some(Probe { failures: 1, ..instance.ready.clone() });
+        assignment
+    };
+    let (mut rig, _) = Rig::serving(with_live(1));
+    let env = [("USHER_DB_ADDRS".into(), String::new())].into();
+    rig.order(Order::Reload { assignment: Box::new(with_live(2)), number: 7, env });
+    finish(&mut rig, 0);
+    finish(&mut rig, 0);
+    probe(&mut rig, Err("503"));
+    assert!(matches!(finish(&mut rig, 0), Writing::Restore(_)));
+    assert_eq!(rig.status("web/1").hung, None);
+}

@@ -16,8 +16,9 @@ pub(super) struct Liveness {
 impl Unit {
     pub(super) fn probe_live(&mut self, turn: &mut Turn) {
         let assignment = self.record.assignment.clone();
-        let was_ready = self.record.was_ready();
-        let probe = instance(&assignment).and_then(|it| it.live.as_ref()).filter(|_| was_ready);
+        // A reload has a timeout of its own, and a replacement would get the files that are on trial.
+        let counts = self.record.was_ready() && self.record.reloading.is_none();
+        let probe = instance(&assignment).and_then(|it| it.live.as_ref()).filter(|_| counts);
         let outdated = self.liveness.take_if(|it| Some(&it.probe) != probe);
         self.abandon(turn, outdated.map(|it| it.next));
         let Some(probe) = probe else { return };
