@@ -25,6 +25,8 @@ fn a_list_of_services_changes_without_a_loss_and_leaves_the_record_with_its_rout
     wait::equal("one is on record", ["shop/mesh@a shop/echo live"], || on_record(&fleet));
     fleet.apply(&plan(&services, "echo, other", listen));
     assert_eq!(on_record(&fleet).len(), 2);
+    let refusal = fleet.run(&["node", "drain", "a"]).expect_code(2);
+    refusal.expect_text("the last router of shop/echo and shop/other");
     python.assert_no_loss(1);
     python.process.kill();
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use usher_model::agent::Order;
-use usher_model::ids::{NodeName, PlanName, UnitId};
+use usher_model::ids::{NodeName, PlanName, StepId, UnitId};
 use usher_model::text::list;
 
 use super::routers;
@@ -64,13 +64,17 @@ fn outage(state: &State, unit: &Unit) -> Option<String> {
         spec.router().filter(|router| unit.role == Role::Router && !router.balancer.is_shared())?;
     // Clients of a proxy cannot turn to HAProxy, nor the other way round.
     let kind = state.routers.get(&unit.router_id()).map(|it| &it.kind);
-    let mut others = state.routers.of(&own.service).filter(|(it, _)| {
-        it.port == own.port && !it.transient && kind.is_none_or(|kind| *kind == it.kind)
-    });
-    let relieved = others.any(|(it, contact)| {
-        contact.is_live() && it.id.placement().is_none_or(|(_, node)| stays(&node))
-    });
-    (!relieved).then(|| format!("{step}, the last router of {} of its kind", own.service))
+    let is_relieved = |service: &&StepId| {
+        let mut others = state.routers.of(service).filter(|(it, _)| {
+            it.port == own.port && !it.transient && kind.is_none_or(|kind| *kind == it.kind)
+        });
+        others.any(|(it, contact)| {
+            contact.is_live() && it.id.placement().is_none_or(|(_, node)| stays(&node))
+        })
+    };
+    let bereft: Vec<&StepId> = own.services().filter(|service| !is_relieved(service)).collect();
+    (!bereft.is_empty())
+        .then(|| format!("{step}, the last router of {} of its kind", list(&bereft)))
 }
 
 pub(super) fn drain(
