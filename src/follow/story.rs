@@ -208,6 +208,10 @@ fn changes(old: &Action, new: &Action) -> Vec<(Option<WallTime>, String)> {
         lines.push((ended, format!("drain of {}", drain(report))));
     }
 
+    for problem in new.stop_problems.iter().skip(old.stop_problems.len()) {
+        lines.push((wall(problem.time), safe(&problem.message)));
+    }
+
     for attempt in new.attempts.iter().filter(|attempt| !attempt.succeeded) {
         let known =
             old.attempts.iter().any(|it| it.instance == attempt.instance && it.ending.is_some());

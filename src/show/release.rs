@@ -47,20 +47,28 @@ pub fn doubt(action: &Action) -> Option<String> {
             "the new release of {step} failed {errors} of {requests} requests, and was kept \
              because the judge could not show that it is the cause"
         ))
-    } else if found("inconclusive")
-        && !found("passed")
-        && requests + sum(|it| Some(it.old?.requests)) > 0
-    {
+    } else if !found("inconclusive") || found("passed") {
+        None
+    } else if requests + sum(|it| Some(it.old?.requests)) > 0 {
         let keys = match action.legs.iter().any(|leg| leg.canary_step > 0) {
             true => "its canary's `wait` or `min_requests`",
             false => "its `rollout.watch`",
         };
+        // Each leg is judged by itself.
+        let most = action.legs.iter().filter_map(|it| Some(it.new?.requests)).max().unwrap_or(0);
+        let scope = if action.legs.len() > 1 { " in its busiest leg" } else { "" };
         Some(format!(
-            "the new release of {step} answered too few requests ({requests}) to be judged; \
+            "the new release of {step} answered too few requests ({most}{scope}) to be judged; \
              to see more before the old one goes, raise {keys}"
         ))
     } else {
-        None
+        action.legs.iter().any(|leg| leg.in_use).then(|| {
+            format!(
+                "the new release of {step} was kept untested: the service had clients, but no \
+                 router counted a request; raise its `rollout.watch`, or give it a canary with a \
+                 `check`"
+            )
+        })
     }
 }
 
@@ -148,5 +156,9 @@ mod tests {
         assert!(doubt(&[counted("passed", [138, 138], 99)]).unwrap().contains("138 of 138"));
         assert_eq!(doubt(&[counted("passed", [1, 60], 99), thin]), None);
         assert_eq!(doubt(&[counted("inconclusive", [0, 0], 0)]), None);
+        let uncounted = Leg { in_use: true, ..counted("inconclusive", [0, 0], 0) };
+        assert!(doubt(&[uncounted]).unwrap().contains("had clients"));
+        let legs = [23, 30].map(|requests| counted("inconclusive", [0, requests], 0));
+        assert!(doubt(&legs).unwrap().contains("(30 in its busiest leg)"));
     }
 }

@@ -226,7 +226,10 @@ impl Driver {
         }
     }
 
-    fn hear(&mut self, doubt: String) -> ControlFlow<Result<(), Error>> {
+    fn hear(&mut self, mut doubt: String) -> ControlFlow<Result<(), Error>> {
+        if doubt.is_empty() && !self.unseen.is_empty() {
+            doubt = "it was restarted during the drain".into();
+        }
         if doubt == self.doubt {
             return ControlFlow::Continue(());
         }

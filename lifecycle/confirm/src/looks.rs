@@ -13,6 +13,8 @@ pub(crate) struct Looks {
     due: Option<Time>,
     /// The leader has had the first report since it asked.
     has_baseline: bool,
+    /// By the last reading.
+    was_idle: bool,
     underway: bool,
     /// The reading under way began before the leader last asked.
     stale: bool,
@@ -45,6 +47,8 @@ impl Looks {
         self.underway = false;
         let wanted = !mem::take(&mut self.stale) && self.due.is_some();
         let Reading { idle, tallies } = reading.filter(|_| wanted)?;
+        // Traffic that begins is news even if none of it can be counted.
+        let has_woken = mem::replace(&mut self.was_idle, idle) && !idle;
         if !mem::replace(&mut self.has_baseline, true) {
             return Some(Confirmation::Counts { idle, counts: Vec::new() });
         }
@@ -56,6 +60,6 @@ impl Looks {
                 Some(Count { unit, requests: requests.max(errors), errors, silent, unanswered })
             });
         let counts: Vec<Count> = counts.collect();
-        (!counts.is_empty()).then_some(Confirmation::Counts { idle, counts })
+        (has_woken || !counts.is_empty()).then_some(Confirmation::Counts { idle, counts })
     }
 }

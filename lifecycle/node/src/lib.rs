@@ -14,6 +14,7 @@ mod link;
 mod node;
 mod orders;
 mod record;
+mod rivals;
 #[cfg(test)]
 mod tests;
 mod unit;

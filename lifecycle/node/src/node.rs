@@ -223,9 +223,12 @@ impl Node {
 
     /// Changes a unit, lets it do what has become due, and journals and reports the difference.
     pub(crate) fn with_unit(&mut self, id: &UnitId, change: impl FnOnce(&mut Unit, &mut Turn)) {
+        let others = self.units.values().map(|unit| &unit.record);
+        let objection = (self.units.get(id))
+            .and_then(|unit| crate::rivals::objection(self.config.address, &unit.record, others));
         let Some(unit) = self.units.get_mut(id) else { return };
-        let mut turn =
-            Turn { now: self.now, config: &self.config, actions: &mut self.effects.actions };
+        let actions = &mut self.effects.actions;
+        let mut turn = Turn { now: self.now, config: &self.config, objection, actions };
         change(unit, &mut turn);
         unit.advance(&mut turn);
         if self.link.is_up() && self.leaving.is_none() {

@@ -113,6 +113,11 @@ impl<B: Balancer> Balancer for Accounted<B> {
         Ok(answers)
     }
 
+    fn doubt(&self) -> String {
+        let has_closed = self.ledger.draining.borrow().values().any(|closed| *closed);
+        if has_closed { "`idle` closed a silent connection".into() } else { self.own.doubt() }
+    }
+
     async fn changed(&mut self) {
         tokio::select! {
             () = self.own.changed() => {}

@@ -235,6 +235,7 @@ async fn idle_closes_a_silent_connection_only_while_its_instance_drains() {
 
     rig.drain().await;
     assert_eq!(rig.drained().await, Traffic::Unknown);
+    assert!(rig.balancer.doubt().contains("`idle`"));
     assert!(spoke.elapsed() >= IDLE);
     assert_eq!(rest(&mut client).await.unwrap(), b"");
     assert_eq!(rest(&mut instance).await.unwrap(), b"");

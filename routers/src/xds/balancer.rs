@@ -69,11 +69,53 @@ pub(super) struct Service {
     troubles: Vec<String>,
     /// Those that have left a drain in doubt, which are named until that drain is over.
     culprits: BTreeMap<SocketAddr, Vec<String>>,
+    /// The other ports of the first set's instances, each with the address that is routed. The last
+    /// process may have routed any of them, so each drains until no client can have a call there.
+    other_ports: Option<BTreeMap<SocketAddr, SocketAddr>>,
 }
 
 impl Service {
     pub fn new(hub: Arc<Hub>, index: ServiceIndex, crew: Crew) -> Self {
-        Self { hub, index, crew, troubles: Vec::new(), culprits: BTreeMap::new() }
+        Self {
+            hub,
+            index,
+            crew,
+            troubles: Vec::new(),
+            culprits: BTreeMap::new(),
+            other_ports: None,
+        }
+    }
+
+    /// Returns those that must still be listed.
+    fn follow_other_ports(&mut self, targets: &Targets) -> impl Iterator<Item = SocketAddr> {
+        let has =
+            |at: &SocketAddr| targets.serving.contains_key(at) || targets.draining.contains_key(at);
+        if let Some(ports) = &mut self.other_ports {
+            self.hub.with(|it, now| {
+                ports.retain(|other, _| it.verdict(now, self.index, *other) != Verdict::Clear);
+            });
+        }
+        let ports = self.other_ports.get_or_insert_with(|| {
+            let all = targets.serving.iter().chain(&targets.draining);
+            all.flat_map(|(at, it)| it.ports.values().map(|port| ((at.ip(), *port).into(), *at)))
+                .collect()
+        });
+        ports.retain(|other, routed| has(routed) && !has(other));
+        ports.keys().copied()
+    }
+
+    /// On the instance that is routed at this address, whichever of its ports a client has.
+    fn verdict(&self, address: SocketAddr) -> Verdict {
+        let others = self.other_ports.iter().flatten().filter(|(_, routed)| **routed == address);
+        let mut culprits = Vec::new();
+        for address in others.map(|(other, _)| *other).chain([address]) {
+            match self.hub.with(|it, now| it.verdict(now, self.index, address)) {
+                Verdict::Clear => {}
+                Verdict::Busy => return Verdict::Busy,
+                Verdict::Doubtful(more) => culprits.extend(more),
+            }
+        }
+        if culprits.is_empty() { Verdict::Clear } else { Verdict::Doubtful(culprits) }
     }
 
     /// Returns whether the troubles have changed.
@@ -105,7 +147,10 @@ impl Balancer for Service {
         let weight = |it: &Endpoint| it.weight.unwrap_or(Endpoint::USUAL_WEIGHT).max(1);
         let listing = Listing {
             serving: targets.serving.iter().map(|(at, it)| (*at, weight(it))).collect(),
-            draining: targets.draining.keys().copied().collect(),
+            draining: self
+                .follow_other_ports(targets)
+                .chain(targets.draining.keys().copied())
+                .collect(),
         };
         self.culprits.retain(|address, _| listing.draining.contains(address));
         if self.hub.with(|audience, now| audience.publish(now, self.index, listing)) {
@@ -123,7 +168,7 @@ impl Balancer for Service {
 
     async fn in_flight(&mut self, addresses: &BTreeSet<SocketAddr>) -> Result<InFlight, Fault> {
         let ask = |&address: &SocketAddr| {
-            let traffic = match self.hub.with(|it, now| it.verdict(now, self.index, address)) {
+            let traffic = match self.verdict(address) {
                 Verdict::Clear => Traffic::Idle,
                 Verdict::Busy => Traffic::Busy,
                 Verdict::Doubtful(culprits) => {

@@ -13,6 +13,7 @@ mod listener;
 mod resources;
 mod session;
 
+use std::io::ErrorKind;
 use std::sync::Arc;
 
 use futures_util::future::try_join_all;
@@ -40,8 +41,15 @@ impl Server {
         let boot = usher_process::boot_id();
         let boot = boot.map_err(|why| Fault(format!("cannot read the boot id: {why}")))?;
         usher_process::raise_file_limit();
-        let (listener, address) = listener::bind(settings.listen)
-            .map_err(|why| Fault(format!("cannot listen on {}: {why}", settings.listen)))?;
+        let (listener, address) = listener::bind(settings.listen).map_err(|error| {
+            let why = match error.kind() {
+                ErrorKind::AddrInUse => {
+                    "the port is in use; stop what uses it, or choose another".into()
+                }
+                _ => error.to_string(),
+            };
+            Fault(format!("cannot listen on {}: {why}", settings.listen))
+        })?;
         bootstrap::write(settings, address, credentials.as_ref())?;
 
         let further = settings.further_services.iter().map(|service| also_for(router, service));

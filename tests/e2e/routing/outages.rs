@@ -90,4 +90,5 @@ fn a_router_killed_in_the_middle_of_a_rollout_has_confirmed_nothing_until_it_is_
     load.stop().assert_no_loss();
     assert!(held.release().is_err());
     assert_eq!(fleet.drain_outcomes("shop"), ["assumed"]);
+    assert!(restart.stdout().contains("it was restarted during the drain"), "{}", restart.stdout());
 }

@@ -1,4 +1,4 @@
-"""server.py PORT VERSION: a gRPC server that dies at once on SIGTERM. Version `bad` fails every call."""
+"""server.py PORT[,PORT] VERSION: a gRPC server that dies at once on SIGTERM. Version `bad` fails every call."""
 
 import os
 import sys
@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 
-port, version = sys.argv[1:]
+ports, version = sys.argv[1:]
 who = f"{version}/{os.getpid()}".encode()
 # A message whose first field is this string.
 answer = bytes([10, len(who)]) + who
@@ -30,6 +30,7 @@ methods = {
     "Stream": grpc.stream_stream_rpc_method_handler(stream),
 }
 server = grpc.server(ThreadPoolExecutor(32), [grpc.method_handlers_generic_handler("Echo", methods)])
-server.add_insecure_port(f"127.0.0.1:{port}")
+for port in ports.split(","):
+    server.add_insecure_port(f"127.0.0.1:{port}")
 server.start()
 server.wait_for_termination()

@@ -81,6 +81,9 @@ fn beyond_loopback_it_takes_mutual_tls() {
     }
     let router = fleet.spawn_as("router", &mut run("--tls-dir=edge --client-tls-dir=shop"));
     router.wait_for_log("routing shop/echo");
+    let second =
+        crate::harness::Output::of(&mut run("--tls-dir=edge --client-tls-dir=shop --id=second"));
+    second.expect_code(2).expect_text("the port is in use; stop what uses it");
     Caller::python(&fleet, "xds.json", &[("quick", ECHO)]).assert_no_loss(1);
 
     let address = SocketAddr::from(([127, 0, 0, 1], port));
@@ -106,4 +109,38 @@ fn a_router_that_is_passed_over_leaves_the_record_for_all_its_services() {
     let without = format!("name: shop\nvars: {{version: 1}}\nservices:\n{services}");
     fleet.try_apply(&without, &["--force"]).expect_code(0);
     assert_eq!(on_record(&fleet), [""; 0]);
+}
+
+#[test]
+fn a_change_of_port_loses_no_call_and_one_at_the_old_port_holds_its_drain() {
+    let (fleet, _) = installed(&echo("echo", 1, "watch: 0s"), "echo");
+    let change = |edits: &[(&str, &str)]| {
+        let plan = fleet.read("plan.yaml");
+        fleet.apply(&edits.iter().fold(plan, |plan, (old, new)| plan.replace(old, new)));
+    };
+    let python = Caller::python(&fleet, "xds.json", &[("quick", ECHO), ("stream", ECHO)]);
+    // First the router is replaced before the service, and then after it.
+    change(&[("PORT_GRPC", "PORT_RPC"), ("grpc", "rpc")]);
+    change(&[
+        ("${PORT_RPC}", "${PORT_ONE},${PORT_TWO}"),
+        ("{rpc: auto}", "{one: auto, two: auto}"),
+        ("port: rpc", "port: one, needs: [echo]"),
+        // A signal that it ignores.
+        ("{tcp: true}", "{tcp: true, port: 'two'}\n    stop: {signal: WINCH, grace: 100ms}"),
+    ]);
+
+    let script = "import grpc, queue
+requests = queue.Queue()
+requests.put(b'')
+channel = grpc.insecure_channel('xds:///shop/echo')
+for _ in channel.stream_stream('/Echo/Stream')(iter(requests.get, None), timeout=600):
+    print('answered', flush=True)";
+    let mut endless = fleet.program("python3");
+    endless.args(["-c", script]).env("GRPC_XDS_BOOTSTRAP", "xds.json");
+    fleet.spawn_as("endless call", &mut endless).wait_for_log("answered");
+    change(&[("port: one", "port: two"), ("deadline: 50s", "deadline: 7s")]);
+    python.assert_no_loss(3);
+    python.process.kill();
+    fleet.ok(&["restart", "shop/echo"]).expect_text("the end of its grace period, and was killed");
+    assert_eq!(fleet.drain_outcomes("shop"), ["clean", "clean", "forced"]);
 }

@@ -19,6 +19,7 @@ pub fn leg(leg: &Leg, output: Output) -> v1::Leg {
         ended: timestamp(leg.ended),
         new: answers(leg.new),
         old: answers(leg.old),
+        in_use: leg.in_use,
         finding: leg.finding.to_string(),
         unjudged_routers: names(&leg.unjudged),
         check: leg.check.as_ref().map(|it| ending(it, output)),

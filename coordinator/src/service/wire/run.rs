@@ -91,6 +91,9 @@ fn action(view: &ActionView<'_>, output: Output) -> v1::Action {
         legs: action.legs.iter().map(|it| release::leg(it, output)).collect(),
         trial: view.trial.as_ref().map(|it| release::trial(it, output)),
         withdrawn: action.withdrawn,
+        stop_problems: Vec::from_iter(action.stop_problems.iter().map(|(time, message)| {
+            v1::StopProblem { time: timestamp(*time), message: message.clone() }
+        })),
     }
 }
 

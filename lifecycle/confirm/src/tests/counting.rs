@@ -100,3 +100,13 @@ fn a_reading_from_before_the_leader_asked_again_is_no_baseline() {
     rig.read(&[(1, 5, 1)]);
     assert_eq!(rig.said(), [report(&[])]);
 }
+
+#[test]
+fn traffic_that_begins_and_cannot_be_counted_is_reported_once() {
+    let mut rig = counting();
+    for idle in [true, false, false] {
+        rig.next_look();
+        rig.input(Input::Counted(Ok(Reading { idle, ..Reading::default() })));
+    }
+    assert_eq!(rig.said(), [report(&[])]);
+}

@@ -46,6 +46,7 @@ pub(crate) fn carry_out(state: &mut State, next: Move) {
         }
         Move::DropRouter(id, kind, what) => routers::remove(state, &id, kind, what, None),
         Move::DisconnectRouter(id) => routers::disconnect(state, &id),
+        Move::ExpectPort(id, port) => routers::expect_port(state, &id, port),
         Move::Count(id, on) => routers::count(state, &id, on),
 
         Move::SetSlots(step, slots) => state.roster.set_slots(&step, slots),

@@ -8,7 +8,7 @@ use usher_model::route::{Delta, Update};
 use super::nodes::close;
 use super::record;
 use crate::decide::{drain_of, has_drained};
-use crate::record::{Cause, Event, EventKind, Unit};
+use crate::record::{Cause, Event, EventKind, Router, Unit};
 use crate::state::Counting;
 use crate::{Effect, State};
 
@@ -23,6 +23,19 @@ pub(crate) fn disconnect(state: &mut State, id: &RouterId) {
 pub(super) fn count(state: &mut State, id: &RouterId, on: bool) {
     state.routers.set_counting(id, if on { Counting::Asked } else { Counting::Off });
     tell(state, id, Update::Count(on));
+}
+
+pub(super) fn expect_port(state: &mut State, id: &RouterId, next_port: Option<String>) {
+    let Some(old) = state.routers.get(id).cloned() else { return };
+    let units = || state.units.of_step(&old.service);
+    let new = Router { next_port, former_ports: old.ports_kept(units(), &old.port), ..old.clone() };
+    // A new stream begins with the whole set.
+    let is_outdated =
+        units().filter_map(Unit::listing).any(|it| old.port_of(it) != new.port_of(it));
+    state.routers.amend(new);
+    if is_outdated {
+        disconnect(state, id);
+    }
 }
 
 pub(super) fn retire(state: &mut State, id: &UnitId, cause: Cause) {
@@ -110,13 +123,16 @@ pub(crate) fn send_endpoints(state: &mut State) {
     for (service, delta) in deltas {
         let delta = Delta { revision, ..delta };
         let routers = state.routers.of(&service).filter(|(router, _)| !fresh.contains(&router.id));
-        updates
-            .extend(routers.map(|(router, _)| (router.id.clone(), Update::Delta(delta.clone()))));
+        updates.extend(routers.map(|(router, _)| {
+            let mut delta = delta.clone();
+            delta.changed = router.adapt(delta.changed);
+            (router.id.clone(), Update::Delta(delta))
+        }));
         effects.push(Effect::Endpoints(service, delta));
     }
     for router in fresh.iter().filter_map(|id| state.routers.get(id)) {
         let (cluster, epoch) = (state.term.cluster.clone(), state.term.epoch);
-        let endpoints = state.endpoints(&router.service).1;
+        let endpoints = router.adapt(state.endpoints(&router.service).1);
         updates.push((router.id.clone(), Update::Snapshot { cluster, epoch, revision, endpoints }));
     }
     for (id, update) in updates {

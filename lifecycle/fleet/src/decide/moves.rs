@@ -53,6 +53,8 @@ pub(crate) enum Move {
     DisconnectRouter(RouterId),
     /// Whether it is to report how requests end.
     Count(RouterId, bool),
+    /// The port that its plan is about to give it, if that is another.
+    ExpectPort(RouterId, Option<String>),
 
     SetSlots(StepId, BTreeMap<u32, Option<NodeName>>),
     /// Closes the slots that are bound to no node.

@@ -2,14 +2,14 @@
 
 use usher_model::ids::{RouterId, StepId};
 use usher_model::level::Level;
-use usher_model::spec::Router as RouterSpec;
+use usher_model::spec::{Balancer, Router as RouterSpec};
 use usher_model::time::Time;
 
 use super::barrier::{blame, is_forced};
 use super::handover::speaks_for_router;
 use super::ready::{is_live_router, router_wait};
 use super::{Decision, Move};
-use crate::record::{Cause, EventKind, Installed, Life, Presence, Progress, Unit};
+use crate::record::{Cause, EventKind, Installed, Life, Presence, Progress, Router, Unit};
 use crate::state::{Counting, Tag};
 use crate::{RouterStep, State, Wait};
 
@@ -24,6 +24,10 @@ pub(super) fn decide(state: &State, id: &RouterId) -> Option<Decision> {
         return Some([Move::Count(id.clone(), counts)].into());
     }
     let Some((step, node)) = id.placement() else { return Some(Decision::default()) };
+    let next_port = next_port(state, &step, router);
+    if next_port != router.next_port.as_ref() {
+        return Some([Move::ExpectPort(id.clone(), next_port.cloned())].into());
+    }
     let template = state.steps.get(&step).and_then(Installed::template);
     if template.and_then(|it| it.spec.router()).is_some_and(|it| it.forget_with_node)
         && state.nodes.get(&node).is_some_and(|node| node.presence == Presence::Lost)
@@ -54,6 +58,13 @@ pub(super) fn decide(state: &State, id: &RouterId) -> Option<Decision> {
     Some(moves.into())
 }
 
+/// A run may replace a service before its `xds` router, whose clients must get the new instances.
+fn next_port<'a>(state: &'a State, step: &StepId, router: &Router) -> Option<&'a String> {
+    let latest = router.is_xds().then(|| state.plans.latest(&step.plan))??;
+    let next = latest.plan.steps.get(&step.step)?.router()?;
+    Some(&next.port).filter(|port| next.routes(&router.service) && **port != router.port)
+}
+
 /// Whether this is a placed router's record for a further service, which no process will take up: the
 /// router has left the record, or runs with a list that lacks the service.
 fn is_left_over(state: &State, id: &RouterId, service: &StepId) -> bool {
@@ -76,7 +87,7 @@ pub(super) fn dismiss(state: &State, step: &Installed, unit: &Unit, cause: Cause
         let leaves_word = state.nodes.get(&unit.node).is_some_and(|node| node.level >= Level(1));
         let same = (old.balancer.is_same(&new.balancer)
             || (leaves_word && old.balancer.may_be_same(&new.balancer)))
-            && old.port == new.port
+            && (old.port == new.port || matches!(old.balancer, Balancer::Xds(_)))
             && old.services().any(|service| new.routes(service));
         let succeeded = match old.balancer.is_shared() {
             true => state.roster.any(&step.id, Tag::Keeper),

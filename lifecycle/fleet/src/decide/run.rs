@@ -263,5 +263,6 @@ fn blank(run: &Run, step: &StepName, kind: StepKind, stage: Option<String>) -> A
         outcomes: BTreeMap::new(),
         legs: Vec::new(),
         withdrawn: false,
+        stop_problems: Vec::new(),
     }
 }

@@ -45,7 +45,7 @@ pub(crate) fn standard(
 /// The leg under way, as it would go on record now.
 pub(crate) fn leg(state: &State, step: &Installed) -> Option<Leg> {
     let (id, (_, rollout), canary) = (&step.id, step.trial()?, step.canary());
-    let Evidence { judge, started, .. } = state.trials.evidence(id)?;
+    let Evidence { judge, started, traffic, .. } = state.trials.evidence(id)?;
     let routers = || state.routers.of(id).map(|(router, _)| router);
     let judged = judge.new.requests > 0 || routers().any(|router| router.abilities.counts);
     let blind = routers().filter(|router| !router.abilities.counts).take(ROUTERS_NAMED);
@@ -59,6 +59,7 @@ pub(crate) fn leg(state: &State, step: &Installed) -> Option<Leg> {
         ended: state.clock.wall(),
         new: judge.new,
         old: judge.old,
+        in_use: *traffic,
         finding: match judge.new.requests {
             _ if !judged || !rollout.heeds_errors() => Finding::Unjudged,
             ENOUGH.. => Finding::Passed,

@@ -80,7 +80,10 @@ fn observe_end(state: &mut State, id: &UnitId, end: &End) {
         for problem in end.problems.iter().take(10) {
             message = format!("{message}; {}", head(problem, NOTE_LIMIT));
         }
-        record(state, Event::new(EventKind::InstanceStopped, message).of_unit(unit));
+        let event = Event::new(EventKind::InstanceStopped, message.clone()).of_unit(unit);
+        let action = state.runs.active(&id.step).filter(|_| !end.problems.is_empty()).cloned();
+        action.inspect(|action| state.runs.add_stop_problem(action, state.clock.wall(), message));
+        record(state, event);
     }
     units::end_attempt(state, id, end.succeeded, ending);
     leases::release_singleton(state, id);

@@ -60,14 +60,30 @@ pub(super) fn hello(state: &mut State, stream: StreamId, hello: Hello) {
     disconnect(state, &id);
     unit.as_ref().inspect(|unit| drop_remnant(state, unit));
     let (kind, unit) = (head(&kind, 64).to_owned(), unit.map(|unit| unit.id));
-    let other = |it: &&Router| (&it.service, &it.port, &it.kind) != (&service, &port, &kind);
+    let other = |it: &&Router| {
+        (&it.service, &it.kind) != (&service, &kind) || (it.port != port && !it.is_xds())
+    };
     if let Some(old) = state.routers.get(&id).filter(other).cloned() {
         supersede(state, old, unit.as_ref());
     }
     let known = state.routers.get(&id).map(|router| router.registered);
     let registered = known.unwrap_or(state.clock.wall());
-    let router =
-        Router { id: id.clone(), service, port, kind, transient, registered, abilities, unit };
+    let old = state.routers.get(&id);
+    let former_ports = old.map(|old| old.ports_kept(state.units.of_step(&service), &port));
+    let former_ports = former_ports.unwrap_or_default();
+    let next_port = old.and_then(|old| old.next_port.clone()).filter(|next| *next != port);
+    let router = Router {
+        id: id.clone(),
+        service,
+        port,
+        kind,
+        transient,
+        registered,
+        abilities,
+        unit,
+        next_port,
+        former_ports,
+    };
     if known.is_none() {
         let message = format!("router {id} routes {}", router.service);
         record(state, Event::new(EventKind::RouterRegistered, message).of_router(&router));

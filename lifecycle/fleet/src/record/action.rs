@@ -83,6 +83,9 @@ pub struct Action {
     /// Its release was taken back, and the old one returns to its full count.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub withdrawn: bool,
+    /// Hooks that failed and grace periods that ran out, as its instances stopped; the first few.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stop_problems: Vec<(WallTime, String)>,
     pub trace: Option<Trace>,
 }
 

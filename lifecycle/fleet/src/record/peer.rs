@@ -1,15 +1,18 @@
 //! Nodes, routers and leases. When each was last heard from is not stored.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use usher_model::ids::{LeaseName, NodeName, Nonce, RouterId, StepId, Token, UnitId};
 use usher_model::level::Level;
-use usher_model::route::Abilities;
+use usher_model::route::{Abilities, Endpoint};
 use usher_model::spec::{Drain, Labels};
 use usher_model::time::WallTime;
 use usher_model::trace::Trace;
+
+use super::Unit;
 
 use crate::named::named;
 
@@ -118,9 +121,50 @@ pub struct Router {
     /// The unit that last spoke for it, if that is a proxy which can hand its port over.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unit: Option<UnitId>,
+    /// The port that its plan is about to give it. New instances that lack `port` are routed there.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub next_port: Option<String>,
+    /// The instances that lack `port`, each with the port at which its clients had it before.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub former_ports: BTreeMap<UnitId, String>,
 }
 
 impl Router {
+    /// Whether its clients hold the routes, and carry them over to a successor for another port.
+    pub(crate) fn is_xds(&self) -> bool {
+        self.kind == "xds"
+    }
+
+    /// The name of the port at which it routes this endpoint, if it does.
+    pub(crate) fn port_of(&self, endpoint: &Endpoint) -> Option<&String> {
+        let names = [&self.port].into_iter().chain(self.former_ports.get(&endpoint.unit));
+        names.chain(&self.next_port).find(|name| endpoint.ports.contains_key(*name))
+    }
+
+    /// Of the instances that it routes, those that lack `port`, each with the port that they keep.
+    pub(crate) fn ports_kept<'a>(
+        &self,
+        units: impl Iterator<Item = &'a Unit>,
+        port: &str,
+    ) -> BTreeMap<UnitId, String> {
+        if self.port == port && self.former_ports.is_empty() && self.next_port.is_none() {
+            return BTreeMap::new();
+        }
+        let endpoints = units.filter_map(|unit| unit.endpoint.as_ref());
+        let lacking = endpoints.filter(|it| !it.ports.contains_key(port));
+        lacking.filter_map(|it| Some((it.unit.clone(), self.port_of(it)?.clone()))).collect()
+    }
+
+    /// The endpoints as it is sent them: a former or next port goes by the name of its present one.
+    pub(crate) fn adapt(&self, mut endpoints: Vec<Endpoint>) -> Vec<Endpoint> {
+        for endpoint in &mut endpoints {
+            if let Some(other) = self.port_of(endpoint).filter(|name| **name != self.port) {
+                endpoint.ports.insert(self.port.clone(), endpoint.ports[other]);
+            }
+        }
+        endpoints
+    }
+
     /// Whether it is its own balancer, so that nothing outlives its process.
     pub(crate) fn is_built_in(&self) -> bool {
         matches!(&*self.kind, "http" | "tcp")

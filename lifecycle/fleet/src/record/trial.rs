@@ -83,6 +83,9 @@ pub struct Leg {
     pub ended: WallTime,
     pub new: Answers,
     pub old: Answers,
+    /// A router had clients of the service by its end, whether or not it could count their requests.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub in_use: bool,
     pub finding: Finding,
     /// The first few of the service's routers that cannot see answers.
     pub unjudged: Vec<RouterId>,

@@ -167,7 +167,7 @@ impl Routers {
     ) -> impl Iterator<Item = (&'a Router, &'a Contact)> {
         let routers =
             unit.endpoint.iter().flat_map(|it| self.of(&unit.id.step).map(move |r| (it, r)));
-        routers.filter(|(it, (router, _))| it.ports.contains_key(&router.port)).map(|(_, it)| it)
+        routers.filter(|(it, (router, _))| router.port_of(it).is_some()).map(|(_, it)| it)
     }
 
     pub fn placed_by(&self, step: &StepId) -> impl Iterator<Item = &RouterId> + use<'_> {
@@ -230,6 +230,12 @@ impl Routers {
         self.heard.set(&id, Some(now));
         self.sent.remove(&id);
         self.fresh.extend(stream.map(|_| id));
+    }
+
+    /// Its stream, and what it has confirmed there, stay.
+    pub fn amend(&mut self, router: Router) {
+        let change = self.rows.put(router);
+        self.reindex(change);
     }
 
     pub fn remove(&mut self, id: &RouterId) {

@@ -294,6 +294,14 @@ impl Runs {
         self.actions.edit(id, |action| action.legs.push(leg));
     }
 
+    pub fn add_stop_problem(&mut self, id: &ActionId, time: WallTime, message: String) {
+        const KEPT: usize = 20;
+        self.actions.edit(id, |action| {
+            action.stop_problems.push((time, message));
+            action.stop_problems.truncate(KEPT);
+        });
+    }
+
     pub fn note_withdrawal(&mut self, id: &ActionId) {
         self.actions.edit(id, |action| action.withdrawn = true);
     }

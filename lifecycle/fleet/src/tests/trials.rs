@@ -296,3 +296,16 @@ fn a_bad_release_needs_no_permit_unless_it_is_pinned_and_then_it_gets_next_to_no
     stage.reply("permit", 0, "");
     assert_eq!((stage.outcome(), stage.versions()), (Some(RunOutcome::Failed), "11".into()));
 }
+
+#[test]
+fn a_leg_says_whether_there_were_clients_though_nothing_was_counted() {
+    for idle in [true, false] {
+        let mut stage = Stage::released(&["a"], 1, |_| ());
+        stage.run(release(1, "2", |_| ()));
+        stage.count(idle, Vec::new());
+        stage.pass(secs(5));
+        stage.go_on();
+        let leg = &stage.rollout().legs[0];
+        assert_eq!((leg.finding, leg.in_use), (Finding::Inconclusive, !idle));
+    }
+}

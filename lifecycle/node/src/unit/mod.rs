@@ -39,6 +39,8 @@ const NOTE_LIMIT: usize = 500;
 pub(crate) struct Turn<'a> {
     pub now: Now,
     pub config: &'a Config,
+    /// Why it must not start now.
+    pub objection: Option<String>,
     pub actions: &'a mut Vec<Action>,
 }
 

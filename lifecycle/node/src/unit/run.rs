@@ -205,9 +205,20 @@ impl Unit {
         self.record.keeps_group = Some(false);
         self.record.hung = None;
         self.record.note.clear();
-        let process = self.spawn(turn, Role::Main(self.record.incarnation), program, trace);
+        let process = if turn.objection.is_some() {
+            self.record.spawned += 1;
+            self.record.spawned
+        } else {
+            self.spawn(turn, Role::Main(self.record.incarnation), program, trace)
+        };
         let (since, readiness) = (turn.now.time, Readiness::NotYet);
         self.record.phase = Phase::Running { process, since, token, readiness };
+        if let Some(why) = turn.objection.clone() {
+            self.main_ended(turn, Ending { exit: Exit::NotStarted(why), output: String::new() });
+            if let Phase::Restarting { at } = self.record.phase {
+                self.due(turn, at);
+            }
+        }
     }
 
     pub fn started(&mut self, turn: &mut Turn, number: u64, pid: u32) {

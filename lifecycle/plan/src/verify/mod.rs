@@ -6,8 +6,10 @@ mod order;
 mod rollout;
 mod templates;
 
+use std::net::SocketAddr;
+
 use usher_model::ids::{StepId, StepName};
-use usher_model::spec::{Cleanup, Place, Plan, Replicas, Router, Step};
+use usher_model::spec::{Balancer, Cleanup, Place, Plan, Replicas, Router, Step};
 
 pub(crate) use self::order::remedy;
 use crate::diagnostic::Problem;
@@ -20,6 +22,7 @@ pub(crate) fn plan(plan: &Plan, places: &Places, report: &Report, try_templates:
     }
     rival_routers(plan, places, report);
     rival_listeners(plan, places, report);
+    covered_ports(plan, places, report);
     rollout::check(plan, places, report);
     for (name, step) in &plan.steps {
         let places = &places.steps[name];
@@ -29,6 +32,7 @@ pub(crate) fn plan(plan: &Plan, places: &Places, report: &Report, try_templates:
         if let Some(router) = step.router() {
             let missing = |service| missing_port(plan, router, service, places.target);
             router.services().filter_map(missing).for_each(|finding| report.add(finding));
+            futile_tls(router, places.name).into_iter().for_each(|finding| report.add(finding));
         }
     }
 }
@@ -60,16 +64,14 @@ fn rival_routers(plan: &Plan, places: &Places, report: &Report) {
 /// port may never meet, and the second is refused on the node if they do.
 fn rival_listeners(plan: &Plan, places: &Places, report: &Report) {
     let running = plan.steps.iter().filter(|(_, step)| step.replicas != Replicas::Count(0));
-    let routers: Vec<_> = running
-        .filter_map(|(name, step)| Some((name, step, step.router()?.balancer.listens()?)))
-        .collect();
-    let surrounds = |a: &Step, b: &Step| a.replicas == Replicas::All && a.matches(&b.nodes);
+    let routers: Vec<_> =
+        running.filter_map(|(name, step)| Some((name, step, listens(step)?))).collect();
     for (index, (name, step, own)) in routers.iter().enumerate() {
         let rival = routers[..index].iter().find(|(_, other, theirs)| {
             let (a, b) = (own.ip(), theirs.ip());
             let wild = a.is_ipv4() == b.is_ipv4() && (a.is_unspecified() || b.is_unspecified());
             (own.port() == theirs.port() && own.port() != 0 && (a == b || wild))
-                && (surrounds(step, other) || surrounds(other, step))
+                && must_meet(step, other)
         });
         if let Some((first, ..)) = rival {
             let message =
@@ -79,6 +81,54 @@ fn rival_listeners(plan: &Plan, places: &Places, report: &Report) {
             report.add(finding.at(places.steps[*first].name).help(help));
         }
     }
+}
+
+/// Whether a router on one address takes a service's port depends on the node's, so the node decides.
+fn covered_ports(plan: &Plan, places: &Places, report: &Report) {
+    let running = || plan.steps.iter().filter(|(_, step)| step.replicas != Replicas::Count(0));
+    for (name, step) in running() {
+        let Some(at) = listens(step).filter(|at| at.ip().is_unspecified()) else { continue };
+        let rival = running().find(|(_, other)| {
+            other.service().is_some_and(|it| it.fixed_ports().any(|port| port == at.port()))
+                && must_meet(step, other)
+        });
+        if let Some((service, _)) = rival {
+            let message =
+                format!("`{service}` and `{name}` would both listen on port {}", at.port());
+            let finding = Finding::error(Problem::Conflict, message).at(places.steps[name].name);
+            let help = format!("give `{service}` `port: auto`, or `{name}` another port");
+            report.add(finding.at(places.steps[service].name).help(help));
+        }
+    }
+}
+
+fn listens(step: &Step) -> Option<SocketAddr> {
+    let (Place::Port(at) | Place::Server(at)) = step.router()?.balancer.place() else {
+        return None;
+    };
+    Some(at)
+}
+
+fn must_meet(a: &Step, b: &Step) -> bool {
+    let surrounds = |a: &Step, b: &Step| a.replicas == Replicas::All && a.matches(&b.nodes);
+    surrounds(a, b) || surrounds(b, a)
+}
+
+fn futile_tls(router: &Router, span: Span) -> Option<Finding> {
+    let Balancer::Xds(xds) = &router.balancer else { return None };
+    xds.client_tls_dir.as_ref()?;
+    let (message, remedy) = if xds.listen.ip().is_loopback() {
+        (
+            "`client_tls_dir` is for mutual TLS, and there is none on loopback",
+            "listen beyond loopback",
+        )
+    } else if xds.bootstrap_file.is_none() {
+        ("`client_tls_dir` is only for the bootstrap file", "set `bootstrap_file`")
+    } else {
+        return None;
+    };
+    let help = format!("leave it out, or {remedy}");
+    Some(Finding::error(Problem::Conflict, message.to_owned()).at(span).help(help))
 }
 
 /// A resource is kept for as long as a service or router that depends on it is installed.

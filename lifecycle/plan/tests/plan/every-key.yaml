@@ -192,6 +192,6 @@ routers:
     stage: app
     service: [web, other/web]
     xds:
-      listen: 127.0.0.1:7490
+      listen: 0.0.0.0:7490
       bootstrap_file: xds.json
       client_tls_dir: tls

@@ -27,3 +27,25 @@ fn an_agent_of_the_first_release_gets_no_tcp_router() {
     let plan = accepted("name: shop\nrouters: {db: {service: a/db, tcp: {listen: '[::1]:5432'}}}");
     assert_eq!([Level(0), Level::OWN].map(|it| it.lacks(step(&plan, "db"))), [Some("tcp"), None]);
 }
+
+#[test]
+fn a_router_that_must_take_a_services_port_is_refused() {
+    let plan = |keys: &str| {
+        format!(
+            "name: shop\nservices: {{db: {{run: x, port: 5432}}}}\nrouters: {{r: {{service: db, {keys}}}}}"
+        )
+    };
+    let error = refused(plan("replicas: all, xds: {listen: '0.0.0.0:5432'}"));
+    assert!(error.to_string().contains("`db` and `r` would both listen on port 5432"));
+    accepted(plan("replicas: all, tcp: {listen: '127.0.0.1:5432'}"));
+    accepted(plan("tcp: {listen: '0.0.0.0:5432'}"));
+}
+
+#[test]
+fn a_clients_certificate_that_no_bootstrap_file_could_name_is_refused() {
+    for keys in ["listen: '127.0.0.1:1', bootstrap_file: x", "listen: '0.0.0.0:1'"] {
+        let router = format!("{{service: a/b, xds: {{{keys}, client_tls_dir: tls}}}}");
+        let error = refused(format!("name: shop\nrouters: {{r: {router}}}"));
+        assert!(error.to_string().contains("client_tls_dir"));
+    }
+}

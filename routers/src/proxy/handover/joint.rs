@@ -169,6 +169,10 @@ impl Balancer for Joint {
         Ok(answers)
     }
 
+    fn doubt(&self) -> String {
+        self.own.doubt()
+    }
+
     async fn changed(&mut self) {
         let Some(earlier) = &mut self.earlier else { return self.own.changed().await };
         tokio::select! {

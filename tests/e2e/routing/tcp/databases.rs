@@ -120,7 +120,7 @@ services:
 
     let session = begin("second");
     fleet.apply(&(plan + &tcp_front(listen, "idle: 200ms")));
-    fleet.ok(&["restart", "shop/web"]);
+    fleet.ok(&["restart", "shop/web"]).expect_text("`idle` closed a silent connection");
     fleet.write("second.end", "");
     assert!(!session.wait().success() && !session.stdout().contains("COMMIT"));
     assert_eq!(fleet.drain_outcomes("shop"), ["clean", "assumed"]);
