@@ -3,6 +3,7 @@
 
 mod context;
 mod names;
+mod strict;
 #[cfg(test)]
 mod tests;
 
@@ -77,6 +78,7 @@ fn engine() -> Environment<'static> {
     engine.set_undefined_behavior(UndefinedBehavior::SemiStrict);
     engine.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
     engine.set_fuel(Some(FUEL));
+    strict::install(&mut engine);
     engine
 }
 

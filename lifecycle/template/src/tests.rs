@@ -57,6 +57,37 @@ fn a_fault_has_its_line_and_quotes_no_value() {
 }
 
 #[test]
+fn no_filter_turns_a_mistyped_name_into_text() {
+    let plain = "safe escape lower upper title capitalize length dictsort items reverse trim join \
+        split lines round abs int float first last min max sort list string sum indent select \
+        reject unique pprint format tojson urlencode replace('a','b') batch(2) map('upper')";
+    let piped = plain.split(' ').map(|filter| format!("env.NONE | {filter}"));
+    let nested = [
+        "{'a': [env.NONE]} | tojson",
+        "{'a': env.NONE} | urlencode",
+        "['a', env.NONE] | join(',')",
+        "[env.NONE] | map('tojson') | first",
+        "'%s' | format(env.NONE)",
+        "'a' ~ env.NONE",
+    ];
+    let results = piped.chain(nested.map(str::to_owned));
+    let results = results.map(|it| (rendered(&format!("{{{{ {it} }}}}")), it));
+    let passed: Vec<_> = results.filter(|(result, _)| result.is_ok()).collect();
+    assert_eq!(passed, []);
+    assert_eq!(rendered("{{ env.NONE | tojson }}").unwrap_err().summary, "`env.NONE` is not set");
+
+    for (source, expected) in [
+        ("{{ env.NONE | default('a b') | urlencode }}", "a%20b"),
+        ("{{ ['a', 'b' if false] | join }}", "a"),
+        ("{{ [1] | tojson(indent=1) }}", "[\n 1\n]"),
+        ("{{ addrs.db | map(attribute='port') | join('+') }}", "5432+6"),
+    ] {
+        assert_eq!(rendered(source).as_deref(), Ok(expected));
+    }
+    rendered("{% for i in range(9999) %}{% set a = range(9999) | join %}{% endfor %}").unwrap_err();
+}
+
+#[test]
 fn names_are_found_in_every_branch_with_their_lines() {
     let source = "port of workers\n{% if false %}{{ vars.a }}{{ addrs['p/db'][0] }}\n{{ workers }}{% endif %}\n\
                   {% for k, v in env.items() %}{{ k }}{{ range(1) }}{% endfor %}{{ addrs.web[0].host }}";
