@@ -1,6 +1,7 @@
 //! The checks that involve more than one step.
 
 mod environment;
+mod files;
 mod members;
 mod order;
 mod rollout;
@@ -27,6 +28,7 @@ pub(crate) fn plan(plan: &Plan, places: &Places, report: &Report, try_templates:
     for (name, step) in &plan.steps {
         let places = &places.steps[name];
         environment::check(plan, name, places, report);
+        files::check(step, places, report);
         templates::check(plan, name, places, report, try_templates);
         futile_cleanups(plan, name, places, report);
         if let Some(router) = step.router() {

@@ -39,6 +39,7 @@ fn a_mistake_in_a_template_is_found_with_its_line() {
         ("{{ addrs.migrate }}", "not a service"),
         ("{{ addrs.cache[0].hots }}", "no `hots`"),
         ("{{ env.PROT }}", "`env.PROT` is not set"),
+        ("{{ env.PROT | tojson }}", "`env.PROT` is not set"),
         ("{{ peers[0] }}", "no `peers`"),
         ("{{ env.PORT | itn }}", "unknown filter"),
         ("{{ vars.workers + 1 }}", "invalid operation"),
@@ -50,6 +51,21 @@ fn a_mistake_in_a_template_is_found_with_its_line() {
             (Problem::Template, "app.j2", 3)
         );
         assert!(errors.to_string().contains(words), "{mistake}: {errors}");
+    }
+}
+
+#[test]
+fn a_path_that_is_not_among_the_files_is_pointed_out() {
+    let warnings = |command: &str| {
+        let keys = ["files: {conf.d/app.ini: {text: a}}", &format!("prepare: {command}")];
+        check(&keys, "", "1").unwrap().warnings
+    };
+    for typo in ["[a, '--config=${USHER_FILES}/conf.d/app.inni']", "a $USHER_FILES/conf.d/ap.ini b"]
+    {
+        assert!(warnings(typo).to_string().contains("did you mean `conf.d/app.ini`"), "{typo}");
+    }
+    for path in ["conf.d/app.ini; b", "conf.d", "conf.d/*.ini", "$NAME", "./conf.d", ""] {
+        assert!(warnings(&format!("a $USHER_FILES/{path}")).is_empty(), "{path}");
     }
 }
 
