@@ -1,7 +1,10 @@
 //! `usher node`.
 
+use std::collections::VecDeque;
+use std::pin::pin;
 use std::time::Duration;
 
+use tokio::time::{Instant, timeout_at};
 use usher_client::{Client, Link};
 use usher_model::ids::NodeName;
 use usher_model::text::list;
@@ -12,7 +15,7 @@ use usher_proto::v1::{
 };
 
 use crate::error::Error;
-use crate::follow::{Board, Row};
+use crate::follow::{Board, MOMENT, Row};
 use crate::globals::Globals;
 use crate::operator::{Resumable, call, interruptible};
 use crate::output::words::{now, safe};
@@ -152,14 +155,27 @@ async fn watch(
     let request = &WatchNodeRequest { node: name.to_string() };
     let open = |link: Link| async move { link.operator().watch_node(request.clone()).await };
     let (mut stream, mut board, since) = (Resumable::new(client), Board::new(globals), Some(now()));
-    while let Some(update) = board.during(stream.next(open)).await? {
+    // The lines of the waits that are told if they last, soonest first.
+    let mut untold: VecDeque<(Instant, String)> = VecDeque::new();
+    loop {
+        let mut next = pin!(stream.next(open));
+        let next = loop {
+            let Some((due, line)) = untold.front() else { break board.during(&mut next).await };
+            if let Ok(next) = timeout_at(*due, &mut next).await {
+                break next;
+            }
+            board.say(line);
+            untold.pop_front();
+        };
+        let Some(update) = next? else { return Ok(()) };
         board.message(&update);
         let before = std::mem::replace(node, update.node.unwrap_or_default());
         let line = |wait: &usher_proto::v1::Wait| format!("waiting for {}", safe(&wait.message));
         board.show(|| node.waits.iter().map(|wait| Row { text: line(wait), since }).collect());
         if !board.is_live() {
+            untold.retain(|(_, told)| node.waits.iter().any(|wait| line(wait) == *told));
             let fresh = node.waits.iter().filter(|wait| !before.waits.contains(wait));
-            fresh.for_each(|wait| board.say(&line(wait)));
+            untold.extend(fresh.map(|wait| (Instant::now() + MOMENT, line(wait))));
         }
         for gone in
             before.instances.iter().filter(|old| node.instances.iter().all(|it| it.id != old.id))
@@ -167,5 +183,4 @@ async fn watch(
             board.say(&format!("{} has stopped", safe(&gone.id)));
         }
     }
-    Ok(())
 }

@@ -11,6 +11,7 @@ use usher_client::Client;
 use usher_proto::v1::{ListRoutersRequest, Run, WatchRunRequest};
 
 pub use self::board::{Board, Row};
+pub use self::story::MOMENT;
 use self::story::Story;
 use crate::error::Error;
 use crate::globals::Globals;

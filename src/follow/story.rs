@@ -11,12 +11,12 @@ use usher_proto::v1::{Action, Run, Wait};
 use super::Row;
 use crate::output::words::{because, duration, safe, span, state, took, wall};
 use crate::show::release;
-use crate::show::run::{drain, exit, label, tally};
+use crate::show::run::{drain, exit, label, subject, tally};
 
 /// Of an action's new waits, so many are told at once.
 const WAITS_TOLD: usize = 3;
 /// A wait that ends within this is not told.
-const MOMENT: Duration = Duration::from_millis(500);
+pub const MOMENT: Duration = Duration::from_millis(500);
 
 /// A wait that is told if it lasts.
 struct Untold {
@@ -216,7 +216,7 @@ fn changes(old: &Action, new: &Action) -> Vec<(Option<WallTime>, String)> {
         let known =
             old.attempts.iter().any(|it| it.instance == attempt.instance && it.ending.is_some());
         if let (Some(ending), false) = (&attempt.ending, known) {
-            let (instance, node) = (safe(&attempt.instance), safe(&attempt.node));
+            let (instance, node) = (safe(&subject(attempt)), safe(&attempt.node));
             lines.push((wall(attempt.ended), format!("{instance} on {node} {}", exit(ending))));
         }
     }

@@ -193,9 +193,15 @@ fn culprit(action: &Action) -> Option<&Attempt> {
 
 fn attempts(attempts: Vec<&Attempt>, detail: Detail) -> String {
     let shown = attempts.into_iter().filter_map(|attempt| {
-        Some(ending(&attempt.instance, &attempt.node, attempt.ending.as_ref()?, detail))
+        Some(ending(&subject(attempt), &attempt.node, attempt.ending.as_ref()?, detail))
     });
     indent(&shown.collect::<String>())
+}
+
+/// What ended in an attempt.
+pub fn subject(attempt: &Attempt) -> String {
+    let whose = if attempt.of_reload { "a reload command of " } else { "" };
+    format!("{whose}{}", attempt.instance)
 }
 
 /// `exited with status 3`.

@@ -177,7 +177,11 @@ impl<'a> Lane<'a> {
                 Some(Part {
                     time: Interval { from: at(attempt.started)?, to: at(attempt.ended)? },
                     kind: PartKind::Trouble,
-                    text: format!("{} {}", safe(&attempt.instance), exit(attempt.ending.as_ref()?)),
+                    text: format!(
+                        "{} {}",
+                        safe(&crate::show::run::subject(attempt)),
+                        exit(attempt.ending.as_ref()?)
+                    ),
                 })
             });
         let legs = action.legs.iter().chain(&action.trial).filter_map(|leg| {

@@ -153,3 +153,25 @@ jobs:
     let failed = fleet.try_apply(&plan, &[]).expect_code(1).expect_text("| REAL");
     assert!(!failed.text().contains("BYSTANDER"), "{}", failed.text());
 }
+
+#[test]
+fn a_nodes_drain_tells_the_waits_that_last_and_leaves_out_the_others() {
+    let fleet = Fleet::start();
+    fleet.agent("a");
+    let ready = "ready: {run: 'test $USHER_NODE = a || test -e go', timeout: 30s}";
+    fleet.apply(&format!("name: shop\nservices:\n  web: {{run: sleep 600, {ready}}}"));
+    fleet.agent("b");
+    let drain = fleet.spawn(&["node", "drain", "a"]);
+    drain.wait_for_log("on b to be ready");
+    fleet.write("go", "");
+    assert!(drain.wait().success());
+
+    // A busy machine can make any one wait last, so this has several tries.
+    let mut moves = [("a", "b"), ("b", "a")].into_iter().cycle();
+    usher_testkit::wait::until("a drain leaves out the wait for no `prepare`", || {
+        let (to, from) = moves.next().unwrap();
+        fleet.ok(&["node", "resume", to]);
+        let said = fleet.ok(&["node", "drain", from]).expect_text("has stopped").stdout;
+        !said.contains("to be prepared")
+    });
+}

@@ -1,4 +1,4 @@
-use usher_testkit::Load;
+use usher_testkit::{Load, wait};
 
 use super::{answers, fleet, front, web};
 
@@ -40,10 +40,17 @@ fn new_files_reach_each_instance_in_turn_and_bad_ones_only_one_with_no_request_l
     fleet.ok(&["reload", "shop/web"]);
     assert_eq!((all_have("two"), seen("two")), (pids.clone(), 6));
 
-    apply("refused").expect_code(1).expect_text("`reload.check` exited with status 1");
+    let refusal = apply("refused").expect_code(1);
+    let refusal = refusal.expect_text("`reload.check` exited with status 1").text();
+    // It was the check that exited, and the instances are as they were.
+    assert!(refusal.contains("\n  a reload command of shop/web/"), "{refusal}");
+    fleet.ok(&["plan", "diff", "plan.yaml"]).expect_text("web reloads");
+    fleet.write("app.j2", "two");
+    assert!(!fleet.ok(&["plan", "diff", "plan.yaml"]).stdout.contains("web reloads"));
     apply("sick").expect_code(1).expect_text("has its old files");
     assert_eq!((all_have("two"), seen("refused"), seen("sick")), (pids.clone(), 0, 1));
-    apply("fatal").expect_code(1).expect_text("cannot use this configuration");
+    let death = apply("fatal").expect_code(1).expect_text("cannot use this configuration").text();
+    assert!(death.contains("\n  shop/web/"), "{death}");
     assert_eq!(
         (all_have("two").iter().filter(|it| pids.contains(it)).count(), seen("fatal")),
         (2, 1)
@@ -54,6 +61,23 @@ fn new_files_reach_each_instance_in_turn_and_bad_ones_only_one_with_no_request_l
     load.wait_for_more();
     load.stop().assert_no_loss();
     fleet.run(&["reload", "shop/front"]).expect_code(2).expect_text("only services reload");
+}
+
+#[test]
+fn an_instance_that_is_set_aside_is_said_to_reload_and_not_to_be_unready() {
+    let (fleet, address) = (fleet(), usher_testkit::address());
+    let reload =
+        "    reload: {run: 'touch told; until test -e go; do sleep 0.1; done', timeout: 2m}\n";
+    let plan = format!("name: shop\nservices:\n{}{reload}{}", web(2), front(address));
+    fleet.write("app.j2", "one");
+    fleet.apply(&plan);
+    fleet.write("app.j2", "two");
+    fleet.try_apply(&plan, &["--detach"]).expect_code(0);
+    wait::until("an instance is told", || fleet.path("told").exists());
+    let status = fleet.ok(&["status", "shop"]).expect_text(" reloading ").expect_text("to reload");
+    assert!(!status.stdout.contains("to be ready"), "{}", status.stdout);
+    fleet.write("go", "");
+    fleet.ok(&["wait", "shop"]);
 }
 
 #[test]

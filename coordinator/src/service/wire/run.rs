@@ -105,6 +105,7 @@ fn attempt(attempt: &Attempt, output: Output) -> v1::Attempt {
         ended: attempt.ended.and_then(timestamp),
         succeeded: attempt.succeeded,
         ending: attempt.ending.as_ref().map(|it| ending(it, output)),
+        of_reload: attempt.of_reload,
     }
 }
 

@@ -58,9 +58,18 @@ pub(super) fn end(state: &mut State, id: &UnitId) {
     record(state, Event::new(EventKind::AttemptFailed, message.clone()).of_unit(&unit));
     if let Some(action) = action {
         let (now, node) = (state.clock.wall(), unit.node.clone());
+        let of_reload = evidence != status.last_exit;
         let (unit, ended, ending) = (id.clone(), Some(now), evidence);
-        let attempt =
-            Attempt { unit, node, target: 0, started: now, ended, succeeded: false, ending };
+        let attempt = Attempt {
+            unit,
+            node,
+            target: 0,
+            started: now,
+            ended,
+            succeeded: false,
+            ending,
+            of_reload,
+        };
         if attempt.ending.is_some() {
             state.runs.add_attempt(&action, attempt);
         }

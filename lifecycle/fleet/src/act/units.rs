@@ -221,8 +221,16 @@ pub(super) fn add_attempt(state: &mut State, action: &ActionId, id: &UnitId, tar
     state.units.give_to(id, action);
     let Unit { node, created, .. } = &state.units[id];
     let (unit, node, started) = (id.clone(), node.clone(), *created);
-    let attempt =
-        Attempt { unit, node, target, started, ended: None, succeeded: false, ending: None };
+    let attempt = Attempt {
+        unit,
+        node,
+        target,
+        started,
+        ended: None,
+        succeeded: false,
+        ending: None,
+        of_reload: false,
+    };
     state.runs.add_attempt(action, attempt);
 }
 

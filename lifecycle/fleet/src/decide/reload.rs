@@ -112,8 +112,7 @@ pub(super) fn take_turn(state: &State, step: &Installed, budget: Budget, decisio
 
 /// Files a replica whose turn has come.
 pub(super) fn rate(state: &State, unit: &Unit, standing: &mut Standing, decision: &mut Decision) {
-    let under_way = unit.reload.is_some_and(|it| it != Reloading::Failed);
-    if under_way && unit.life == Life::Started && state.nodes.is_present(&unit.node) {
+    if unit.is_reloading() && state.nodes.is_present(&unit.node) {
         standing.push((Tag::Reloading, 0));
         decision.wait(&unit.id.step, Rank::Starting, [wait_for(state, unit)]);
     }

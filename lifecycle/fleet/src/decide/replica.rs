@@ -187,7 +187,11 @@ fn keep(
     } else {
         Rank::Preparing
     };
-    decision.wait(&step.id, rank, ready::readiness(state, unit));
+    // The wait for its reload says it all, unless it has something to complain of.
+    let is_told = |wait: &Wait| {
+        unit.is_reloading() && matches!(wait, Wait::Ready { note, .. } if note.is_empty())
+    };
+    decision.wait(&step.id, rank, ready::readiness(state, unit).filter(|it| !is_told(it)));
     if unit.may_run() {
     } else if !unit.is_prepared() {
         standing.push((Tag::Unprepared, 0));

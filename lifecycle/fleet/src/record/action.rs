@@ -220,6 +220,9 @@ pub struct Attempt {
     pub succeeded: bool,
     /// Its exit status and last output, which viewers must not see.
     pub ending: Option<Ending>,
+    /// What ended is a command of the instance's reload, and not the instance.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub of_reload: bool,
 }
 
 /// It lasted until the next one began, or the action ended.

@@ -263,6 +263,10 @@ impl Unit {
         }
     }
 
+    pub(crate) fn is_reloading(&self) -> bool {
+        self.life == Life::Started && self.reload.is_some_and(|it| it != Reloading::Failed)
+    }
+
     /// It knows of no change that has a higher serial.
     pub(crate) fn briefed(&self) -> u64 {
         self.briefed.unwrap_or(self.id.serial)

@@ -20,7 +20,7 @@ pub use self::one_off::OneOff;
 pub use self::types::*;
 use crate::decide::{pins, trial};
 use crate::record::{
-    Action, ActionState, Event, PlanRevision, Progress, Revocation, Run, RunId, Unit,
+    Action, ActionState, Event, Installed, PlanRevision, Progress, Revocation, Run, RunId, Unit,
 };
 use crate::{Rejection, State};
 
@@ -61,7 +61,16 @@ impl State {
     /// The latest revision, with each service as it was last installed whole: what an apply starts from.
     pub fn baseline(&self, name: &PlanName) -> Option<Plan> {
         let mut plan = Plan::clone(&self.revision(name, None)?.plan);
-        for step in self.steps.of_plan(name).filter(|step| step.progress == Progress::Steady) {
+        // A run that halted may have left no trace, as when the first reload failed.
+        let is_whole = |step: &&Installed| {
+            let mut kept =
+                self.units.of_step(&step.id).filter(|it| it.is_replica() && it.is_wanted());
+            step.progress == Progress::Steady
+                || (step.progress == Progress::Halted
+                    && step.current.is_some()
+                    && kept.all(|unit| Some(unit.edition) == step.current))
+        };
+        for step in self.steps.of_plan(name).filter(is_whole) {
             let current = step.template().map(|it| &it.spec).filter(|it| it.service().is_some());
             if let Some((current, planned)) = current.zip(plan.steps.get_mut(&step.id.step)) {
                 *planned = Arc::new(Step { stage: planned.stage, ..Step::clone(current) });

@@ -64,6 +64,7 @@ impl State {
             (_, Some(Reported::Restarting)) => UnitState::Restarting,
             (_, Some(Reported::Exited)) => UnitState::Exited,
             _ if gets_requests(self, unit) => UnitState::Ready,
+            _ if unit.is_reloading() => UnitState::Reloading,
             _ if unit.served => UnitState::Unready,
             _ => UnitState::Starting,
         };

@@ -69,6 +69,7 @@ named! {
         Starting = "starting",
         Running = "running",
         Ready = "ready",
+        Reloading = "reloading",
         Unready = "unready",
         Restarting = "restarting",
         Exited = "exited",
