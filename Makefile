@@ -94,7 +94,7 @@ simulate:
 lint: tools
 	cargo fmt --all --check
 	cargo fmt --check --manifest-path tests/fuzz/Cargo.toml
-	mypy --strict --cache-dir /dev/null examples/guestbook tests/soak
+	mypy --strict --cache-dir /dev/null examples/guestbook examples/shop tests/soak
 	mypy --strict --cache-dir /dev/null --ignore-missing-imports examples/xds
 	buf lint
 	buf breaking --against proto/released.binpb

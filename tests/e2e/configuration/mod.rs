@@ -3,6 +3,7 @@
 mod files;
 mod following;
 mod reloads;
+mod shop;
 
 use std::net::SocketAddr;
 
