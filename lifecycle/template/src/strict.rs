@@ -7,7 +7,8 @@ use minijinja::{Environment, Error, State, Value, filters};
 
 use crate::FUEL;
 
-const LENIENT: [&str; 5] = ["format", "join", "pprint", "tojson", "urlencode"];
+const LENIENT: [&str; 8] =
+    ["e", "escape", "format", "indent", "join", "pprint", "tojson", "urlencode"];
 
 /// The engine hands out no filter of its own, so the originals are called in a second one.
 static ORIGINAL: LazyLock<Environment<'static>> = LazyLock::new(|| {
