@@ -103,6 +103,24 @@ fn an_instance_that_stops_being_ready_is_ready_on_its_old_files_before_it_report
 }
 
 #[test]
+fn a_lapse_that_began_before_the_reload_is_not_blamed_on_the_new_files() {
+    let (mut rig, _) = Rig::serving(configured(1));
+    order(&mut rig, 2, 7);
+    finish(&mut rig, 0);
+    let fail = |rig: &mut Rig| {
+        rig.wait(secs(1));
+        rig.answer_probes(Err("503"));
+    };
+    fail(&mut rig);
+    assert_eq!(rig.state("web/1"), State::Ready);
+    assert!(matches!(finish(&mut rig, 0), Writing::Replace(_)));
+    (0..3).for_each(|_| fail(&mut rig));
+    assert_eq!(rig.state("web/1"), State::Running);
+    probe(&mut rig, Ok(()));
+    assert_eq!((outcome(&rig), rig.state("web/1")), ((2, None), State::Ready));
+}
+
+#[test]
 fn an_instance_that_is_ready_only_now_and_then_fails_at_the_timeout() {
     let (mut rig, _) = told();
     let start = rig.time;

@@ -40,6 +40,11 @@ impl Prober {
         Self { next: Pending::At(now), eager_since, passing_since: None, failures: 0 }
     }
 
+    /// Whether its last probe failed.
+    pub fn is_failing(&self) -> bool {
+        self.failures > 0
+    }
+
     pub fn take(&mut self, now: Time, probe: &Probe, result: Result<(), String>) -> Finding {
         let finding = match result {
             Ok(()) => {

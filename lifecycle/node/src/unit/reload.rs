@@ -177,7 +177,9 @@ impl Unit {
         match reloading.stage {
             Stage::Check if fine => self.enter(turn, Stage::Write),
             Stage::Write if fine && (reloading.told || !back) => {
-                self.edit_reload(|it| it.told = true);
+                // A lapse that began before it is told is not the new files' doing. They may be its cure.
+                let ailing = !back && self.prober.as_ref().is_some_and(Prober::is_failing);
+                self.edit_reload(|it| (it.told, it.was_ready) = (true, it.was_ready && !ailing));
                 self.enter(turn, Stage::Tell);
             }
             Stage::Tell if fine => self.enter(turn, Stage::Settle),
