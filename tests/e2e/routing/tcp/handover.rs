@@ -65,7 +65,7 @@ fn a_drain_for_which_a_connection_was_closed_is_not_clean_under_the_next_proxy()
     let old = Instance::parse(&silent.request("GET", "/", "").unwrap().body);
     fleet.spawn(&["restart", "shop/web"]);
     assert!(silent.receive().is_err());
-    fleet.wait_for_text(&["router", "list"], "cannot tell");
+    fleet.wait_for_text(&["router", "list"], "`idle` closed a silent connection");
 
     start(&fleet, listen, &[]);
     assert!(first.wait().success());
