@@ -1,8 +1,11 @@
 //! Logs, traces and metrics of the command that is running.
 
+use std::io;
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 use clap::ArgMatches;
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Span;
 use usher_telemetry::metrics::{self, Endpoint};
@@ -17,24 +20,33 @@ use crate::globals::Globals;
 pub struct MetricsFlags {
     /// Serve Prometheus metrics at http://IP:PORT/metrics, to anyone who can reach it
     #[arg(long, global = true, value_name = "IP:PORT")]
-    metrics_listen: Option<SocketAddr>,
+    pub metrics_listen: Option<SocketAddr>,
 }
 
 impl MetricsFlags {
     /// Serves for as long as the result is kept.
     pub async fn serve(&self, globals: &Globals) -> Result<Option<AbortOnDropHandle<()>>, Error> {
         let Some(address) = self.metrics_listen else { return Ok(None) };
-        let unusable =
-            |error| Error::Input(format!("cannot use --metrics-listen {address}: {error}"));
-        let credentials = globals.tls_dir().map(|dir| Credentials::open(&dir));
-        let credentials = credentials.transpose().map_err(Error::input)?;
-        let endpoint = Endpoint::bind(address).await.map_err(unusable)?;
-        Ok(Some(endpoint.spawn(move || {
-            if let Some(credentials) = &credentials {
-                metrics::set_certificate_expiry(credentials.certificate().expires.into());
-            }
-        })))
+        let refresh = refresher(globals)?;
+        let endpoint = Endpoint::bind(address).await.map_err(|error| unusable(address, &error))?;
+        let serving = endpoint.serve(refresh, CancellationToken::new());
+        Ok(Some(AbortOnDropHandle::new(tokio::spawn(serving))))
     }
+}
+
+pub fn unusable(address: SocketAddr, error: &io::Error) -> Error {
+    Error::Input(format!("cannot use --metrics-listen {address}: {error}"))
+}
+
+/// What to do before each scrape.
+pub fn refresher(globals: &Globals) -> Result<impl Fn() + Clone + Send + Sync + use<>, Error> {
+    let credentials = globals.tls_dir().map(|dir| Credentials::open(&dir).map(Arc::new));
+    let credentials = credentials.transpose().map_err(Error::input)?;
+    Ok(move || {
+        if let Some(credentials) = &credentials {
+            metrics::set_certificate_expiry(credentials.certificate().expires.into());
+        }
+    })
 }
 
 /// Starts logging and tracing as suits the command in `matches`, and gives the span to run it in.

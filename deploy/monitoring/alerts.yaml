@@ -42,31 +42,65 @@ groups:
           description: Every step of a drain waits for a commit. Look at the store's disk and network.
 
       - alert: UsherPlanIsDegraded
-        expr: max(usher_degraded_plans) > 0
+        expr: max by (plan) (usher_plan_degraded) > 0
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: A plan is Degraded.
-          description: "`usher status` says which, and why."
+          summary: "{{ $labels.plan }} is Degraded."
+          description: "`usher status {{ $labels.plan }}` says why."
+
+      - alert: UsherServiceIsDown
+        expr: max by (plan, service) (usher_service_available) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.plan }}/{{ $labels.service }} has no ready instance."
+          description: "`usher status {{ $labels.plan }}` says what it waits for."
+
+      - alert: UsherServiceIsDegraded
+        expr: max by (plan, service) (usher_service_degraded) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.plan }}/{{ $labels.service }} is Degraded."
+          description: "`usher status {{ $labels.plan }}` says why."
+
+      - alert: UsherCanaryIsWaiting
+        expr: max by (plan, service) (usher_canary_waiting) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: A canary of {{ $labels.plan }}/{{ $labels.service }} has waited for 30 minutes.
+          description: Run `usher promote {{ $labels.plan }}/{{ $labels.service }}`, or `usher cancel {{ $labels.plan }}`.
+
+      - alert: UsherRequestsAreFailing
+        expr: |
+          sum by (plan, service) (rate(usher_proxy_errors_total[5m]))
+            / sum by (plan, service) (rate(usher_proxy_requests_total[5m])) > 0.05
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the requests to {{ $labels.plan }}/{{ $labels.service }} fail."
+          description: The label `cause` of usher_proxy_errors_total says how.
 
       - alert: UsherRunFailed
-        # The second half catches a series that has only just appeared.
-        expr: |
-          sum(
-            increase(usher_run_duration_seconds_count{outcome="failed"}[10m]) > 0
-            or usher_run_duration_seconds_count{outcome="failed"}
-              unless usher_run_duration_seconds_count{outcome="failed"} offset 10m
-          )
+        expr: max by (plan, service) (max_over_time(usher_failed_run_timestamp_seconds[10m])) > time() - 600
         labels: {severity: warning}
         annotations:
-          summary: A run has failed.
-          description: "`usher events` names it, and `usher describe` has the evidence."
+          summary: A run of {{ $labels.plan }} has failed{{ with $labels.service }} at {{ . }}{{ end }}.
+          description: "`usher describe {{ $labels.plan }}` has the evidence."
 
       - alert: UsherDrainWasNotClean
-        expr: sum by (outcome) (increase(usher_drain_duration_seconds_count{outcome=~"forced|cancelled"}[10m])) > 0
+        # The second half is for a service that was removed before it could be scraped.
+        expr: |
+          max by (plan, service, outcome) (max_over_time(usher_unclean_drain_timestamp_seconds[10m])) > time() - 600
+          or on (outcome)
+          sum by (outcome) (increase(usher_drain_duration_seconds_count{outcome=~"forced|cancelled"}[5m] offset 2m)) > 0
         labels: {severity: warning}
         annotations:
-          summary: A drain was {{ $labels.outcome }}.
+          summary: >-
+            A drain of {{ if $labels.plan }}{{ $labels.plan }}/{{ $labels.service }}{{ else }}a service that has gone{{ end }}
+            was {{ $labels.outcome }}.
           description: A forced drain may have cut requests off. `usher events` names the router and the reason.
 
       - alert: UsherNodeIsLost
@@ -86,12 +120,12 @@ groups:
           description: It suspects its own network, and replaces nothing until it hears them again.
 
       - alert: UsherRouterCannotConfirm
-        expr: max by (state) (usher_routers{state=~"silent|faulty"}) > 0
+        expr: max by (plan, service) (usher_routers_down) > 0
         for: 2m
         labels: {severity: warning}
         annotations:
-          summary: A router is {{ $labels.state }}.
-          description: Drains of its service wait for it, and are then cancelled. `usher router list` names it.
+          summary: A router of {{ $labels.plan }}/{{ $labels.service }} is silent or faulty.
+          description: Drains of the service wait for it, and are then cancelled. `usher router list` names it.
 
       - alert: UsherPeerIsCutOff
         expr: usher_connected == 0
@@ -102,11 +136,11 @@ groups:
           description: It holds what it has and follows no changes. Its log says why.
 
       - alert: UsherProcessKeepsExiting
-        expr: increase(usher_process_restarts_total[15m]) > 5
+        expr: sum by (plan, service) (increase(usher_instance_restarts_total[15m])) > 5
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} keeps restarting a process."
-          description: "`usher status` names it, and `usher logs --previous` has its last words."
+          summary: "{{ $labels.plan }}/{{ $labels.service }} keeps being restarted."
+          description: "`usher logs {{ $labels.plan }}/{{ $labels.service }} --previous` has its last words."
 
       - alert: UsherCertificateExpiresSoon
         expr: usher_certificate_expiry_timestamp_seconds - time() < 14 * 86400

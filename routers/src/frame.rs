@@ -19,7 +19,7 @@ use crate::exec::Exec;
 use crate::haproxy::Haproxy;
 use crate::nginx::Nginx;
 use crate::proxy::Tenure;
-use crate::{errand, http, tcp, xds};
+use crate::{MetricsPort, errand, http, tcp, xds};
 
 /// What tells a built-in proxy from any other with its id and address.
 #[derive(Clone, Default)]
@@ -39,6 +39,7 @@ pub struct Seat {
     pub tls_dir: Option<PathBuf>,
     /// `--insecure`.
     pub insecure: bool,
+    pub metrics: MetricsPort,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -9,6 +9,7 @@ mod frame;
 mod haproxy;
 mod http;
 mod managed_file;
+mod metrics_port;
 mod nginx;
 mod outcome;
 mod proxy;
@@ -20,3 +21,4 @@ mod xds;
 
 pub use self::errand::errand;
 pub use self::frame::{Controls, End, Opened, Seat};
+pub use self::metrics_port::MetricsPort;

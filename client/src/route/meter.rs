@@ -117,6 +117,10 @@ impl Attempt {
         self.meter.probation.store(PROBATION, Relaxed);
     }
 
+    pub fn has_failed(&self) -> bool {
+        self.stage == Stage::Failed
+    }
+
     fn end_wait(&mut self) {
         self.stage = Stage::Answered;
         self.meter.waiting.fetch_sub(1, Relaxed);

@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::future;
 use std::time::Duration;
 
+use tokio::sync::Notify;
 use tokio::time::sleep;
 use tonic::Status;
 use usher_fleet::{Batch, Effect, Fleet, Input, RequestId, Settings, State};
@@ -23,11 +24,6 @@ const BATCH: usize = 8192;
 const STALL: Duration = Duration::from_secs(1);
 /// After a stall, the time for heartbeats that wait in sockets to be read before anyone is judged.
 const CATCH_UP: Duration = Duration::from_millis(250);
-/// Counting the fleet costs as much as the fleet is large, so changes are counted together.
-const CENSUS_DELAY: Duration = Duration::from_secs(2);
-/// In a large fleet the delay is this many times what the last count took, up to a limit.
-const CENSUS_REST: u32 = 200;
-const LONGEST_CENSUS_DELAY: Duration = Duration::from_secs(15);
 
 /// After a heartbeat, others gather for this long. Waking for each would be most of an idle fleet's cost.
 const GATHER: Duration = Duration::from_millis(20);
@@ -51,8 +47,8 @@ pub(super) struct Driver<'a> {
     inbox: Inbox,
     outlets: &'a mut Outlets,
     trials: Trials,
-    census_due: Option<Time>,
-    census_delay: Duration,
+    /// Told whenever the census may be out of date.
+    changed: &'a Notify,
     gathering_until: Time,
 }
 
@@ -63,8 +59,8 @@ impl<'a> Driver<'a> {
         fleet: &'a mut Fleet,
         outlets: &'a mut Outlets,
         inbox: Inbox,
+        changed: &'a Notify,
     ) -> Self {
-        let census_due = Some(clock::now().time + CENSUS_DELAY);
         Self {
             term,
             work,
@@ -72,8 +68,7 @@ impl<'a> Driver<'a> {
             inbox,
             outlets,
             trials: Trials::default(),
-            census_due,
-            census_delay: CENSUS_DELAY,
+            changed,
             gathering_until: Time::default(),
         }
     }
@@ -163,7 +158,7 @@ impl<'a> Driver<'a> {
             }
             if matches!(effect, Effect::PlanChanged(_) | Effect::NodeChanged(_) | Effect::Event(_))
             {
-                self.census_due.get_or_insert_with(|| clock::now().time + self.census_delay);
+                self.changed.notify_one();
             }
             overflowed.extend(self.outlets.deliver(effect));
         }
@@ -190,7 +185,6 @@ impl<'a> Driver<'a> {
             };
             tokio::select! {
                 biased;
-                () = at(self.census_due) => self.count(),
                 Some(message) = self.inbox.messages.recv() => break self.take(message),
                 Some(request) = self.inbox.abandoned.recv() => break self.abandon(request),
                 () = at(timer) => break,
@@ -205,14 +199,6 @@ impl<'a> Driver<'a> {
         if timer.is_some_and(|timer| clock::now().time - timer > STALL) {
             sleep(CATCH_UP).await;
         }
-    }
-
-    fn count(&mut self) {
-        let began = clock::now().time;
-        telemetry::census(self.fleet.state());
-        let rest = (clock::now().time - began) * CENSUS_REST;
-        (self.census_due, self.census_delay) =
-            (None, rest.clamp(CENSUS_DELAY, LONGEST_CENSUS_DELAY));
     }
 
     async fn answer(&mut self, query: Query) {

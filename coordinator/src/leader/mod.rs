@@ -1,6 +1,7 @@
 //! Leading: winning a term, driving the fleet during it, and giving it up.
 
 mod campaign;
+mod census;
 mod driver;
 mod full;
 mod handle;
@@ -12,6 +13,7 @@ mod telemetry;
 
 use std::time::Duration;
 
+use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 use usher_fleet::{Fleet, Settings};
 use usher_store::{Store, Term};
@@ -55,12 +57,15 @@ impl Work for DriveFleet<'_> {
         let (leader, inbox) = Leader::new(self.seat, term);
         let progress = progress::vouch(leader.clone(), term.lease());
         let sweeping = shelf::tend(leader.clone());
+        let changed = Notify::new();
+        let counting = census::keep(leader.clone(), &changed);
         self.seat.revoked().set(fleet.state().revocations());
         let _seated = self.seat.take(leader);
         tokio::select! {
-            Err(error) = Driver::new(term, self, fleet, outlets, inbox).run() => error,
+            Err(error) = Driver::new(term, self, fleet, outlets, inbox, &changed).run() => error,
             never = progress => match never {},
             never = sweeping => match never {},
+            never = counting => match never {},
         }
     }
 }

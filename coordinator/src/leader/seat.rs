@@ -88,7 +88,6 @@ impl Seat {
 impl Drop for Seated<'_> {
     fn drop(&mut self) {
         self.0.leader.send_replace(None);
-        usher_telemetry::metrics::set_census(Default::default());
     }
 }
 

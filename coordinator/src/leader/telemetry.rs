@@ -27,7 +27,3 @@ pub(super) fn record(event: &Event, fleet: &State) {
         metrics::run_ended(run.kind.name(), outcome.name(), ended.since(run.started));
     }
 }
-
-pub(super) fn census(fleet: &State) {
-    metrics::set_census(fleet.census());
-}

@@ -19,6 +19,9 @@ impl Level {
     pub fn lacks(self, step: &Step) -> Option<&'static str> {
         match &step.kind {
             _ if self < Self(1) && !step.files.is_empty() => Some("files"),
+            Kind::Router(router) if self < Self(1) && router.metrics_listen.is_some() => {
+                Some("metrics_listen")
+            }
             Kind::Router(router) => router.balancer.settings().too_new_for(self),
             _ if self >= Self(1) => None,
             Kind::Service(service) => (service_key(service).or_else(|| probe_key(&service.ready)))

@@ -6,7 +6,7 @@
 use std::net::{IpAddr, SocketAddr};
 
 use usher_model::agent::{Exit, Program};
-use usher_model::spec::{Place, Port};
+use usher_model::spec::Port;
 
 use crate::Record;
 use crate::record::{Phase, instance};
@@ -17,7 +17,7 @@ pub(crate) fn objection<'a>(
     own: &Record,
     others: impl Iterator<Item = &'a Record>,
 ) -> Option<String> {
-    let wants_port = listens(own, node).is_some() || fixed_ports(own).next().is_some();
+    let wants_port = listens(own, node).next().is_some() || fixed_ports(own).next().is_some();
     if own.main().is_some() || !wants_port {
         return None;
     }
@@ -25,7 +25,7 @@ pub(crate) fn objection<'a>(
         let (router, service, at) =
             [(own, other), (other, own)].into_iter().find_map(|(a, b)| {
                 let at =
-                    listens(a, node).filter(|at| fixed_ports(b).any(|port| port == at.port()))?;
+                    listens(a, node).find(|at| fixed_ports(b).any(|port| port == at.port()))?;
                 Some((&a.unit().step, &b.unit().step, at))
             })?;
         Some(format!(
@@ -44,14 +44,19 @@ fn keeps_its_port(record: &Record) -> bool {
         || (matches!(record.phase, Phase::Restarting { .. }) && has_run)
 }
 
-/// Where a router listens, if that covers the node's address.
-fn listens(record: &Record, node: IpAddr) -> Option<SocketAddr> {
-    let Program::Router { router, .. } = &instance(&record.assignment)?.program else {
-        return None;
-    };
-    let (Place::Port(at) | Place::Server(at)) = router.balancer.place() else { return None };
-    let is_wild = at.ip().is_unspecified() && (at.is_ipv6() || node.is_ipv4());
-    (is_wild || at.ip() == node).then_some(at)
+/// Those of a router's addresses that cover the node's.
+fn listens(record: &Record, node: IpAddr) -> impl Iterator<Item = SocketAddr> {
+    let addresses = instance(&record.assignment).and_then(|it| {
+        if let Program::Router { router, .. } = &it.program {
+            Some(router.addresses())
+        } else {
+            None
+        }
+    });
+    addresses.into_iter().flatten().filter(move |at| {
+        let is_wild = at.ip().is_unspecified() && (at.is_ipv6() || node.is_ipv4());
+        is_wild || at.ip() == node
+    })
 }
 
 fn fixed_ports(record: &Record) -> impl Iterator<Item = u16> {

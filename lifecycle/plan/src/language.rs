@@ -8,6 +8,7 @@ use usher_model::keys::Shape::{
     Command, Count, CountOr, Duration, Flag, List, Named, Path, Text, Texts, Word,
 };
 use usher_model::keys::{Key, Section, Shape};
+use usher_model::spec::balancers::LISTEN;
 use usher_model::spec::{Balancer, Job, Manifests, Reload, RemoveWhen, Service};
 
 const fn key(name: &'static str, shape: Shape, doc: &'static str) -> Key {
@@ -149,6 +150,7 @@ pub(crate) static ROUTER: Section = Section { what: "a router", example: "{servi
     required("service", Texts, "A service of this plan, or PLAN/SERVICE. For xds, also a list."),
     key("port", Text, "A name from the service's ports. Default: its main port."),
     key("on_node_loss", Word(&ROUTER_LOSS), "forget if its balancer dies with its node. Default: wait."),
+    key("metrics_listen", Shape::Checked(LISTEN), "Where to serve Prometheus metrics, as IP:PORT. Default: nowhere."),
     FOLLOWS,
 ], Balancer::KINDS, STEP] };
 

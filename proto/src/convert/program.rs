@@ -46,12 +46,13 @@ convert!(
 );
 
 fn wire_router(id: RouterId, router: Router) -> v1::RouterProgram {
-    let Router { service, port, balancer, forget_with_node: _ } = router;
+    let Router { service, port, balancer, forget_with_node: _, metrics_listen } = router;
     v1::RouterProgram {
         id: id.into(),
         service: service.into(),
         port,
         settings: serde_json::json!(balancer).to_string(),
+        metrics_listen: metrics_listen.map(|it| it.to_string()),
         balancer: first_routers::write(balancer),
     }
 }
@@ -64,6 +65,7 @@ fn router(wire: v1::RouterProgram) -> Result<Program, Invalid> {
     };
     let router = Router {
         forget_with_node: false,
+        metrics_listen: wire.metrics_listen.map(|it| parse("metrics_listen", &it)).transpose()?,
         service: parse("service", &wire.service)?,
         port: wire.port,
         balancer,

@@ -87,6 +87,7 @@ fn programs() -> Vec<Program> {
             port: "admin".into(),
             balancer,
             forget_with_node: false,
+            metrics_listen: Some(id("[::1]:9100")),
         },
     });
     let manifests = Manifests {

@@ -10,6 +10,7 @@ use hyper::body::{Bytes, Incoming};
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use usher_client::route::Attempt;
+use usher_telemetry::metrics::proxy::{self, Cause};
 
 use super::link::Ticket;
 use super::{http1, http2};
@@ -106,6 +107,9 @@ fn is_own_reset(error: &hyper::Error) -> bool {
 impl Drop for Relay {
     /// If the client left before the end, the connection is closed, which tells the endpoint.
     fn drop(&mut self) {
+        if self.attempt.as_ref().is_some_and(Attempt::has_failed) {
+            proxy::failed(Cause::BadAnswer);
+        }
         let ended = self.ended || self.body.is_end_stream();
         if let Some(Carrier::Http1(connection)) = self.carrier.take().filter(|_| ended) {
             connection.recycle(&self.ticket.flight);

@@ -9,6 +9,7 @@ use http_body_util::{Either, Full};
 use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
 use usher_client::route::{Backend, Backends};
+use usher_telemetry::metrics::proxy::{self, Cause, Wait};
 
 use super::body::Body;
 use super::headers::{self, Peer};
@@ -23,22 +24,32 @@ pub(super) struct Forwarder {
     pub tasks: Tasks,
 }
 
-/// An answer of the proxy's own.
-struct Refusal(StatusCode, &'static str);
+/// An answer of the proxy's own. It counts as an error unless the client is to blame.
+struct Refusal(StatusCode, &'static str, Option<Cause>);
 
-const NO_ENDPOINT: Refusal =
-    Refusal(StatusCode::SERVICE_UNAVAILABLE, "usher: the service has no ready instance\n");
-const UNREACHABLE: Refusal =
-    Refusal(StatusCode::BAD_GATEWAY, "usher: no instance of the service can be reached\n");
-const NO_ANSWER: Refusal =
-    Refusal(StatusCode::BAD_GATEWAY, "usher: the instance gave no valid answer\n");
+const NO_ENDPOINT: Refusal = Refusal(
+    StatusCode::SERVICE_UNAVAILABLE,
+    "usher: the service has no ready instance\n",
+    Some(Cause::NoInstance),
+);
+const UNREACHABLE: Refusal = Refusal(
+    StatusCode::BAD_GATEWAY,
+    "usher: no instance of the service can be reached\n",
+    Some(Cause::Unreachable),
+);
+const NO_ANSWER: Refusal = Refusal(
+    StatusCode::BAD_GATEWAY,
+    "usher: the instance gave no valid answer\n",
+    Some(Cause::NoAnswer),
+);
 const NO_CONNECT: Refusal =
-    Refusal(StatusCode::NOT_IMPLEMENTED, "usher: CONNECT is not supported\n");
+    Refusal(StatusCode::NOT_IMPLEMENTED, "usher: CONNECT is not supported\n", None);
 const NO_HOST: Refusal =
-    Refusal(StatusCode::BAD_REQUEST, "usher: a request needs one valid Host\n");
-const BROKEN: Refusal = Refusal(StatusCode::BAD_REQUEST, "usher: the request's body is broken\n");
+    Refusal(StatusCode::BAD_REQUEST, "usher: a request needs one valid Host\n", None);
+const BROKEN: Refusal =
+    Refusal(StatusCode::BAD_REQUEST, "usher: the request's body is broken\n", None);
 const STALLED: Refusal =
-    Refusal(StatusCode::REQUEST_TIMEOUT, "usher: the request's body has stalled\n");
+    Refusal(StatusCode::REQUEST_TIMEOUT, "usher: the request's body has stalled\n", None);
 
 impl Forwarder {
     pub async fn forward(
@@ -47,10 +58,12 @@ impl Forwarder {
         peer: &Peer,
         link: &Arc<Link>,
     ) -> Response<Body> {
+        let _wait = Wait::begin();
         let request = Upload::wrap(request, link);
         let (version, source) = (request.version(), request.body().source().clone());
         let response = self.try_forward(request, &source, peer, link).await;
-        let mut response = response.unwrap_or_else(|Refusal(status, text)| {
+        let mut response = response.unwrap_or_else(|Refusal(status, text, cause)| {
+            cause.into_iter().for_each(proxy::failed);
             let mut response = Response::new(Either::Right(Full::from(text)));
             *response.status_mut() = status;
             response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain"));

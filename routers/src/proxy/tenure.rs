@@ -61,7 +61,7 @@ impl Tenure {
         // A request takes up to three descriptors.
         usher_process::raise_file_limit();
         let Router { id, service, port, .. } = router.clone();
-        let Seat { unit, folder, coordinators, key, port_from, .. } = seat.clone();
+        let Seat { unit, folder, coordinators, key, port_from, metrics, .. } = seat.clone();
         // After a reboot the file may lack its last write, and this machine's ports have new owners.
         let owner =
             format!("{boot} {id} {} {service} {port}", unit.as_ref().map_or(0, |it| it.serial));
@@ -77,9 +77,11 @@ impl Tenure {
             address,
             resumes: P::resumes(),
             key,
+            metrics,
         };
         let Port { listener, door, process, inherited, predecessor, former } =
             Port::obtain(identity, port_from).await?;
+        usher_telemetry::metrics::proxy::begin(&router.id, &router.service);
         let _there = workers.handle.enter();
         let (proxy, own) = Proxy::new(listener, open)
             .map_err(|why| Fault(format!("cannot listen on {address}: {why}")))?;

@@ -12,6 +12,7 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 use usher_client::route::{Backend, Backends, Balancer, Flight};
+use usher_telemetry::metrics::proxy::{self, Cause, Wait};
 
 use super::ledger::{Accounted, Ledger};
 use super::relay::{End, Relay, reset};
@@ -33,6 +34,9 @@ pub(crate) struct Shared {
     room: Arc<Semaphore>,
     complaints: Complaints,
 }
+
+/// Why a client is turned away.
+struct Refusal(Cause, String);
 
 /// Where an endpoint's address leads.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -83,18 +87,21 @@ impl Protocol for Shared {
         unread: Vec<u8>,
         close: CancellationToken,
     ) {
+        let wait = Wait::begin();
         let Ok(place) = Arc::clone(&self.room).try_acquire_owned() else {
             let why = format!("{} connections are open, which is the limit", self.most);
-            return self.refuse(client, &io::Error::other(why));
+            return self.refuse(client, Refusal(Cause::Full, why));
         };
         let shared = Arc::clone(&self);
         self.host.tasks.spawn(async move {
-            match shared.reach().await {
+            let reached = shared.reach().await;
+            drop(wait);
+            match reached {
                 Ok((instance, address, flight)) => {
                     let (client, instance) = (End::new(client, unread), End::new(instance, vec![]));
                     shared.carry(Relay { client, instance }, address, flight, close).await;
                 }
-                Err(error) => shared.refuse(client, &error),
+                Err(refusal) => shared.refuse(client, refusal),
             }
             drop(place);
         });
@@ -121,13 +128,14 @@ impl Protocol for Shared {
 }
 
 impl Shared {
-    fn refuse(&self, client: TcpStream, why: &io::Error) {
-        self.complaints.log(format_args!("turned a client away"), why);
+    fn refuse(&self, client: TcpStream, Refusal(cause, why): Refusal) {
+        proxy::failed(cause);
+        self.complaints.log(format_args!("turned a client away"), &io::Error::other(why));
         reset(client);
     }
 
     /// Nothing of the client's has been read, so any instance that cannot be reached is passed over.
-    async fn reach(&self) -> io::Result<(TcpStream, SocketAddr, Flight)> {
+    async fn reach(&self) -> Result<(TcpStream, SocketAddr, Flight), Refusal> {
         let mut tried = Vec::new();
         let mut next = self.backends.pick(&tried);
         if next.is_none() {
@@ -149,10 +157,10 @@ impl Shared {
             if next.is_none() {
                 let count = tried.len();
                 let why = format!("cannot reach {address}, the last of {count} tried: {error}");
-                return Err(io::Error::other(why));
+                return Err(Refusal(Cause::Unreachable, why));
             }
         }
-        Err(io::Error::other("the service has no ready instance"))
+        Err(Refusal(Cause::NoInstance, "the service has no ready instance".to_owned()))
     }
 
     /// `hold` keeps the instance's drain waiting.

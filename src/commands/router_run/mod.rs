@@ -2,31 +2,29 @@
 
 mod helm;
 mod kind;
+mod scrapes;
 mod seat;
 mod stand_in;
 
-use std::convert::Infallible;
 use std::env;
-use std::future::pending;
 use std::io::{self, Write};
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
-use tokio_util::sync::CancellationToken;
-use tokio_util::task::AbortOnDropHandle;
 use usher_client::route::Router;
 use usher_model::ids::{RouterId, StepId};
 use usher_model::spec;
-use usher_routers::{Controls, End, Opened};
+use usher_routers::{Controls, End, MetricsPort, Opened};
 use usher_telemetry::notify;
 use usher_tls::{Credentials, Role};
 
 use self::helm::Helm;
 use self::kind::Kind;
+use self::scrapes::Scrapes;
 use self::seat::Placed;
 use crate::error::Error;
 use crate::globals::Globals;
-use crate::observe::MetricsFlags;
+use crate::observe::{self, MetricsFlags};
 
 const LETTING_GO: Duration = Duration::from_secs(5);
 
@@ -76,6 +74,7 @@ impl Args {
             port: self.port.unwrap_or_default(),
             balancer,
             forget_with_node: false,
+            metrics_listen: self.metrics.metrics_listen,
         };
         let id = match self.id {
             Some(id) if id.as_str().contains('@') => {
@@ -107,11 +106,13 @@ pub async fn run(args: Args, globals: &Globals) -> Result<(), Error> {
         let answer = usher_routers::errand(&Order::placed()?.router, &errand).await;
         return writeln!(io::stdout(), "{}", answer.map_err(Error::failed)?).map_err(Error::failed);
     }
-    let (client, flags) = (globals.client()?, args.metrics.clone());
-    let Order { id, router: spec::Router { service, port, balancer, .. }, placed } =
+    let client = globals.client()?;
+    let Order { id, router: spec::Router { service, port, balancer, metrics_listen, .. }, placed } =
         args.order(globals)?;
     let is_proxy = balancer.listens().is_some();
     let mut seat = seat::of(placed, globals, &client);
+    seat.metrics = MetricsPort::new(metrics_listen);
+    let refresh = metrics_listen.map(|_| observe::refresher(globals)).transpose()?;
     // A plan's router has its agent to hold it still, and the proxy keeps the id with its last set.
     let remembers = id.placement().is_none() && !is_proxy;
     let file = || seat.folder.join(id.as_str().replace('/', "+"));
@@ -121,7 +122,6 @@ pub async fn run(args: Args, globals: &Globals) -> Result<(), Error> {
     let mut helm = Helm::new(is_proxy, &seat).map_err(Error::failed)?;
     let mut patient = false;
     loop {
-        let metrics = flags.serve(globals).await;
         let open = async || Opened::new(router.clone(), &balancer, &seat).await;
         let mut opened = open().await;
         let took_over = opened.as_ref().is_ok_and(Opened::took_over);
@@ -130,15 +130,25 @@ pub async fn run(args: Args, globals: &Globals) -> Result<(), Error> {
             opened = once_free(open).await;
         }
         let opened = opened.map_err(Error::input)?;
-        let metrics = if took_over || patient { metrics.ok() } else { Some(metrics?) };
+        // Only a router that nothing relies on yet may fail for its metrics.
+        if let Some(address) =
+            metrics_listen.filter(|_| seat.unit.is_none() && !took_over && !patient)
+        {
+            seat.metrics.open().map_err(|error| observe::unusable(address, &error))?;
+        }
         notify::ready();
 
         let controls = Controls::default();
+        let scrapes = metrics_listen.zip(refresh.clone()).map(|(address, refresh)| {
+            Scrapes::serve(address, seat.metrics.clone(), refresh, &controls.replaced)
+        });
         let end = tokio::select! {
             end = opened.run(&client, &controls) => Some(end?),
             steered = helm.steer(&controls) => steered.map(|()| None)?,
-            never = observe(metrics, &flags, globals, &controls.replaced) => match never {},
         };
+        if let Some(scrapes) = scrapes {
+            scrapes.finish().await;
+        }
         if !helm.goes_on(end).await? {
             return Ok(());
         }
@@ -158,25 +168,6 @@ async fn once_free<T, E>(attempt: impl AsyncFn() -> Result<T, E>) -> Result<T, E
             outcome => return outcome,
         }
     }
-}
-
-/// Serves the metrics until a successor needs their port. Without `serving`, a predecessor still has it.
-async fn observe(
-    serving: Option<Option<AbortOnDropHandle<()>>>,
-    flags: &MetricsFlags,
-    globals: &Globals,
-    replaced: &CancellationToken,
-) -> Infallible {
-    let serve = async {
-        let _serving = match serving {
-            Some(serving) => Ok(serving),
-            None => once_free(async || flags.serve(globals).await).await,
-        }
-        .inspect_err(|error| tracing::error!("{error}; running without metrics"));
-        pending::<()>().await;
-    };
-    replaced.run_until_cancelled(serve).await;
-    pending().await
 }
 
 /// The same for the same command on the same host, and different for two routers of one service.

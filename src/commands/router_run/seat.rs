@@ -38,7 +38,18 @@ pub fn of(placed: Option<Placed>, globals: &Globals, client: &Client) -> Seat {
         return Seat { folder, coordinators, tls_dir, insecure, ..Seat::default() };
     };
     let folder = other_user.then(|| in_temporary_folder(&folder)).flatten().unwrap_or(folder);
-    Seat { unit: Some(unit), folder, coordinators, key, port_from, deputy, tls_dir, insecure }
+    let unit = Some(unit);
+    Seat {
+        unit,
+        folder,
+        coordinators,
+        key,
+        port_from,
+        deputy,
+        tls_dir,
+        insecure,
+        ..Seat::default()
+    }
 }
 
 /// A last set need not outlive a reboot. `None` if someone else has made the folder first.

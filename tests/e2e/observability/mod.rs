@@ -3,4 +3,7 @@
 pub mod collector;
 mod logs;
 mod metrics;
+mod monitoring;
+mod prometheus;
+mod proxies;
 mod traces;

@@ -105,7 +105,7 @@ pub fn haproxy(service: StepId) -> Router {
         server_options: None,
         server_file: None,
     });
-    Router { service, port: String::new(), balancer, forget_with_node: false }
+    Router { service, port: String::new(), balancer, forget_with_node: false, metrics_listen: None }
 }
 
 fn service(rng: &mut Rng, nodes: usize, port: u16, step: &mut Step) -> Kind {

@@ -10,7 +10,7 @@ use hyper::server::conn::http1;
 use hyper_util::rt::TokioIo;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
-use tokio_util::task::AbortOnDropHandle;
+use tokio_util::sync::CancellationToken;
 
 const MOST_SCRAPES: usize = 16;
 const SCRAPE_DEADLINE: Duration = Duration::from_secs(10);
@@ -25,26 +25,37 @@ impl Endpoint {
         TcpListener::bind(address).await.map(Self)
     }
 
-    /// Serves until the handle is dropped. `refresh` is called before each scrape.
-    pub fn spawn(self, refresh: impl Fn() + Send + 'static) -> AbortOnDropHandle<()> {
-        AbortOnDropHandle::new(tokio::spawn(self.serve(refresh)))
+    /// `listener` must not block.
+    pub fn on(listener: std::net::TcpListener) -> io::Result<Self> {
+        TcpListener::from_std(listener).map(Self)
     }
 
-    async fn serve(self, refresh: impl Fn()) {
+    /// Serves until `stop`, and then finishes the scrapes that have begun. `refresh` is called before
+    /// each one.
+    pub async fn serve(self, refresh: impl Fn(), stop: CancellationToken) {
         let mut scrapes = JoinSet::new();
-        loop {
-            while scrapes.len() >= MOST_SCRAPES {
-                scrapes.join_next().await;
-            }
-            match self.0.accept().await {
-                Ok((stream, _)) => {
-                    refresh();
-                    scrapes.spawn(scrape(stream));
+        let accepting = async {
+            loop {
+                while scrapes.len() >= MOST_SCRAPES {
+                    scrapes.join_next().await;
                 }
-                // Out of file descriptors, most likely.
-                Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
+                match self.0.accept().await {
+                    Ok((stream, _)) => {
+                        refresh();
+                        scrapes.spawn(scrape(stream));
+                    }
+                    // Out of file descriptors, most likely.
+                    Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
+                }
             }
+        };
+        tokio::select! {
+            biased;
+            () = stop.cancelled() => {}
+            () = accepting => {}
         }
+        drop(self);
+        while scrapes.join_next().await.is_some() {}
     }
 }
 

@@ -5,8 +5,8 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
-use super::census;
 use super::series::{Registrar, Series};
+use super::{census, proxy};
 
 pub(super) struct Metrics {
     registry: Registry,
@@ -32,6 +32,7 @@ pub(super) struct Metrics {
 impl Metrics {
     pub(super) fn new() -> Self {
         let mut all = Registrar(Registry::with_prefix("usher"));
+        all.0.register_collector(Box::new(proxy::Counts));
         Self {
             drains: all.series("drain_duration_seconds", "Drains that ended", ["outcome"], slow),
             router_waits: all.series(

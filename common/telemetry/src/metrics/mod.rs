@@ -3,6 +3,8 @@
 mod census;
 mod endpoint;
 mod families;
+mod named;
+pub mod proxy;
 mod series;
 
 use std::sync::LazyLock;
@@ -29,9 +31,13 @@ pub fn run_ended(kind: &str, outcome: &str, took: Duration) {
     METRICS.runs.with([kind, outcome]).observe(took.as_secs_f64());
 }
 
-/// Replaces the census. It is withdrawn when this coordinator stops leading.
 pub fn set_census(census: Census) {
-    METRICS.census.set(&census);
+    METRICS.census.set(census);
+}
+
+/// For a coordinator that no longer leads.
+pub fn withdraw_census() {
+    METRICS.census.clear();
 }
 
 /// When the certificate that this process presents expires.
@@ -73,8 +79,6 @@ pub fn set_leading(leading: bool) {
     METRICS.etcd_uncompacted.with([]);
     if leading {
         METRICS.elections.inc();
-    } else {
-        METRICS.census.clear();
     }
 }
 

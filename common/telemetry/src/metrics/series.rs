@@ -10,11 +10,10 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
+use usher_model::census::MOST_SERIES;
 
-/// The most label sets in one family. Later ones are counted together under `other`.
-const MOST_SERIES: usize = 200;
-
-/// A bounded family. It is absent until first used, so an agent reports no `usher_leader`.
+/// A family that counts label sets past [`MOST_SERIES`] under `other`. It is absent until first used,
+/// so an agent reports no `usher_leader`.
 pub(super) struct Series<M, const LABELS: usize> {
     labels: [&'static str; LABELS],
     family: Family<Vec<(&'static str, String)>, M>,

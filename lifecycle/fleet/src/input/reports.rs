@@ -56,6 +56,9 @@ pub(super) fn observe(state: &mut State, node: &NodeName, status: Status) {
         state.deadlines.note_relapse(&id, state.clock.now());
         state.trials.note_crash(&id.step);
     }
+    if let more @ 1.. = restarts(unit, &status) {
+        state.history.note_restarts(&id.step, more, state.clock.now());
+    }
     state.units.observe(&id, Some(status));
     // Routers see no request in flight to a dead process, and so call its drain done.
     match crash {
@@ -139,6 +142,12 @@ fn is_relapse(state: &State, unit: &Unit, status: &Status) -> bool {
     down(status).is_some_and(|it| unit.status.as_ref().and_then(down) != Some(it))
         && !status.last_exit.as_ref().is_some_and(blameless)
         && is_relied_on(state, unit)
+}
+
+/// How often a replica's process has been started again since its last status.
+fn restarts(unit: &Unit, status: &Status) -> u64 {
+    let before = unit.status.as_ref().filter(|_| unit.is_replica());
+    before.map_or(0, |before| status.incarnation.0.saturating_sub(before.incarnation.0.max(1)))
 }
 
 /// What to say of its drain, if this status shows that the process which the routers had has ended.

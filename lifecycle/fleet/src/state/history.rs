@@ -1,10 +1,13 @@
-//! What is kept of a step's units once they have gone: where their logs are, and why they hung.
+//! What is kept of a step's units once they have gone: where their logs are, why they hung, and how
+//! often they were restarted.
 
 use usher_model::ids::{PlanName, StepId, UnitId};
+use usher_model::time::Time;
 
 use super::steps::first_step;
 use super::table::{Followed, Stored, Table, Write, record};
 use crate::record::{Hang, Past, Unit};
+use crate::track::Map;
 
 const PAST_KEPT: usize = 10;
 const HANGS_KEPT: usize = 5;
@@ -16,9 +19,26 @@ record!(Hang in "hang" by unit: UnitId);
 pub(crate) struct History {
     pasts: Table<Past>,
     hangs: Table<Hang>,
+    /// Only for metrics, so it is not stored.
+    restarts: Map<StepId, Restarts>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Restarts {
+    pub count: u64,
+    pub last: Time,
 }
 
 impl History {
+    pub fn restarts(&self, step: &StepId) -> Option<&Restarts> {
+        self.restarts.get(step)
+    }
+
+    pub fn note_restarts(&mut self, step: &StepId, more: u64, now: Time) {
+        let count = self.restarts(step).map_or(0, |it| it.count).saturating_add(more);
+        self.restarts.set(step, Some(Restarts { count, last: now }));
+    }
+
     pub fn past(&self, step: &StepId) -> Option<&Past> {
         self.pasts.get(step)
     }
@@ -54,6 +74,10 @@ impl History {
         let steps = self.pasts.range(first_step(plan)..).map(|past| &past.step);
         let gone = steps.take_while(|step| step.plan == *plan).filter(|step| !keep(step));
         gone.cloned().collect::<Vec<_>>().iter().for_each(|step| drop(self.pasts.delete(step)));
+
+        let steps = self.restarts.range(first_step(plan)..).map(|(step, _)| step);
+        let gone = steps.take_while(|step| step.plan == *plan).filter(|step| !keep(step));
+        gone.cloned().collect::<Vec<_>>().iter().for_each(|step| _ = self.restarts.set(step, None));
 
         let first = UnitId { step: first_step(plan), serial: 0 };
         let units = self.hangs.range(first..).map(|hang| &hang.unit);

@@ -3,6 +3,7 @@
 mod barrier;
 mod busy;
 mod canaries;
+mod census;
 mod cost;
 mod evidence;
 mod foreign;

@@ -48,8 +48,13 @@ pub fn haproxy() -> Balancer {
 }
 
 pub fn router_of(balancer: Balancer, change: impl FnOnce(&mut Router)) -> Step {
-    let mut router =
-        Router { service: web(), port: String::new(), balancer, forget_with_node: false };
+    let mut router = Router {
+        service: web(),
+        port: String::new(),
+        balancer,
+        forget_with_node: false,
+        metrics_listen: None,
+    };
     change(&mut router);
     Step::new(Kind::Router(router))
 }

@@ -1,6 +1,7 @@
 //! Answers to questions about the fleet.
 
 mod blobs;
+mod census;
 mod conditions;
 mod env_files;
 mod logs;

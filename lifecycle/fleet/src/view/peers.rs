@@ -1,11 +1,10 @@
 //! Nodes, routers, leases and the fleet as a whole.
 
 use usher_model::agent::State as Reported;
-use usher_model::census::Census;
 use usher_model::ids::{NodeName, RouterId};
 use usher_model::text::list;
 
-use super::{ConditionKind, LeaseView, NodeView, RouterState, RouterView, UnitState, UnitView};
+use super::{LeaseView, NodeView, RouterState, RouterView, UnitState, UnitView};
 use crate::decide::node_waits;
 use crate::decide::ready::{gets_requests, held_down};
 use crate::record::{Life, Node, Unit};
@@ -135,32 +134,5 @@ impl State {
             )
         }));
         warnings
-    }
-
-    pub fn census(&self) -> Census {
-        let plans: Vec<_> =
-            self.plan_names().iter().filter_map(|name| self.status(name).ok()).collect();
-        let degraded = |conditions: &[super::Condition]| {
-            conditions
-                .iter()
-                .any(|condition| condition.kind == ConditionKind::Degraded && condition.status)
-        };
-        let mut census = Census {
-            plans: plans.len(),
-            degraded_plans: plans.iter().filter(|plan| degraded(&plan.conditions)).count(),
-            runs_under_way: self.runs.count_under_way(),
-            endpoints: self.units.all().filter(|unit| unit.is_serving()).count(),
-            drains_under_way: self.units.count_barriers(),
-            leases: self.leases.len(),
-            mass_silence: self.nodes.is_mass_silence(),
-            ..Census::default()
-        };
-        for node in self.nodes.all() {
-            *census.nodes.entry(node.state().name()).or_default() += 1;
-        }
-        for router in self.routers() {
-            *census.routers.entry(router.state.name()).or_default() += 1;
-        }
-        census
     }
 }

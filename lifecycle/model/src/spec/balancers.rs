@@ -78,7 +78,7 @@ impl BalancerKind for Tcp {
     }
 }
 
-const LISTEN: Rule = Rule {
+pub const LISTEN: Rule = Rule {
     what: "an IP address and a port",
     check: |text| {
         let address = text.trim().replacen("localhost:", "127.0.0.1:", 1);

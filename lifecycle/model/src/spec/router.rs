@@ -21,9 +21,21 @@ pub struct Router {
     /// `on_node_loss: forget`: its balancer dies with its node. Only the leader reads it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub forget_with_node: bool,
+    /// Where it serves Prometheus metrics.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub metrics_listen: Option<SocketAddr>,
 }
 
 impl Router {
+    /// Every address on which its process listens.
+    pub fn addresses(&self) -> impl Iterator<Item = SocketAddr> + use<> {
+        let own = match self.balancer.place() {
+            Place::Port(at) | Place::Server(at) => Some(at),
+            Place::File { .. } | Place::Remote { .. } => None,
+        };
+        own.into_iter().chain(self.metrics_listen)
+    }
+
     /// `service`, and for an `xds` router the rest of its list.
     pub fn services(&self) -> impl Iterator<Item = &StepId> {
         let further =

@@ -74,6 +74,7 @@ pub fn web() -> Assignment {
 pub fn router() -> Program {
     let router = Router {
         forget_with_node: false,
+        metrics_listen: None,
         service: id("web/1").step,
         port: String::new(),
         balancer: Balancer::Http(balancers::Http {

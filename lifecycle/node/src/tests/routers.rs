@@ -67,3 +67,15 @@ fn of_a_router_and_a_service_on_one_port_of_the_node_the_second_does_not_start()
         Rig::serving(web.clone()).0.run(front(elsewhere));
     }
 }
+
+#[test]
+fn a_routers_metrics_do_not_take_a_services_port() {
+    let web = service("web/1", |it| it.ports = [(String::new(), Port::Fixed(9100))].into());
+    let Program::Router { id, mut router } = router() else { unreachable!() };
+    router.metrics_listen = "0.0.0.0:9100".parse().ok();
+    let mut rig = Rig::serving(web).0;
+    rig.assign(service("front/2", |it| it.program = Program::Router { id, router }));
+    rig.go("front/2", None);
+    let Some(Exit::NotStarted(why)) = rig.last_exit("front/2") else { panic!("it has started") };
+    assert!(why.contains("port 9100 of shop/web"), "{why}");
+}

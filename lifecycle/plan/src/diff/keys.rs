@@ -83,13 +83,16 @@ pub(super) fn of_step(plan: &Plan, step: &Step) -> Keys {
         Kind::Service(service) => keys.service(service),
         Kind::Job(job) => keys.defined("", Job::KEYS.iter(), &json(job)),
         Kind::Resource(resource) => keys.resource(resource),
-        Kind::Router(router @ Router { service, port, balancer, forget_with_node }) => {
+        Kind::Router(
+            router @ Router { service, port, balancer, forget_with_node, metrics_listen },
+        ) => {
             keys.put("on_node_loss", if *forget_with_node { "forget" } else { "wait" });
             match Vec::from_iter(router.services()).as_slice() {
                 [_] => keys.put("service", service),
                 several => keys.put("service", several),
             }
             keys.put("port", Some(port).filter(|port| !port.is_empty()));
+            keys.put("metrics_listen", metrics_listen);
             keys.defined("", Balancer::KINDS.iter(), &json(balancer));
             keys.put("kind", balancer.kind());
         }

@@ -1,10 +1,12 @@
 //! Routers.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use serde_json::json;
 use usher_model::ids::StepId;
-use usher_model::spec::balancers::Exec;
+use usher_model::keys::Shape;
+use usher_model::spec::balancers::{Exec, LISTEN};
 use usher_model::spec::{Balancer, Kind, Plan, Port, Router};
 
 use super::fields::Fields;
@@ -22,6 +24,7 @@ pub(super) fn read(fields: Fields<'_>, outline: &Outline<'_>) -> Option<Router> 
     let balancer = balancer(fields);
     let forget =
         fields.read("on_node_loss", |value| value.word(language::ROUTER_LOSS, [false, true]));
+    let metrics_listen = fields.read("metrics_listen", metrics_address);
     let ((value, services), mut balancer) = (services?, balancer?);
     let Some((service, rest)) = services.split_first() else {
         return value.refuse(Problem::BadValue, "`service` is an empty list", "name a service");
@@ -34,7 +37,17 @@ pub(super) fn read(fields: Fields<'_>, outline: &Outline<'_>) -> Option<Router> 
         port,
         balancer,
         forget_with_node: forget == Some(true),
+        metrics_listen,
     })
+}
+
+fn metrics_address(value: Value<'_>) -> Option<SocketAddr> {
+    let address: SocketAddr = value.typed(value.shaped(Shape::Checked(LISTEN))?)?;
+    if address.port() == 0 {
+        let message = "`metrics_listen` has port 0, which Prometheus could not find";
+        return value.refuse(Problem::BadValue, message, "choose a port");
+    }
+    Some(address)
 }
 
 fn service(value: Value<'_>, outline: &Outline<'_>) -> Option<StepId> {

@@ -67,17 +67,20 @@ fn rival_routers(plan: &Plan, places: &Places, report: &Report) {
 fn rival_listeners(plan: &Plan, places: &Places, report: &Report) {
     let running = plan.steps.iter().filter(|(_, step)| step.replicas != Replicas::Count(0));
     let routers: Vec<_> =
-        running.filter_map(|(name, step)| Some((name, step, listens(step)?))).collect();
+        running.flat_map(|(name, step)| listens(step).map(move |at| (name, step, at))).collect();
     for (index, (name, step, own)) in routers.iter().enumerate() {
-        let rival = routers[..index].iter().find(|(_, other, theirs)| {
+        let rival = routers[..index].iter().find(|(first, other, theirs)| {
             let (a, b) = (own.ip(), theirs.ip());
             let wild = a.is_ipv4() == b.is_ipv4() && (a.is_unspecified() || b.is_unspecified());
             (own.port() == theirs.port() && own.port() != 0 && (a == b || wild))
-                && must_meet(step, other)
+                && (first == name || must_meet(step, other))
         });
         if let Some((first, ..)) = rival {
-            let message =
-                format!("`{first}` and `{name}` would both listen on port {}", own.port());
+            let both = match first == name {
+                true => format!("`{name}` and its `metrics_listen`"),
+                false => format!("`{first}` and `{name}`"),
+            };
+            let message = format!("{both} would both listen on port {}", own.port());
             let finding = Finding::error(Problem::Conflict, message).at(places.steps[*name].name);
             let help = "give each its own port or address, such as 127.0.0.2";
             report.add(finding.at(places.steps[*first].name).help(help));
@@ -88,8 +91,8 @@ fn rival_listeners(plan: &Plan, places: &Places, report: &Report) {
 /// Whether a router on one address takes a service's port depends on the node's, so the node decides.
 fn covered_ports(plan: &Plan, places: &Places, report: &Report) {
     let running = || plan.steps.iter().filter(|(_, step)| step.replicas != Replicas::Count(0));
-    for (name, step) in running() {
-        let Some(at) = listens(step).filter(|at| at.ip().is_unspecified()) else { continue };
+    let routers = running().flat_map(|(name, step)| listens(step).map(move |at| (name, step, at)));
+    for (name, step, at) in routers.filter(|(.., at)| at.ip().is_unspecified()) {
         let rival = running().find(|(_, other)| {
             other.service().is_some_and(|it| it.fixed_ports().any(|port| port == at.port()))
                 && must_meet(step, other)
@@ -104,11 +107,8 @@ fn covered_ports(plan: &Plan, places: &Places, report: &Report) {
     }
 }
 
-fn listens(step: &Step) -> Option<SocketAddr> {
-    let (Place::Port(at) | Place::Server(at)) = step.router()?.balancer.place() else {
-        return None;
-    };
-    Some(at)
+fn listens(step: &Step) -> impl Iterator<Item = SocketAddr> {
+    step.router().into_iter().flat_map(Router::addresses)
 }
 
 fn must_meet(a: &Step, b: &Step) -> bool {

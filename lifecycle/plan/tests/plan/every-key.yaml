@@ -145,6 +145,7 @@ routers:
     stage: app
     service: web
     port: admin
+    metrics_listen: 127.0.0.1:9180
     http:
       listen: 127.0.0.1:8080
       trusted_proxies: [10.0.0.0/8]

@@ -49,3 +49,28 @@ fn a_clients_certificate_that_no_bootstrap_file_could_name_is_refused() {
         assert!(error.to_string().contains("client_tls_dir"));
     }
 }
+
+#[test]
+fn a_routers_metrics_need_a_port_of_their_own() {
+    let plan = |metrics: &str| {
+        format!(
+            "name: shop
+services: {{db: {{run: a, port: 5432}}}}
+routers:
+  q: {{service: db, tcp: {{listen: '127.0.0.1:81'}}, metrics_listen: '127.0.0.1:91'}}
+  r: {{service: db, tcp: {{listen: '127.0.0.1:82'}}, metrics_listen: '{metrics}', replicas: all}}"
+        )
+    };
+    for (metrics, words) in [
+        ("0.0.0.0:82", "`r` and its `metrics_listen` would both listen on port 82"),
+        ("127.0.0.1:81", "`q` and `r` would both listen on port 81"),
+        ("localhost:91", "`q` and `r` would both listen on port 91"),
+        ("0.0.0.0:5432", "`db` and `r` would both listen on port 5432"),
+        ("127.0.0.1:0", "port 0"),
+        (":92", "an IP address and a port"),
+    ] {
+        let error = refused(plan(metrics)).to_string();
+        assert!(error.contains(words), "{error}");
+    }
+    accepted(plan("localhost:92"));
+}

@@ -27,7 +27,7 @@ use super::Identity;
 
 /// Room for a set of over 100,000 endpoints.
 const MESSAGE_LIMIT: usize = 64 << 20;
-const SOCKETS_SPACE: usize = rustix::cmsg_space!(ScmRights(2));
+const SOCKETS_SPACE: usize = rustix::cmsg_space!(ScmRights(3));
 const PROOF_LIMIT: Duration = Duration::from_secs(10);
 
 /// In the order in which they first come.
@@ -35,10 +35,11 @@ const PROOF_LIMIT: Duration = Duration::from_secs(10);
 #[serde(rename_all = "snake_case")]
 pub(super) enum Message {
     /// From the successor.
-    Ask(Identity),
+    Ask(Box<Identity>),
     /// From the predecessor, with the reason.
     Refused(String),
-    /// From the predecessor, with the listening socket and the door. It still serves.
+    /// From the predecessor, with the listening socket, the door, and any socket for metrics. It still
+    /// serves.
     Offer,
     /// From the successor, which has both and can no longer fail to start.
     Taken,
@@ -200,7 +201,7 @@ mod tests {
         let read = |json| serde_json::from_str::<Message>(json).unwrap();
         let ask = r#"{"ask": {"id": "edge", "service": "shop/web", "port": "", "unit": null,
             "folder": "/data", "coordinators": [], "address": "127.0.0.1:80"}}"#;
-        assert!(matches!(read(ask), Message::Ask(Identity { resumes: false, .. })));
+        assert!(matches!(read(ask), Message::Ask(identity) if !identity.resumes));
         let client = read(r#"{"client": {"unread": [71]}}"#);
         assert!(matches!(client, Message::Client { onward: None, .. }));
         let holds = read(r#"{"holds": {"serial": 0, "busy": [], "cut": []}}"#);

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::net::{SocketAddr, TcpListener};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::fs::fchown;
 use std::os::unix::net as unix;
@@ -22,6 +22,7 @@ use usher_model::text::printable;
 use super::channel::{Channel, Message};
 use super::link::Predecessor;
 use super::shift;
+use crate::MetricsPort;
 use crate::proxy::server::ACCEPT_PAUSE;
 use crate::proxy::socket::listen;
 
@@ -50,6 +51,9 @@ pub(in crate::proxy) struct Identity {
     /// It is proven, and never sent.
     #[serde(skip)]
     pub key: Option<String>,
+    /// It travels as a socket.
+    #[serde(skip)]
+    pub metrics: MetricsPort,
 }
 
 impl Identity {
@@ -137,12 +141,13 @@ impl Port {
 
     /// The inner error says who keeps the port.
     async fn take_over(channel: Channel, identity: &Identity) -> io::Result<Result<Self, String>> {
-        channel.send(&Message::Ask(identity.clone()), &[]).await?;
-        let [listener, door]: [OwnedFd; 2] = match timeout(PATIENCE, channel.receive()).await?? {
-            (Message::Offer, sockets) => sockets.try_into().map_err(|_| out_of_turn())?,
+        channel.send(&Message::Ask(Box::new(identity.clone())), &[]).await?;
+        let mut sockets = match timeout(PATIENCE, channel.receive()).await?? {
+            (Message::Offer, sockets) => sockets.into_iter(),
             (Message::Refused(holder), _) => return Ok(Err(holder)),
             _ => return Err(out_of_turn()),
         };
+        let (listener, door) = sockets.next().zip(sockets.next()).ok_or_else(out_of_turn)?;
         let (old, address) = (TcpListener::from(listener), identity.address);
         let moves = old.local_addr()? != address;
         let beside = if moves { shift::open_beside(&old, address)? } else { None };
@@ -154,6 +159,9 @@ impl Port {
         else {
             return Err(out_of_turn());
         };
+        if let Some(metrics) = sockets.next() {
+            identity.metrics.inherit(metrics.into());
+        }
         // Callers are told the user who last listened on a door, and judge by that whom they trust.
         if let Some(door) = &door.door {
             rustix::net::listen(door, DOOR_BACKLOG)?;
@@ -269,7 +277,10 @@ impl Door {
         if let Some(holder) = self.identity.objection(&other, stop.is_cancelled()) {
             return channel.send(&Message::Refused(holder), &[]).await.map(|()| None);
         }
-        channel.send(&Message::Offer, &[self.listener.as_fd(), door.as_fd()]).await?;
+        let metrics = self.identity.metrics.offer();
+        let mut sockets = vec![self.listener.as_fd(), door.as_fd()];
+        sockets.extend(metrics.as_ref().map(AsFd::as_fd));
+        channel.send(&Message::Offer, &sockets).await?;
         let (Message::Taken, _) = channel.receive().await? else { return Err(out_of_turn()) };
         // Only root can. It lets the successor's user open another address beside this one later.
         let _ = fchown(&self.listener, channel.peer_user(), None);
@@ -309,6 +320,7 @@ mod tests {
             address: ([127, 0, 0, 1], 80).into(),
             resumes: false,
             key: None,
+            metrics: MetricsPort::default(),
         }
     }
 
