@@ -96,6 +96,7 @@ lint: tools
 	cargo fmt --check --manifest-path tests/fuzz/Cargo.toml
 	mypy --strict --cache-dir /dev/null examples/guestbook examples/shop tests/soak
 	mypy --strict --cache-dir /dev/null --ignore-missing-imports examples/xds
+	tsc --noEmit --allowJs --checkJs --strict --target es2022 --moduleDetection force src/ui/ui.js
 	buf lint
 	buf breaking --against proto/released.binpb
 	buf format --diff --exit-code

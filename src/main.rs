@@ -4,6 +4,7 @@ mod commands;
 mod error;
 mod follow;
 mod globals;
+mod html;
 mod no_proxy;
 mod observe;
 mod operator;
@@ -15,6 +16,7 @@ mod signals;
 mod steering;
 mod store_flags;
 mod timeline;
+mod ui;
 
 use std::borrow::Cow;
 use std::process::ExitCode;

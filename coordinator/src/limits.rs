@@ -41,6 +41,10 @@ pub(crate) const COMMAND_LINE: usize = 256 << 10;
 pub(crate) const PARSERS: usize = 2;
 /// Answers that are worked out at the same time, beside the leader's loop.
 pub(crate) const READERS: usize = 2;
+/// After an overview, the next waits this many times as long as that one took to work out.
+pub(crate) const OVERVIEW_REST: u32 = 3;
+/// The rows of one list in an overview.
+pub(crate) const ROWS: usize = 200;
 /// Backups that are held in memory at the same time.
 pub(crate) const BACKUPS: usize = 2;
 /// Uploads that are held in memory at the same time, and how long each may take to arrive.

@@ -41,6 +41,7 @@ mod scale;
 mod status;
 mod timeline;
 mod tls;
+mod ui;
 mod up;
 mod wait;
 
@@ -63,6 +64,8 @@ pub enum Command {
     Plan(plan::Args),
     #[command(flatten)]
     Operate(Operate),
+
+    Ui(ui::Args),
 
     // Administration.
     Router(router::Args),
@@ -109,6 +112,7 @@ impl Command {
             Self::Coordinator(args) => coordinator::run(args, globals).await,
             Self::Operate(command) => interruptible(command.run(globals)).await,
             Self::Plan(args) => plan::run(args, globals).await,
+            Self::Ui(args) => ui::run(args, globals).await,
             Self::Router(args) => router::run(args, globals).await,
             Self::Agent(args) => agent::run(args, globals).await,
             Self::Exec(args) => exec::run(args, globals).await,

@@ -17,15 +17,32 @@ pub fn state(word: &str) -> String {
     tone(word).apply_to(safe(word)).to_string()
 }
 
-pub fn tone(state: &str) -> Style {
-    let style = Style::new();
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Mood {
+    Good,
+    Bad,
+    Idle,
+    Busy,
+}
+
+pub fn mood(state: &str) -> Mood {
     match state {
-        "ready" | "done" | "succeeded" | "up" | "live" | "clean" | "passed" => style.green(),
-        "failed" | "degraded" | "lost" | "silent" | "faulty" | "unready" | "exited" | "bad" => {
-            style.red()
+        "ready" | "done" | "succeeded" | "up" | "live" | "clean" | "passed" | "available" => {
+            Mood::Good
         }
-        "skipped" | "removed" | "absent" | "standby" | "left" => style.dim(),
-        _ => style.yellow(),
+        "failed" | "degraded" | "lost" | "silent" | "faulty" | "unready" | "exited" | "bad"
+        | "unavailable" => Mood::Bad,
+        "skipped" | "removed" | "absent" | "standby" | "left" => Mood::Idle,
+        _ => Mood::Busy,
+    }
+}
+
+pub fn tone(state: &str) -> Style {
+    match mood(state) {
+        Mood::Good => Style::new().green(),
+        Mood::Bad => Style::new().red(),
+        Mood::Idle => Style::new().dim(),
+        Mood::Busy => Style::new().yellow(),
     }
 }
 
@@ -65,10 +82,15 @@ pub fn age(since: Option<Timestamp>) -> String {
 
 /// In this machine's time zone, to the millisecond.
 pub fn date(wire: Option<Timestamp>) -> String {
+    local(wire, "%Y-%m-%d %H:%M:%S%.3f")
+}
+
+/// In this machine's time zone, in a format of `strftime`.
+pub fn local(wire: Option<Timestamp>, format: &str) -> String {
     let micros = wall(wire).and_then(|time| i64::try_from(time.0).ok());
     let time = micros.and_then(|micros| jiff::Timestamp::from_microsecond(micros).ok());
     let local = time.map(|time| time.to_zoned(jiff::tz::TimeZone::system()));
-    local.map(|time| time.strftime("%Y-%m-%d %H:%M:%S%.3f").to_string()).unwrap_or_default()
+    local.map(|time| time.strftime(format).to_string()).unwrap_or_default()
 }
 
 /// Empty for 0.

@@ -10,19 +10,21 @@ use crate::output::words::{age, count, duration, safe, span, state};
 
 pub fn nodes(nodes: &[Node]) -> String {
     let row = |node: &Node| {
-        let labels: Vec<_> =
-            node.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
         [
             safe(&node.name),
             state(&node.state),
             safe(&node.address),
             node.instances.len().to_string(),
-            safe(&labels.join(",")),
+            safe(&labels(node).join(",")),
             safe(&node_notes(node).join("; ")),
         ]
     };
     let header = ["NODE", "STATE", "ADDRESS", "INSTANCES", "LABELS", "NOTE"];
     Table::new(header, nodes.iter().map(row)).render()
+}
+
+pub fn labels(node: &Node) -> Vec<String> {
+    node.labels.iter().map(|(key, value)| format!("{key}={value}")).collect()
 }
 
 /// What an operator should know about a node beyond its state.
@@ -48,22 +50,25 @@ pub fn node_notes(node: &Node) -> Vec<String> {
 
 pub fn routers<'a>(routers: impl IntoIterator<Item = &'a Router>) -> String {
     let row = |router: &Router| {
-        let note = match router.state.as_str() {
-            _ if !router.fault.is_empty() => safe(&router.fault),
-            "silent" => format!(
-                "not heard from for {}; if it is gone: usher router forget {}",
-                span(duration(router.silent_for)),
-                safe(&router.id)
-            ),
-            _ if !router.doubt.is_empty() => safe(&router.doubt),
-            _ if router.blind => "cannot tell whether every request is answered".into(),
-            _ => String::new(),
-        };
         let Router { id, service, port, kind, .. } = router;
-        [safe(id), safe(service), safe(port), safe(kind), state(&router.state), note]
+        [safe(id), safe(service), safe(port), safe(kind), state(&router.state), router_note(router)]
     };
     let header = ["ROUTER", "SERVICE", "PORT", "KIND", "STATE", "NOTE"];
     Table::new(header, routers.into_iter().map(row)).render()
+}
+
+pub fn router_note(router: &Router) -> String {
+    match router.state.as_str() {
+        _ if !router.fault.is_empty() => safe(&router.fault),
+        "silent" => format!(
+            "not heard from for {}; if it is gone: usher router forget {}",
+            span(duration(router.silent_for)),
+            safe(&router.id)
+        ),
+        _ if !router.doubt.is_empty() => safe(&router.doubt),
+        _ if router.blind => "cannot tell whether every request is answered".into(),
+        _ => String::new(),
+    }
 }
 
 pub fn leases(leases: &[Lease]) -> String {
@@ -101,7 +106,7 @@ pub fn instances<'a>(instances: impl IntoIterator<Item = &'a Instance>) -> Strin
 }
 
 /// `10.0.0.1:8080 admin=9090`.
-fn sockets(instance: &Instance) -> String {
+pub fn sockets(instance: &Instance) -> String {
     let socket = |(name, &port): (&String, &u32)| match (
         name.as_str(),
         instance.address.parse::<IpAddr>(),

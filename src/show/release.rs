@@ -11,7 +11,7 @@ pub const WITHDRAWN: &str =
     "the new release is withdrawn, and the old one returns to its full count";
 
 /// `canary step 1 of 2 (1 new instance, 10% of the traffic)`.
-fn name(leg: &Leg) -> String {
+pub fn name(leg: &Leg) -> String {
     if leg.canary_step == 0 {
         return "rollout".into();
     }

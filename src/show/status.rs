@@ -103,7 +103,7 @@ fn hangs(plans: &[GetStatusResponse]) -> String {
     section("Recent hangs", &recent.map(hang).collect::<String>())
 }
 
-fn hang(hang: &Hang) -> String {
+pub fn hang(hang: &Hang) -> String {
     let Hang { instance, node, reason, .. } = hang;
     format!("{} on {} hung {} ago: {}\n", safe(instance), safe(node), age(hang.time), safe(reason))
 }

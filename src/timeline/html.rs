@@ -1,99 +1,123 @@
-//! The timeline as one page that needs no script, font or network.
+//! The timeline as HTML.
 
-use usher_model::text::printable;
-use usher_proto::v1::StepOutline;
+use std::collections::{HashMap, HashSet};
+use std::ops::Range;
 
-use super::{Interval, PartKind, Timeline, graph};
+use maud::{Markup, html};
+use usher_proto::v1::{Run, StepOutline};
+
+use super::{Interval, PartKind, Timeline};
+use crate::html::graph::{self, Look};
+use crate::html::{class, facts, plain, standalone};
 use crate::output::words::{date, span};
 use crate::show::run::{label, purpose, verdict};
 
-const STYLE: &str = include_str!("page.css");
-
-/// Text that stays text, between tags and in a quoted attribute.
-pub(super) fn escape(text: &str) -> String {
-    let text = printable(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
-    text.replace('"', "&quot;").replace('\'', "&#39;")
+pub fn page(timeline: &Timeline, steps: &[StepOutline]) -> String {
+    let title = format!("{}: run {}", timeline.run.plan, timeline.run.number);
+    let body = html! {
+        h1 { (title) " " (outcome(timeline.run)) }
+        (summary(timeline))
+        @if !steps.is_empty() { h2 { "Plan" } (plan(timeline, steps)) }
+        h2 { "Timeline" }
+        (waterfall(timeline, 0..usize::MAX))
+    };
+    standalone(&title, &body)
 }
 
-pub fn page(timeline: &Timeline, steps: &[StepOutline]) -> String {
+pub fn outcome(run: &Run) -> Markup {
+    html! { span.badge.(class(&run.state)) { (plain(&verdict(run))) } }
+}
+
+pub fn summary(timeline: &Timeline) -> Markup {
     let run = timeline.run;
-    let title = escape(&format!("{}: run {}", run.plan, run.number));
-    let (state, verdict) = (escape(&run.state), escape(&console::strip_ansi_codes(&verdict(run))));
-    let facts = [
+    facts([
         ("Purpose", purpose(run)),
         ("Started", date(run.started)),
         ("Asked for by", run.actor.clone()),
+        ("Paused by", run.paused_by.clone()),
         ("Critical path", timeline.critical_names()),
         ("Trace", run.trace_id.clone()),
         ("Failure", run.failure.clone().unwrap_or_default().message),
-    ];
-    let facts = facts.iter().filter(|(_, value)| !value.is_empty());
-    let facts: String = facts
-        .map(|(name, value)| format!("<div><dt>{name}</dt><dd>{}</dd></div>\n", escape(value)))
-        .collect();
-    let graph = match steps {
-        [] => String::new(),
-        steps => format!("<h2>Plan</h2>\n{}", graph::svg(timeline, steps)),
-    };
-    let waterfall = waterfall(timeline);
-    format!(
-        r#"<!doctype html>
-<html lang="en">
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<title>{title}</title>
-<style>
-{STYLE}</style>
-<h1>{title} <span class="verdict {state}">{verdict}</span></h1>
-<dl>
-{facts}</dl>
-{graph}<h2>Timeline</h2>
-{waterfall}<p class="legend"><i class="bar done critical"></i>critical path <i class="bar done"></i>step
-<i class="bar wait"></i>wait <i class="bar leg"></i>release on trial <i class="bar clean"></i>clean drain <i class="bar failed"></i>trouble</p>
-</html>
-"#
-    )
+    ])
 }
 
-fn waterfall(timeline: &Timeline) -> String {
-    let percent = |time| format!("{:.3}%", timeline.place(time) * 100.0);
-    let ticks = timeline.ticks(10);
-    let tick = |&time| format!(r#"<span style="left:{}">{}</span>"#, percent(time), span(time));
-    let axis: String = ticks.iter().map(tick).collect();
-    let grid = ticks.get(1).map_or("100%".into(), |&time| percent(time));
-    let row = |class: &str, name: &str, bar: &str, time: Option<Interval>, note: &str| {
-        let (bar, took) = time.map_or_else(Default::default, |time| {
-            let place = format!("left:{};width:{}", percent(time.from), percent(time.length()));
-            let title = format!("from {} to {}", span(time.from), span(time.to));
-            (
-                format!(r#"<i class="bar {bar}" style="{place}" title="{title}"></i>"#),
-                span(time.length()),
-            )
-        });
-        format!(
-            "<tr class=\"{class}\"><th>{}<td class=\"track\">{bar}<td class=\"took\">{took}<td>{}\n",
-            escape(name),
-            escape(note)
-        )
+/// The plan's graph, with what the run did to each step.
+pub fn plan(timeline: &Timeline, steps: &[StepOutline]) -> Markup {
+    // Of a step's lanes, the one that installs it is shown, or else its first.
+    let mut lanes: Vec<_> = timeline.lanes.iter().zip(timeline.marks()).collect();
+    lanes.sort_by_key(|(lane, _)| lane.action.phase != "install");
+    let lanes: HashMap<_, _> =
+        lanes.into_iter().rev().map(|it| (it.0.action.step.as_str(), it)).collect();
+    let look = |step: &StepOutline| match lanes.get(step.name.as_str()) {
+        Some(&(lane, critical)) => Look {
+            state: lane.action.state.clone(),
+            detail: lane.time.map(|time| span(time.length())).unwrap_or_default(),
+            critical,
+            link: None,
+        },
+        None => Look::default(),
     };
+    let step = |lane: usize| timeline.lanes[lane].action.step.as_str();
+    let critical: HashSet<_> =
+        timeline.critical.windows(2).map(|pair| (step(pair[0]), step(pair[1]))).collect();
+    graph::svg(steps, look, &critical)
+}
 
-    let mut rows = format!("<tr><th><td class=\"axis\">{axis}<td><td>\n");
-    for ((index, lane), critical) in timeline.lanes.iter().enumerate().zip(timeline.marks()) {
-        if let Some(heading) = timeline.heading(index) {
-            rows += &row("stage", &heading, "", None, "");
+/// The lanes with these indexes. Bars are SVG, as a strict content security policy allows no `style`.
+pub fn waterfall(timeline: &Timeline, shown: Range<usize>) -> Markup {
+    let percent = |time| format!("{:.3}%", timeline.place(time) * 100.0);
+    let ticks = timeline.ticks(6);
+    let cells = |bar: &str, time: Option<Interval>, note: &str| {
+        html! {
+            td.track {
+                svg {
+                    use href="#grid" {}
+                    @if let Some(time) = time {
+                        rect.bar.(bar) x=(percent(time.from)) width=(percent(time.length().max(timeline.length / 300))) {
+                            title { "from " (span(time.from)) " to " (span(time.to)) }
+                        }
+                    }
+                }
+            }
+            td.took { @if let Some(time) = time { (span(time.length())) } }
+            td.note { (note) }
         }
-        let bar = escape(&lane.action.state) + if critical { " critical" } else { "" };
-        rows += &row("lane", &label(lane.action), &bar, lane.time, &timeline.note(lane));
-        for part in &lane.parts {
-            let bar = match part.kind {
-                PartKind::Wait => "wait",
-                PartKind::CleanDrain => "clean",
-                PartKind::Leg => "leg",
-                PartKind::Trouble => "failed",
-            };
-            rows += &row("part", "", bar, Some(part.time), &part.text);
-        }
+    };
+    let lanes = timeline.lanes.iter().zip(timeline.marks()).enumerate();
+    html! {
+        table.waterfall { tbody {
+            tr.axis { th {} td.track { svg {
+                defs { g #grid { @for &tick in &ticks {
+                    line x1=(percent(tick)) x2=(percent(tick)) y2="100%" {}
+                } } }
+                @for &tick in &ticks { text x=(percent(tick)) y="13" { (span(tick)) } }
+            } } td {} td {} }
+            @for (index, (lane, critical)) in lanes.filter(|(index, _)| shown.contains(index)) {
+                @let (name, state) = (label(lane.action), &lane.action.state);
+                @if let Some(heading) = timeline.heading(index) {
+                    tr.stage data-key={ "before " (name) } { th colspan="4" { (heading) } }
+                }
+                tr.lane data-key=(name) {
+                    th scope="row" { (name) @if critical { " ★" } }
+                    (cells(if critical && state == "done" { "critical" } else { class(state) }, lane.time, &timeline.note(lane)))
+                }
+                @for part in &lane.parts {
+                    tr.part data-key={ (name) " " (part.time.from.as_micros()) " " (bar(part.kind)) } {
+                        th {}
+                        (cells(bar(part.kind), Some(part.time), &part.text))
+                    }
+                }
+            }
+        } }
+        p.legend { "A step with ★ is on the critical path. Below each step are its waits, drains and failed attempts." }
     }
-    format!("<table style=\"--grid:{grid}\">\n{rows}</table>\n")
+}
+
+fn bar(kind: PartKind) -> &'static str {
+    match kind {
+        PartKind::Wait => "idle",
+        PartKind::CleanDrain => "good",
+        PartKind::Leg => "leg",
+        PartKind::Trouble => "bad",
+    }
 }

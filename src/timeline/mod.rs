@@ -1,8 +1,7 @@
 //! A run laid out in time: what took how long, what it waited for, and which steps set the pace.
 
 mod critical;
-mod graph;
-mod html;
+pub mod html;
 mod terminal;
 #[cfg(test)]
 mod tests;
@@ -188,7 +187,7 @@ impl<'a> Lane<'a> {
             Some(Part {
                 time: Interval { from: at(leg.started)?, to: at(leg.ended).unwrap_or(end) },
                 kind: if leg.finding == "bad" { PartKind::Trouble } else { PartKind::Leg },
-                text: console::strip_ansi_codes(&release::leg(leg)).into_owned(),
+                text: crate::html::plain(&release::leg(leg)),
             })
         });
         let mut parts: Vec<_> = legs.chain(waits).chain(drains).chain(failures).collect();

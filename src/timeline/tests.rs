@@ -137,7 +137,7 @@ fn each_leg_of_a_release_is_drawn_also_the_one_under_way() {
     let text = waterfall(&timeline, 60);
     assert!(console::strip_ansi_codes(&text).contains(expected), "{text}");
     let page = page(&timeline, &[]);
-    assert!(page.contains(r#"<i class="bar leg" style="left:0.000%;width:60.000%""#), "{page}");
+    assert!(page.contains(r#"<rect class="bar leg" x="0.000%" width="60.000%""#), "{page}");
     assert!(page.contains("passed; new failed 1 of 100 requests"));
 }
 
@@ -166,4 +166,12 @@ fn nobodys_text_becomes_markup() {
     let step = StepOutline { name: text(), kind: text(), stage: text(), ..StepOutline::default() };
     let page = page(&Timeline::new(&run, WallTime(0)), &[step]);
     assert!(page.contains("&lt;script&gt;") && !page.contains("<script") && !page.contains("\"'"));
+}
+
+#[test]
+fn a_step_of_another_plan_has_a_box_and_an_arrow() {
+    let web =
+        StepOutline { name: "web".into(), needs: names(&["data/db"]), ..StepOutline::default() };
+    let page = page(&Timeline::new(&run(vec![done("web", 0, 0, 1)]), WallTime(0)), &[web]);
+    assert!(page.contains(">data/db</text>") && page.contains("web needs data/db"), "{page}");
 }

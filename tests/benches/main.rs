@@ -12,6 +12,7 @@ mod handover;
 mod harness;
 mod manifests;
 mod memory;
+mod pages;
 mod proxy;
 mod rollout;
 mod site;
@@ -34,6 +35,7 @@ const BENCHMARKS: &[Benchmark] = &[
     ("chain", "One step in a chain of 200 empty jobs", chain::run),
     ("handover", "SIGTERM to the leader, until the next leader's first write", handover::run),
     ("fleet", "5,000 agents with 50,000 endpoints", fleet::run),
+    ("pages", "Live pages on 5,000 agents with 10,000 instances", pages::run),
     ("rollout", "Rolling restart behind HAProxy", rollout::run),
     ("memory", "An agent with 20 services", memory::run),
     ("proxy", "The built-in proxy under wrk", proxy::run),

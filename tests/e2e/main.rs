@@ -28,4 +28,5 @@ mod runs;
 mod stateful;
 mod stores;
 mod systemd;
+mod ui;
 mod xds;

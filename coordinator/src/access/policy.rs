@@ -43,8 +43,8 @@ fn roles(method: &str) -> &'static [Role] {
 
 fn operator_service(method: &str) -> &'static [Role] {
     match method {
-        "Describe" | "GetFleet" | "GetLeader" | "GetRun" | "GetStatus" | "ListNodes"
-        | "ListRouters" | "ListRuns" | "StreamEvents" | "WatchNode" | "WatchRun" => {
+        "Describe" | "GetFleet" | "GetLeader" | "GetOverview" | "GetRun" | "GetStatus"
+        | "ListNodes" | "ListRouters" | "ListRuns" | "StreamEvents" | "WatchNode" | "WatchRun" => {
             &[Operator, Viewer]
         }
         // `Diff` changes nothing, but would tell a viewer whether a guess at an `env` value is right.

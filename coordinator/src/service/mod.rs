@@ -43,15 +43,27 @@ pub(crate) struct Api {
     parsers: Arc<Semaphore>,
     backups: Arc<Semaphore>,
     uploads: Arc<Semaphore>,
+    overviews: Arc<Semaphore>,
     /// The readers of agents' and routers' streams.
     tasks: TaskTracker,
 }
 
 impl Api {
     pub fn new(seat: Seat, store: Store, expiries: Arc<Expiries>) -> Self {
-        let [parsers, backups, uploads] =
-            [limits::PARSERS, limits::BACKUPS, limits::UPLOADS].map(Semaphore::new).map(Arc::new);
-        Self { seat, store, expiries, parsers, backups, uploads, tasks: TaskTracker::new() }
+        let [parsers, backups, uploads, overviews] =
+            [limits::PARSERS, limits::BACKUPS, limits::UPLOADS, 1]
+                .map(Semaphore::new)
+                .map(Arc::new);
+        Self {
+            seat,
+            store,
+            expiries,
+            parsers,
+            backups,
+            uploads,
+            overviews,
+            tasks: TaskTracker::new(),
+        }
     }
 
     /// The services, and reflection on them and on the health service.

@@ -36,7 +36,7 @@ impl Fleet {
 
     /// Takes over with a state to which every stored write has been [applied](State::apply).
     pub fn lead(mut state: State, epoch: Epoch, now: Now) -> Self {
-        state.term.epoch = epoch;
+        (state.term.epoch, state.term.began) = (epoch, now.wall);
         state.clock.set(now);
         act::take_over(&mut state);
         let mut fleet = Self { state, agenda: Agenda::default(), decisions: 0 };
@@ -121,7 +121,7 @@ impl Fleet {
         let Decision { moves, waits } = decision.unwrap_or_default();
         let changes = changing(|| {
             act::tell_watchers(&mut self.state, &subject, !moves.is_empty());
-            self.state.waits.replace(&subject, waits);
+            self.state.waits.replace(&subject, waits, self.state.clock.wall());
             moves.into_iter().for_each(|it| act::carry_out(&mut self.state, it));
         });
         reads.topics.sort_unstable();

@@ -218,6 +218,11 @@ impl Wait {
         if named { self } else { Self::Of(step.clone(), Box::new(self)) }
     }
 
+    /// Whether they differ only in what changes while a wait lasts.
+    pub(crate) fn is_like(&self, other: &Self) -> bool {
+        self == other || (self.kind() == other.kind() && self.topic() == other.topic())
+    }
+
     /// Its text without what changes while it lasts, so that a run's record is seldom rewritten.
     pub(crate) fn topic(&self) -> String {
         if let Self::Prepare { unit, .. } = self {

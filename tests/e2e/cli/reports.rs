@@ -93,7 +93,8 @@ jobs:
     let page = fleet.read("run.html");
     assert_eq!(page.matches("<g class=\"step ").count(), 4, "{page}");
     assert_eq!(page.matches("<path class=\"arrow needs").count(), 1, "{page}");
-    assert!(!["<script", "<link", "src=", "href=", "@import"].iter().any(|it| page.contains(it)));
+    assert!(!["<script", "<link", "src=", "@import"].iter().any(|it| page.contains(it)));
+    assert_eq!(page.matches("href=").count(), page.matches("href=\"#").count(), "{page}");
     assert_eq!(fleet.ok(&["timeline", "app", "--html"]).stdout, page);
     assert_eq!(fleet.ok(&["timeline", "--html", "app"]).stdout, page);
 }

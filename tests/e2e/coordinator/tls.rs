@@ -15,6 +15,7 @@ use usher_testkit::wait;
 
 use crate::agents::pretended::{self, Pretended};
 use crate::harness::{Fleet, Instance, Output, shop};
+use crate::ui::Ui;
 
 struct Secured {
     fleet: Fleet,
@@ -110,6 +111,17 @@ fn an_env_value_that_commands_print_reaches_no_viewer_event_or_coordinator_log()
         let seen = lab.run("viewer-vic", &["--json", command, "leaky"]).expect_code(0).text();
         assert!(!seen.contains("hunter2"), "{seen}");
     }
+    let ui = |dir| Ui::start(&lab.fleet, &lab.by(dir, &[]));
+    let (viewer, operator) = (ui("data/ca/viewer-vic"), ui("data/ca/operator-olga"));
+    assert!(operator.content("/plans/leaky/runs/1").contains("hunter2"));
+    let logs = || viewer.content("/plans/leaky/logs/job");
+    wait::matching("the logs are refused", logs, |it| it.contains("viewer vic may not"));
+    for page in ["/", "/events", "/plans/leaky", "/plans/leaky/runs/1", "/plans/leaky/logs/job"] {
+        let seen = viewer.content(page);
+        assert!(seen.contains("leaky") && !seen.contains("hunter2"), "{seen}");
+    }
+    let command = format!("usher describe leaky --run 1 --coordinator {} --tls-dir /", lab.address);
+    assert!(viewer.content("/").contains(&command), "{}", viewer.content("/"));
     lab.run("operator-olga", &["get", "leaky"]).expect_code(0).expect_text("hunter2");
     let restart = ["restart", "leaky/web", "--instance=1"];
     for command in [&["get", "leaky"][..], &["scale", "leaky/web", "1"], &restart] {

@@ -83,8 +83,8 @@ fn a_canary_catches_a_release_that_fails_a_fifth_and_passes_a_good_one() {
         assert_eq!(serving(&fleet), old);
         fleet.ok(&["timeline", "shop"]).expect_text("canary step 1 of 1");
         let page = fleet.ok(&["timeline", "shop", "--html"]).stdout;
-        let row = page.lines().find(|row| row.contains("30% of the traffic): bad"));
-        assert!(row.is_some_and(|row| row.contains("bar failed")), "{page}");
+        let row = page.split("<tr").find(|row| row.contains("30% of the traffic): bad"));
+        assert!(row.is_some_and(|row| row.contains("bar bad")), "{page}");
 
         fleet.write("plan.yaml", &plan(2, "canary: {traffic: 30%, wait: 0s, min_requests: 60}"));
         let load = steady(&front);

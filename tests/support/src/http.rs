@@ -59,7 +59,12 @@ impl Connection {
     pub fn send(&mut self, method: &str, path: &str, body: &str) -> io::Result<()> {
         let (host, length) = (self.address, body.len());
         let head = format!("{method} {path} HTTP/1.1\r\nHost: {host}\r\nContent-Length: {length}");
-        self.stream.get_mut().write_all(format!("{head}\r\n\r\n{body}").as_bytes())
+        self.write(&format!("{head}\r\n\r\n{body}"))
+    }
+
+    /// Sends a request that the caller has spelt out.
+    pub fn write(&mut self, request: &str) -> io::Result<()> {
+        self.stream.get_mut().write_all(request.as_bytes())
     }
 
     pub fn receive(&mut self) -> io::Result<Response> {

@@ -12,6 +12,7 @@
 //! wait::until("etcd has the key", || etcd.ctl(&["get", "greeting"]).contains("hello"));
 //! ```
 
+mod browser;
 mod cgroup;
 mod endpoints;
 mod etcd;
@@ -28,6 +29,7 @@ mod systemd;
 mod tools;
 pub mod wait;
 
+pub use browser::Browser;
 pub use cgroup::Cgroup;
 pub use endpoints::endpoints;
 pub use etcd::{Etcd, EtcdOptions};

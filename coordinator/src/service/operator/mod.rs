@@ -5,9 +5,11 @@ mod describe;
 mod env_files;
 mod kept;
 mod logs;
+mod overview;
 mod plans;
 mod revisions;
 mod watch;
+mod window;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -234,6 +236,14 @@ impl OperatorService for Api {
         }))
     }
 
+    async fn get_overview(
+        &self,
+        request: Request<GetOverviewRequest>,
+    ) -> Reply<GetOverviewResponse> {
+        let (leader, caller, request) = self.enter(request).await?;
+        self.overview(&leader, request, Output::from(&caller)).await.map(Response::new)
+    }
+
     async fn describe(&self, request: Request<DescribeRequest>) -> Reply<DescribeResponse> {
         let (leader, caller, request) = self.enter(request).await?;
         let (subject, output) = (describe::Subject::try_from(request)?, Output::from(&caller));
@@ -355,8 +365,11 @@ impl OperatorService for Api {
 
 impl Api {
     async fn warnings(&self, leader: &Leader) -> Result<Vec<String>, Status> {
-        let own = leader.read(State::warnings).await?;
-        Ok([own, self.expiries.warnings(), Vec::from_iter(self.store.warning())].concat())
+        Ok([leader.read(State::warnings).await?, self.own_warnings()].concat())
+    }
+
+    fn own_warnings(&self) -> Vec<String> {
+        [self.expiries.warnings(), Vec::from_iter(self.store.warning())].concat()
     }
 }
 

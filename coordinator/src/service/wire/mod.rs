@@ -1,6 +1,7 @@
 //! The fleet's views as the API's messages.
 
 mod hint;
+pub(super) mod overview;
 mod release;
 mod run;
 mod status;
@@ -10,7 +11,7 @@ use usher_model::agent::Ending;
 use usher_proto::v1;
 
 pub(super) use self::run::{event, listed_run, run, run_summary};
-pub(super) use self::status::{lease, node, plan, router};
+pub(super) use self::status::{bare_step, instance, lease, node, plan, router};
 use crate::access::Caller;
 
 /// Whether a message may carry what commands wrote, which can be anything, `env` values included.
@@ -48,6 +49,6 @@ fn names(names: impl IntoIterator<Item: ToString>) -> Vec<String> {
     names.into_iter().map(|name| name.to_string()).collect()
 }
 
-fn count(count: usize) -> u32 {
+pub(super) fn count(count: usize) -> u32 {
     count.try_into().unwrap_or(u32::MAX)
 }

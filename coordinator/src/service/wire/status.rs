@@ -24,7 +24,7 @@ pub fn plan(status: &PlanStatus<'_>, output: Output) -> v1::GetStatusResponse {
     }
 }
 
-fn condition(condition: &Condition) -> v1::Condition {
+pub(super) fn condition(condition: &Condition) -> v1::Condition {
     v1::Condition {
         r#type: condition.kind.to_string(),
         status: condition.status,
@@ -34,6 +34,12 @@ fn condition(condition: &Condition) -> v1::Condition {
 }
 
 fn step(step: &StepStatus<'_>, output: Output) -> v1::StepStatus {
+    let instances = step.units.iter().map(|it| instance(it, output)).collect();
+    v1::StepStatus { instances, ..bare_step(step, output) }
+}
+
+/// Without its instances.
+pub fn bare_step(step: &StepStatus<'_>, output: Output) -> v1::StepStatus {
     v1::StepStatus {
         name: step.id.step.to_string(),
         kind: step.kind.to_string(),
@@ -45,7 +51,7 @@ fn step(step: &StepStatus<'_>, output: Output) -> v1::StepStatus {
         desired: count(step.desired),
         conditions: step.conditions.iter().map(condition).collect(),
         waits: waits(&step.waits),
-        instances: step.units.iter().map(|it| instance(it, output)).collect(),
+        instances: Vec::new(),
         trial: step.trial.as_ref().map(|it| release::trial(it, output)),
         hangs: step.hangs.iter().map(|it| hang(it, output)).collect(),
     }
@@ -61,7 +67,7 @@ fn hang(hang: &Hang, output: Output) -> v1::Hang {
     }
 }
 
-fn instance(view: &UnitView<'_>, output: Output) -> v1::Instance {
+pub fn instance(view: &UnitView<'_>, output: Output) -> v1::Instance {
     let status = view.unit.status.as_ref();
     v1::Instance {
         id: view.unit.id.to_string(),

@@ -137,7 +137,7 @@ pub(super) fn confirmation(state: &mut State, stream: StreamId, confirmation: Co
         }
         Confirmation::Counts { idle, counts } => super::trials::counts(state, &id, idle, counts),
         Confirmation::Fault(fault) => {
-            state.routers.note_fault(&id, head(&fault, FAULT_LIMIT).to_owned())
+            state.routers.note_fault(&id, head(&fault, FAULT_LIMIT).to_owned(), state.clock.wall())
         }
         Confirmation::Doubt(doubt) => {
             state.routers.note_doubt(&id, head(&doubt, FAULT_LIMIT).to_owned())

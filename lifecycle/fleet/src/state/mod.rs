@@ -59,6 +59,8 @@ pub enum LoadError {
 pub(crate) struct Term {
     pub settings: Settings,
     pub epoch: Epoch,
+    /// When it took over.
+    pub began: WallTime,
     pub cluster: ClusterId,
     /// Why the store takes no writes, if it does not.
     pub full: Option<String>,
@@ -102,7 +104,14 @@ impl State {
     /// The state of a store with no records.
     pub fn empty(settings: Settings, cluster: ClusterId) -> Self {
         Self {
-            term: Term { settings, epoch: Epoch::default(), cluster, full: None, restored: None },
+            term: Term {
+                settings,
+                epoch: Epoch::default(),
+                began: WallTime::default(),
+                cluster,
+                full: None,
+                restored: None,
+            },
             clock: Clock::default(),
             plans: Plans::default(),
             runs: Runs::default(),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use imbl::OrdMap;
 use usher_model::ids::{NodeName, Nonce, Revision, RouterId, StepId};
 use usher_model::route::Pending;
-use usher_model::time::Time;
+use usher_model::time::{Time, WallTime};
 
 use super::table::{Change, Followed, Stored, Table, Write, record};
 use crate::StreamId;
@@ -38,6 +38,8 @@ pub(crate) struct Link {
     /// What keeps it from seeing requests in flight, or empty.
     pub doubt: String,
     pub fault: Option<String>,
+    /// When it last went from having no fault to having one.
+    pub faulted: WallTime,
     pub counting: Counting,
     /// It has no unit on record, and has been told to retire.
     pub dismissed: bool,
@@ -222,6 +224,7 @@ impl Routers {
             blind,
             doubt: String::new(),
             fault,
+            faulted: WallTime::default(),
             counting: Counting::Off,
             dismissed: false,
         });
@@ -299,8 +302,12 @@ impl Routers {
         self.edit_link(id, |link| link.doubt = doubt);
     }
 
-    pub fn note_fault(&mut self, id: &RouterId, fault: String) {
-        self.edit_link(id, |link| link.fault = Some(fault));
+    pub fn note_fault(&mut self, id: &RouterId, fault: String, now: WallTime) {
+        self.edit_link(id, |link| {
+            if link.fault.replace(fault).is_none() {
+                link.faulted = now;
+            }
+        });
     }
 
     pub fn note_sent(&mut self, id: &RouterId, revision: Revision, now: Time) {

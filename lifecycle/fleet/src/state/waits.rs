@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use usher_model::ids::StepId;
+use usher_model::time::WallTime;
 
 use crate::Wait;
 use crate::agenda::Subject;
@@ -25,9 +26,16 @@ pub(crate) enum Rank {
     Turn,
 }
 
+#[derive(Clone, PartialEq, Eq)]
+struct Given {
+    waits: Vec<Wait>,
+    /// When the first of them began.
+    since: WallTime,
+}
+
 #[derive(Clone, Default)]
 pub(crate) struct Waits {
-    of_step: Groups<StepId, (Rank, Subject), Vec<Wait>>,
+    of_step: Groups<StepId, (Rank, Subject), Given>,
     given_by: Map<Subject, Vec<(StepId, Rank)>>,
 }
 
@@ -41,10 +49,16 @@ impl Waits {
         let mut all = self.of_step.range(step, ..).take(2 * MOST_WAITS).peekable();
         let only_turns = all.peek().is_some_and(|((rank, _), _)| *rank == Rank::Turn);
         let shown = all.filter(|((rank, _), _)| only_turns || *rank != Rank::Turn);
-        distinct(shown.flat_map(|(_, waits)| waits).cloned())
+        distinct(shown.flat_map(|(_, given)| &given.waits).cloned())
     }
 
-    pub fn replace(&mut self, subject: &Subject, waits: Vec<(StepId, Rank, Wait)>) {
+    /// When this leader began to wait for one of the first few.
+    pub fn since(&self, step: &StepId, wait: &Wait) -> Option<WallTime> {
+        let mut all = self.of_step.range(step, ..).take(2 * MOST_WAITS);
+        all.find(|(_, given)| given.waits.contains(wait)).map(|(_, given)| given.since)
+    }
+
+    pub fn replace(&mut self, subject: &Subject, waits: Vec<(StepId, Rank, Wait)>, now: WallTime) {
         if waits.is_empty() && !self.given_by.has(subject) {
             return;
         }
@@ -58,7 +72,10 @@ impl Waits {
             self.of_step.set(&step, &(rank, subject.clone()), None);
         }
         for ((step, rank), waits) in sorted {
-            self.of_step.set(&step, &(rank, subject.clone()), Some(distinct(waits)));
+            let (place, waits) = ((rank, subject.clone()), distinct(waits));
+            let goes_on = |old: &&Given| old.waits[0].is_like(&waits[0]);
+            let since = self.of_step.get(&step, &place).filter(goes_on).map_or(now, |it| it.since);
+            self.of_step.set(&step, &place, Some(Given { waits, since }));
         }
     }
 }

@@ -4,6 +4,7 @@ mod barrier;
 mod busy;
 mod canaries;
 mod census;
+mod concerns;
 mod cost;
 mod evidence;
 mod foreign;

@@ -2,7 +2,9 @@
 
 mod blobs;
 mod census;
+mod concerns;
 mod conditions;
+mod drains;
 mod env_files;
 mod logs;
 mod one_off;
@@ -17,6 +19,8 @@ use usher_model::ids::{NodeName, PlanName, Revision, StepId, StepName};
 use usher_model::route::Endpoint;
 use usher_model::spec::{Plan, Source, Step};
 
+pub use self::concerns::{About, Concern, Remedy, Urgency};
+pub use self::drains::{DrainView, Word};
 pub use self::one_off::OneOff;
 pub use self::types::*;
 use crate::decide::{pins, trial};

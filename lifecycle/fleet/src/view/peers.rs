@@ -1,7 +1,7 @@
 //! Nodes, routers, leases and the fleet as a whole.
 
 use usher_model::agent::State as Reported;
-use usher_model::ids::{NodeName, RouterId};
+use usher_model::ids::{NodeName, PlanName, RouterId};
 use usher_model::text::list;
 
 use super::{LeaseView, NodeView, RouterState, RouterView, UnitState, UnitView};
@@ -13,6 +13,25 @@ use crate::{Rejection, State, StreamId};
 impl State {
     pub fn nodes(&self) -> Vec<NodeView<'_>> {
         self.nodes.all().map(|node| self.node_view(node)).collect()
+    }
+
+    /// Each with whether its agent is connected. This is quick, as it looks at no instance.
+    pub fn node_records(&self) -> impl Iterator<Item = (&Node, bool)> {
+        self.nodes.all().map(|node| (node, self.agent_stream(&node.name).is_some()))
+    }
+
+    /// With the tasks under way.
+    pub fn instances<'a>(&'a self, plan: Option<&'a PlanName>) -> Vec<UnitView<'a>> {
+        match plan {
+            Some(plan) => self.units.of_plan(plan).filter_map(|it| self.unit_view(it)).collect(),
+            None => self.units.all().filter_map(|it| self.unit_view(it)).collect(),
+        }
+    }
+
+    /// The last revision of its plan that describes the unit as it is.
+    pub fn revision_of(&self, unit: &Unit) -> Option<u64> {
+        let step = self.steps.get(&unit.id.step).filter(|_| unit.is_replica())?;
+        Some(step.templates.get(&unit.edition)?.revision)
     }
 
     pub fn node(&self, name: &NodeName) -> Result<NodeView<'_>, Rejection> {

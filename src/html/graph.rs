@@ -1,18 +1,15 @@
 //! The plan's graph as SVG: a band for each stage, and in it a column for each depth of `needs`.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
+use maud::{Markup, html};
 use petgraph::algo::toposort;
 use petgraph::graph::DiGraph;
 use usher_model::text::list;
 use usher_proto::v1::StepOutline;
 
-use super::Timeline;
-use super::html::escape;
-use crate::output::words::span;
-
-const BOX_HEIGHT: usize = 42;
-const ROW: usize = 58;
+const BOX_HEIGHT: usize = 58;
+const ROW: usize = 74;
 /// Between columns.
 const GAP: usize = 52;
 const PADDING: usize = 16;
@@ -20,6 +17,8 @@ const PADDING: usize = 16;
 const TOP: usize = 36;
 /// Of a character in a box's monospace font.
 const LETTER: usize = 8;
+/// Room for any state and detail, so that no box moves when they change.
+const LETTERS: usize = 20;
 
 #[derive(Clone, Copy)]
 struct Place {
@@ -28,56 +27,101 @@ struct Place {
     width: usize,
 }
 
-pub(super) fn svg(timeline: &Timeline, steps: &[StepOutline]) -> String {
-    let mut steps: Vec<_> = steps.iter().collect();
+/// What a step's box says, besides its name.
+#[derive(Default)]
+pub struct Look {
+    /// Empty if nothing is known of it.
+    pub state: String,
+    pub detail: String,
+    pub critical: bool,
+    pub link: Option<String>,
+}
+
+/// `critical` has the arrows of the critical path, each by the steps at its ends.
+pub fn svg(
+    steps: &[StepOutline],
+    look: impl Fn(&StepOutline) -> Look,
+    critical: &HashSet<(&str, &str)>,
+) -> Markup {
+    let foreign = foreign(steps);
+    let mut steps: Vec<_> = foreign.iter().chain(steps).collect();
+    let looks: HashMap<_, _> = steps.iter().map(|step| (step.name.as_str(), look(step))).collect();
     steps.sort_by_key(|step| step.level);
     let stages: Vec<_> = steps.chunk_by(|a, b| a.level == b.level).collect();
     let columns: Vec<_> = stages.iter().map(|stage| columns(stage)).collect();
     let rows = columns.iter().flatten().map(Vec::len).max().unwrap_or(0);
-    let height = TOP + rows * ROW;
+    let top = if steps.iter().any(|step| !step.stage.is_empty()) { TOP } else { PADDING / 2 };
+    let height = top + rows * ROW;
 
-    let (mut places, mut bands, mut x) = (HashMap::new(), String::new(), 0);
+    let (mut places, mut bands, mut x) = (HashMap::new(), Vec::new(), 0);
     for (index, (stage, columns)) in stages.iter().zip(columns).enumerate() {
         let (left, title) = (x, band_title(stage, index + 1 < stages.len()));
         x += PADDING;
         for mut column in columns {
             column.sort_by_key(|step| height_of_source(step, &places));
-            let letters = column.iter().map(|step| step.name.len()).max().unwrap_or(0).max(16);
+            let letters =
+                column.iter().map(|step| step.name.len() + 2).max().unwrap_or(0).max(LETTERS);
             let width = letters * LETTER + PADDING;
             for (row, step) in column.iter().enumerate() {
-                places.insert(step.name.as_str(), Place { x, y: TOP + row * ROW, width });
+                places.insert(step.name.as_str(), Place { x, y: top + row * ROW, width });
             }
             x += width + GAP;
         }
         let right = (x - GAP).max(left + PADDING + title.chars().count() * LETTER) + PADDING;
         if !title.is_empty() {
-            bands += &format!(
-                "<rect class=\"band\" x=\"{left}\" width=\"{}\" height=\"{height}\" rx=\"8\"/>\
-                 <text class=\"minor\" x=\"{}\" y=\"22\">{}</text>\n",
-                right - left,
-                left + PADDING,
-                escape(&title),
-            );
+            bands.push(html! {
+                rect.band x=(left) width=(right - left) height=(height) rx="8" {}
+                text.minor x=(left + PADDING) y="22" { (title) }
+            });
         }
         x = right + GAP / 2;
     }
 
-    let (arrows, boxes) = (arrows(timeline, &steps, &places), boxes(timeline, &steps, &places));
-    format!(
-        r#"<div class="graph"><svg width="{x}" height="{height}" role="img" aria-label="The plan's steps in order">
-<marker id="tip" viewBox="0 0 8 8" refX="8" refY="4" markerWidth="8" markerHeight="8" markerUnits="userSpaceOnUse" orient="auto"><path d="M0 0L8 4L0 8z"/></marker>
-{bands}{arrows}{boxes}</svg></div>
-<p class="legend">An arrow leads to what <b>needs</b> a step; a dashed one to what <b>uses</b> it; a dotted one to its router.</p>
-"#
-    )
+    html! {
+        div.graph tabindex="0" role="group" aria-label="The plan's steps in order" {
+            svg width=(x) height=(height) {
+                marker #tip viewBox="0 0 8 8" refX="8" refY="4" markerWidth="8" markerHeight="8"
+                    markerUnits="userSpaceOnUse" orient="auto" { path d="M0 0L8 4L0 8z" {} }
+                @for band in bands { (band) }
+                @for step in &steps { (arrows(step, &places, critical)) }
+                @for step in &steps {
+                    (step_box(step, places[step.name.as_str()], &looks[step.name.as_str()]))
+                }
+            }
+        }
+        p.legend {
+            "An arrow leads to what " b { "needs" } " a step; a dashed one to what " b { "uses" }
+            " it; a dotted one to its router."
+        }
+    }
+}
+
+/// The steps of other plans that these need, each in the first stage that does.
+fn foreign(steps: &[StepOutline]) -> Vec<StepOutline> {
+    let mut first = BTreeMap::<&String, &StepOutline>::new();
+    for step in steps {
+        for name in step.needs.iter().filter(|name| name.contains('/')) {
+            let known = first.entry(name).or_insert(step);
+            *known = if step.level < known.level { step } else { known };
+        }
+    }
+    let outline = |(name, user): (&String, &StepOutline)| StepOutline {
+        name: name.clone(),
+        kind: "of another plan".into(),
+        stage: user.stage.clone(),
+        level: user.level,
+        ..StepOutline::default()
+    };
+    first.into_iter().map(outline).collect()
 }
 
 fn band_title(stage: &[&StepOutline], has_gate: bool) -> String {
     let name = stage.first().map_or("", |step| &step.stage);
     let gate: Vec<_> = stage.iter().filter(|step| step.gate).map(|step| &step.name).collect();
+    let own = stage.iter().filter(|step| !step.name.contains('/')).count();
     match gate.len() {
         _ if name.is_empty() => String::new(),
-        count if has_gate && count > 0 && count < stage.len() => {
+        count if has_gate && count > 0 && count < own => {
             format!("{name} (gate: {})", list(&gate))
         }
         _ => name.into(),
@@ -125,30 +169,24 @@ fn height_of_source(step: &StepOutline, places: &HashMap<&str, Place>) -> usize 
         .unwrap_or(usize::MAX)
 }
 
-fn arrows(timeline: &Timeline, steps: &[&StepOutline], places: &HashMap<&str, Place>) -> String {
-    let step = |&lane: &usize| timeline.lanes[lane].action.step.as_str();
-    let critical: HashSet<_> =
-        timeline.critical.windows(2).map(|pair| (step(&pair[0]), step(&pair[1]))).collect();
-    let mut arrows = String::new();
-    for step in steps {
-        let needs = step.needs.iter().map(|from| (from, "needs"));
-        let uses = step.uses.iter().map(|from| (from, "uses"));
-        for (from, kind) in needs.chain(uses).chain([(&step.service, "routes")]) {
-            let Some((&start, &end)) =
-                places.get(from.as_str()).zip(places.get(step.name.as_str()))
-            else {
-                continue;
-            };
-            let mark = if critical.contains(&(from.as_str(), step.name.as_str())) {
-                " critical"
-            } else {
-                ""
-            };
-            arrows +=
-                &format!("<path class=\"arrow {kind}{mark}\" d=\"{}\"/>\n", curve(start, end));
+/// Those that lead to this step.
+fn arrows(
+    step: &StepOutline,
+    places: &HashMap<&str, Place>,
+    critical: &HashSet<(&str, &str)>,
+) -> Markup {
+    let needs = step.needs.iter().map(|from| (from, "needs"));
+    let uses = step.uses.iter().map(|from| (from, "uses"));
+    let to = step.name.as_str();
+    html! {
+        @for (from, kind) in needs.chain(uses).chain([(&step.service, "routes")]) {
+            @if let Some(&start) = places.get(from.as_str()) {
+                path.arrow.(kind).critical[critical.contains(&(from.as_str(), to))] d=(curve(start, places[to])) {
+                    title { (to) " " (kind) " " (from) }
+                }
+            }
         }
     }
-    arrows
 }
 
 /// An arrow that skips a column runs in the gap below its row, so that no box hides it.
@@ -177,27 +215,18 @@ fn curve(start: Place, end: Place) -> String {
     )
 }
 
-fn boxes(timeline: &Timeline, steps: &[&StepOutline], places: &HashMap<&str, Place>) -> String {
-    // Of a step's lanes, the one that installs it is shown, or else its first.
-    let mut lanes: Vec<_> = timeline.lanes.iter().zip(timeline.marks()).collect();
-    lanes.sort_by_key(|(lane, _)| lane.action.phase != "install");
-    let lanes: HashMap<_, _> =
-        lanes.into_iter().rev().map(|it| (it.0.action.step.as_str(), it)).collect();
-
-    let draw = |step: &&StepOutline| {
-        let Place { x, y, width } = *places.get(step.name.as_str())?;
-        let (mut class, mut detail) = ("idle".to_owned(), escape(&step.kind));
-        if let Some((lane, critical)) = lanes.get(step.name.as_str()) {
-            class = escape(&lane.action.state) + if *critical { " critical" } else { "" };
-            detail +=
-                &lane.time.map(|time| format!(" · {}", span(time.length()))).unwrap_or_default();
+fn step_box(step: &StepOutline, Place { x, y, width }: Place, look: &Look) -> Markup {
+    let class = if look.state.is_empty() { "idle" } else { super::class(&look.state) };
+    let drawn = html! {
+        g.step.(class).critical[look.critical] transform={ "translate(" (x) " " (y) ")" } {
+            rect width=(width) height=(BOX_HEIGHT) rx="6" {}
+            text x="9" y="18" { (step.name) @if look.critical { " ★" } }
+            text.minor x="9" y="34" { (step.kind) @if !look.detail.is_empty() { " · " (look.detail) } }
+            text.state x="9" y="50" { (look.state) }
         }
-        Some(format!(
-            "<g class=\"step {class}\" transform=\"translate({x} {y})\">\
-             <rect width=\"{width}\" height=\"{BOX_HEIGHT}\" rx=\"6\"/><text x=\"9\" y=\"18\">{}</text>\
-             <text class=\"minor\" x=\"9\" y=\"34\">{detail}</text></g>\n",
-            escape(&step.name)
-        ))
     };
-    steps.iter().filter_map(draw).collect()
+    match &look.link {
+        Some(link) => html! { a href=(link) { (drawn) } },
+        None => drawn,
+    }
 }
