@@ -143,6 +143,11 @@ impl<'a> Value<'a> {
         if path == "~" || path.starts_with("~/") {
             return self.must_be("a path", "`~` is not expanded: write the path out");
         }
+        if path.contains("${") || path.contains("$USHER_") {
+            let help = "only commands get variables of the environment, such as `$USHER_FILES`: \
+                        write the path out, or use `${{ name }}` for one of the plan's `vars`";
+            return self.must_be("a plain path", help);
+        }
         Some(path)
     }
 

@@ -162,3 +162,22 @@ fn a_host_header_is_a_name_and_not_a_url() {
     assert_refused(&with("»host: ''"), BadValue, "no scheme");
     crate::accepted(with("Host: '[::1]:80'"));
 }
+
+#[test]
+fn a_path_cannot_name_a_variable_that_only_commands_get() {
+    let routed = |balancer: &str| {
+        format!("{}routers:\n  front:\n    service: web\n    {balancer}\n", web("port: auto"))
+    };
+    for path in ["${USHER_FILES}/a", "$USHER_FILES/a", "${USHER_STATE_DIR}", "${HOME}/a"] {
+        for plan in [
+            routed("haproxy: {socket: s, backend: web, server_file: @}"),
+            routed("haproxy: {socket: @, backend: web, server_file: f}"),
+            routed("nginx: {upstream_file: @, pid_file: p}"),
+            web("dir: @"),
+            web("env_file: [a, @]"),
+        ] {
+            assert_refused(&plan.replace('@', &format!("»'{path}'")), BadValue, "only commands");
+        }
+    }
+    assert!(check(web("dir: /mnt/c$/$app")).is_ok());
+}
