@@ -10,13 +10,11 @@ vars:
   port: 8080
   home: /srv/shop
   user: www-data
-
-x-node: &node
-  user: ${{ user }}
-  dir: ${{ home }}
+  group: www-data    # for HAProxy
 
 x-app: &app
-  <<: *node
+  user: ${{ user }}
+  dir: ${{ home }}
   env: {RELEASE: "${{ release }}", PYTHONUNBUFFERED: 1}
   env_file: secrets.env
   files: &files
@@ -53,8 +51,9 @@ services:
     needs: [database/postgres, migrate]
     run: [/usr/bin/python3, "${USHER_FILES}/shop.py", work]
 
+  # Only its workers run as `user`, so its sockets keep their owner when that changes.
   haproxy:
-    <<: *node
+    dir: ${{ home }}
     needs: [backend]
     files:
       haproxy.cfg: {template: haproxy.cfg.j2}
@@ -75,7 +74,7 @@ resources:
     replicas: all
     files:
       backend.cfg: {text: "backend web\n    balance roundrobin\n"}
-    prepare: [install, -d, -m, "700", -o, "${{ user }}", haproxy]
+    prepare: [install, -d, -m, "700", haproxy]
     create: [install, -m, "644", "${USHER_FILES}/backend.cfg", haproxy]
     delete: [rm, -rf, haproxy]
 

@@ -5,8 +5,9 @@ mod stack;
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 
-use usher_testkit::wait;
+use usher_testkit::{postgres_user, wait};
 
 use self::customers::Customers;
 use self::stack::{NODES, Stack};
@@ -19,6 +20,7 @@ fn the_shop_goes_through_day_two_and_loses_requests_only_while_its_database_is_d
     release(&stack);
     reconfigure(&stack);
     misconfigure(&stack);
+    change_the_user(&stack);
     scale(&stack);
     run_one_command(&stack);
     customers.assert_served();
@@ -86,6 +88,20 @@ fn misconfigure(stack: &Stack) {
     fleet.write(TEMPLATE, &good_template);
     stack.wait_until_well();
     stack.assert_each_web("greeting", "Say \"hi\"");
+}
+
+fn change_the_user(stack: &Stack) {
+    if postgres_user().is_none() {
+        return eprintln!("the shop's user is not changed, as only root can do that");
+    }
+    let owners = || -> BTreeSet<u32> {
+        let owner = |pid| fs::metadata(format!("/proc/{pid}")).unwrap().uid();
+        stack.pids("shop/web").iter().map(owner).collect()
+    };
+    let (before, proxies) = (owners(), stack.pids("shop/haproxy"));
+    stack.apply("shop", &["--var=user=daemon"]).expect_code(0);
+    assert!(owners().is_disjoint(&before));
+    assert_eq!(stack.pids("shop/haproxy"), proxies);
 }
 
 fn scale(stack: &Stack) {

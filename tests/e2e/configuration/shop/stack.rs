@@ -40,11 +40,13 @@ impl Stack {
         }
 
         let own = Output::of(fleet.program("id").arg("-un")).stdout;
-        let user = format!("--var=user={}", postgres_user().unwrap_or(own.trim()));
+        let user = postgres_user().unwrap_or(own.trim());
+        let group = Output::of(fleet.program("id").args(["-gn", user])).stdout;
+        let (user, group) = (format!("--var=user={user}"), format!("--var=group={}", group.trim()));
         let bin = format!("--var=bin={}", postgres_path("initdb").parent().unwrap().display());
         let [database, shop] = [port(), stack.port].map(|port| format!("--var=port={port}"));
         fleet.ok(&["apply", "database.yaml", "--var=home=.", &user, &database, &bin]);
-        fleet.ok(&["apply", "shop.yaml", "--var=home=.", &user, &shop]);
+        fleet.ok(&["apply", "shop.yaml", "--var=home=.", &user, &group, &shop]);
         stack
     }
 
