@@ -18,6 +18,9 @@ pub struct Fleet {
     state: State,
     agenda: Agenda,
     decisions: u64,
+    /// How many things its decisions have read in all.
+    #[cfg(test)]
+    pub(crate) reads: usize,
 }
 
 impl Fleet {
@@ -39,7 +42,13 @@ impl Fleet {
         (state.term.epoch, state.term.began) = (epoch, now.wall);
         state.clock.set(now);
         act::take_over(&mut state);
-        let mut fleet = Self { state, agenda: Agenda::default(), decisions: 0 };
+        let mut fleet = Self {
+            state,
+            agenda: Agenda::default(),
+            decisions: 0,
+            #[cfg(test)]
+            reads: 0,
+        };
         fleet.review();
         fleet
     }
@@ -126,6 +135,10 @@ impl Fleet {
         });
         reads.topics.sort_unstable();
         reads.topics.dedup();
+        #[cfg(test)]
+        {
+            self.reads += reads.topics.len();
+        }
         self.agenda.sleep(subject, exists.then_some(reads));
         self.agenda.wake(changes);
     }

@@ -53,6 +53,8 @@ pub enum Bug {
     ReloadAtOnce,
     /// A drain does not wait for those that follow its service.
     ForgottenFollower,
+    /// A replica does not wait for its node's own replica of what it needs.
+    AnyNodeWillDo,
 }
 
 #[cfg(feature = "planted")]

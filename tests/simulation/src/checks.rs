@@ -200,19 +200,22 @@ impl World {
             .into_iter()
     }
 
-    /// 5: every action under way says what it waits for.
+    /// 5: every run and action under way says what it waits for.
     pub fn check_waits(&mut self, coordinator: usize) {
         let Some(term) =
             self.coordinators[coordinator].term.as_ref().filter(|_| self.events.is_multiple_of(4))
         else {
             return;
         };
-        let runs = (0..PLANS.len())
+        let mut runs = (0..PLANS.len())
             .filter_map(|plan| term.fleet.state().run(&plans::name(plan), None).ok());
-        let mute = runs
-            .flat_map(|run| run.actions)
-            .find(|view| !view.action.state.is_over() && view.waits.is_empty());
-        if let Some(id) = mute.map(|view| view.action.id.clone()) {
+        let mute = runs.find_map(|view| {
+            let left = || view.actions.iter().filter(|it| !it.action.state.is_over());
+            let idle = view.run.ended.is_none() && left().next().is_none();
+            let action = left().find(|it| it.waits.is_empty()).map(|it| it.action.id.to_string());
+            action.or(idle.then(|| format!("run {}", view.run.id)))
+        });
+        if let Some(id) = mute {
             self.violate(5, format_args!("{id} does not say what it waits for"));
         }
     }
@@ -246,6 +249,7 @@ impl World {
         }
         self.check_pins(changes);
         self.check_foreign_needs(changes);
+        self.check_needs_on_node(changes);
         self.check_pruning(changes);
         self.check_relief(changes);
         self.check_releases(changes);

@@ -1,7 +1,7 @@
-//! The checks on plans that need each other.
+//! The checks on `needs` across plans, and on one node.
 
 use usher_fleet::Intent;
-use usher_fleet::record::{Action, Installed, Phase, Progress, RunKind, StepKind};
+use usher_fleet::record::{Action, Installed, Life, Phase, Progress, RunKind, StepKind, Unit};
 use usher_model::agent::{Assignment, Work};
 use usher_model::ids::StepId;
 use usher_model::spec::{Plan, Replicas, Step};
@@ -17,6 +17,37 @@ fn current(step: &Installed) -> Option<&Step> {
 }
 
 impl World {
+    /// 4: no replica starts before its node's own replica of a step with `replicas: all` that it needs.
+    pub fn check_needs_on_node(&mut self, changes: &Changes) {
+        let is_unstarted = |need: &StepId, node| {
+            let step = self.store.step(need).filter(|it| it.progress == Progress::Steady);
+            let here =
+                |unit: &&Unit| unit.id.step == *need && unit.node == node && unit.is_replica();
+            let own: Vec<_> = self.store.units.values().filter(here).collect();
+            let is_waiting = |it: &&Unit| {
+                it.life == Life::Pending && it.status.as_ref().is_some_and(|it| it.failures == 0)
+            };
+            step.and_then(current)
+                .is_some_and(|it| it.replicas == Replicas::All && !it.is_singleton())
+                && !changes.units.iter().any(|it| here(&it))
+                && !own.is_empty()
+                && own.iter().all(is_waiting)
+        };
+        let pending = changes.units.iter().filter(|it| it.life == Life::Pending && it.is_replica());
+        let started = pending.filter_map(|before| self.store.unit(&before.id));
+        let hasty = started.filter(|it| it.life == Life::Started).find_map(|unit| {
+            let spec = &self.store.step(&unit.id.step)?.templates.get(&unit.edition)?.spec;
+            let own =
+                spec.needs.iter().map(|it| StepId { step: it.clone(), ..unit.id.step.clone() });
+            let mut needs = own.chain(spec.foreign_needs.iter().cloned());
+            let need = needs.find(|need| is_unstarted(need, unit.node.clone()))?;
+            Some(format!("{} started before its node's own {need}", unit.id))
+        });
+        if let Some(text) = hasty {
+            self.violate(4, format_args!("{text}"));
+        }
+    }
+
     /// 4: a run touches no step before what that needs of another plan is installed, and takes nothing
     /// away that another plan needs.
     pub fn check_foreign_needs(&mut self, changes: &Changes) {

@@ -108,6 +108,7 @@ fn each_bug_that_is_planted_in_the_engine_is_caught_by_its_own_check() {
         (Bug::NeedlessReturn, &["moved back needlessly"]),
         (Bug::ReloadAtOnce, &["read a bad file"]),
         (Bug::ForgottenFollower, &["had its address"]),
+        (Bug::AnyNodeWillDo, &["before its node's own"]),
     ] {
         let violation = first_violation(Bugs { in_engine: Some(bug), ..Bugs::default() });
         assert!(complaints.iter().any(|it| violation.contains(it)), "{bug:?}: {violation}");

@@ -74,7 +74,8 @@ fn announce(state: &mut State, id: &ActionId, kind: EventKind, what: &str) {
         Phase::Prune => format!("pruning of {step}"),
         Phase::Remove => format!("removal of {step}"),
         Phase::Diagnose => format!("diagnosis of {step}"),
-        Phase::Install | Phase::Halt | Phase::FailureJobs => format!("{} {step}", action.kind),
+        Phase::Halt => format!("halt of {step}"),
+        Phase::Install | Phase::FailureJobs => format!("{} {step}", action.kind),
     };
     let event = Event::new(kind, format!("{subject} {what}")).of_step(&step).of_run(&id.run);
     record(state, Event { trace: action.trace, ..event });

@@ -55,7 +55,7 @@ fn stop_task(state: &mut State, id: &UnitId) {
 /// Ends what an action had under way. With `evidence`, what did not get ready or done is left as it
 /// is until it has been diagnosed.
 pub(super) fn freeze(state: &mut State, action: &ActionId, evidence: bool) {
-    if state.runs.action(action).is_some_and(|action| action.awaits_plans) {
+    if state.runs.action(action).is_some_and(|action| !action.touches_its_step()) {
         return;
     }
     let id = action.step_id();

@@ -1,7 +1,6 @@
 //! A run's beginning, its phases and its end, and how much of the past is kept.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
 
 use usher_model::ids::{PlanName, StepId};
 use usher_model::time::WallTime;
@@ -13,13 +12,9 @@ use crate::input::runs::rollback_revision;
 use crate::record::{
     ActionState, Event, EventKind, Phase, RevisionId, Run, RunId, RunKind, RunOutcome,
 };
-use crate::state::Deadline;
 use crate::{Caller, Effect, RunOptions, State};
 
 const RUNS_KEPT: usize = 20;
-
-/// After this a halted run goes on to its clean-up, which spares whatever may still be in use.
-const HALT_LIMIT: Duration = Duration::from_secs(120);
 
 pub(crate) fn begin(
     state: &mut State,
@@ -101,30 +96,27 @@ pub(super) fn enter(state: &mut State, id: &RunId, phase: Phase) {
     if !phase.halts() {
         trials::set_paused(state, id, None);
     }
-    let Some(run) = state.runs.get(id) else { return };
-    let actions = run::actions(state, run);
-    state.runs.set_schedule(run::schedule(state, run, actions.iter()), actions);
-    bound_halt(state, id, phase);
     if phase == Phase::Halt {
         halt::stop_leftovers(state, id);
     }
+    let Some(run) = state.runs.get(id) else { return };
+    let actions = run::actions(state, run);
+    state.runs.set_schedule(run::schedule(state, run, actions.iter()), actions);
 }
 
 /// Takes up a run where the last leader left it.
 pub(super) fn resume(state: &mut State, run: &Run) {
+    // Format 1 stored no actions for a halt.
+    if run.phase == Phase::Halt && state.runs.actions(&run.id).all(|it| it.id.phase != run.phase) {
+        return enter(state, &run.id, run.phase);
+    }
     state.runs.set_schedule(run::schedule(state, run, state.runs.actions(&run.id)), Vec::new());
-    bound_halt(state, &run.id, run.phase);
     let active = state.runs.actions(&run.id).filter(|action| action.state == ActionState::Active);
     for id in active.map(|action| action.id.clone()).collect::<Vec<_>>() {
         actions::set_deadline(state, &id);
         trials::open(state, &id.step_id());
     }
     trials::set_paused(state, &run.id, run.paused_by.clone());
-}
-
-fn bound_halt(state: &mut State, id: &RunId, phase: Phase) {
-    let at = (phase == Phase::Halt).then(|| state.clock.now() + HALT_LIMIT);
-    state.deadlines.set(&Deadline::Halt(id.plan.clone()), at);
 }
 
 /// Ends a run that has been through its phases, and begins the rollback that its plan may ask for.
@@ -155,7 +147,6 @@ pub(super) fn conclude(state: &mut State, id: &RunId) {
 pub(super) fn end(state: &mut State, id: &RunId) {
     trials::set_paused(state, id, None);
     state.runs.end(id, state.clock.wall(), state.log.last_serial());
-    state.deadlines.set(&Deadline::Halt(id.plan.clone()), None);
     let Some(run) = state.runs.get(id).cloned() else { return };
     let (kind, what) = match &run.failure {
         None => (EventKind::RunSucceeded, "succeeded".to_owned()),

@@ -9,7 +9,7 @@ use usher_model::text::list;
 
 use super::ready::end_of;
 use super::replica::fatal;
-use super::{Decision, Move, foreign, router, tasks, trial};
+use super::{Decision, Move, foreign, halt, router, tasks, trial};
 use crate::record::{
     Action, ActionId, ActionState, Installed, Phase, PlanState, Progress, Role, Run, RunKind,
     TaskKind, Unit,
@@ -86,6 +86,9 @@ fn excuse(state: &State, id: &ActionId, spec: &Step) -> Option<String> {
 }
 
 pub(crate) fn deadline_of(state: &State, id: &ActionId) -> Option<Duration> {
+    if id.phase == Phase::Halt {
+        return Some(halt::LIMIT);
+    }
     let spec = action_spec(state, id).filter(|spec| excuse(state, id, spec).is_none())?;
     Some(if id.phase == Phase::Diagnose {
         DIAGNOSE_TIMEOUT + DIAGNOSE_TIMEOUT / 2
@@ -117,9 +120,14 @@ pub(super) fn decide(state: &State, id: &ActionId) -> Option<Decision> {
     if put_off && !state.clock.has_passed(state.clock.now() + PAUSE) {
         return Some(Decision::default());
     }
-    let finish = |end, message| Move::Finish(id.clone(), end, message);
+    if id.phase == Phase::Halt {
+        return Some(match waiting {
+            true => [Move::Activate { action: id.clone(), announce: true }].into(),
+            false => report(id, halt::work(state, id), Vec::new()),
+        });
+    }
     let Some(spec) = action_spec(state, id) else {
-        return Some([finish(ActionState::Skipped, "it is not installed".to_owned())].into());
+        return Some(report(id, Work::Skipped("it is not installed".to_owned()), Vec::new()));
     };
     let excuse = excuse(state, id, spec);
     let admit = || Move::Admit(id.clone(), spec.clone());
@@ -141,9 +149,15 @@ pub(super) fn decide(state: &State, id: &ActionId) -> Option<Decision> {
         (Kind::Service(_) | Kind::Router(_), true) => roll(state, id, spec, !uses.is_empty()),
         (Kind::Service(_) | Kind::Router(_), false) => take_down(state, id, run),
     };
+    Some(report(id, work, uses))
+}
+
+/// It is not over while any of the steps that it `uses` is not.
+fn report(id: &ActionId, work: Work, uses: Vec<StepName>) -> Decision {
+    let finish = |end, message| Move::Finish(id.clone(), end, message);
     let uses = (!uses.is_empty()).then_some(Wait::Uses(uses));
     let next = match (work, uses) {
-        (Work::Moving(moves), _) => return Some(moves.into()),
+        (Work::Moving(moves), _) => return moves.into(),
         (Work::Failed(why), _) => Move::Fail(id.clone(), why),
         (Work::Waiting(waits), uses) => {
             Move::Wait(id.clone(), waits.into_iter().chain(uses).collect())
@@ -152,7 +166,7 @@ pub(super) fn decide(state: &State, id: &ActionId) -> Option<Decision> {
         (Work::Skipped(why), None) => finish(ActionState::Skipped, why),
         (Work::Done(note), None) => finish(ActionState::Done, note.to_owned()),
     };
-    Some([next].into())
+    [next].into()
 }
 
 /// The step does the work. Its action only watches.

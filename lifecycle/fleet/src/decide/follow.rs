@@ -7,9 +7,10 @@ use std::collections::BTreeSet;
 use std::net::SocketAddr;
 
 use usher_model::ids::StepId;
-use usher_model::spec::{OnChange, Port, Replicas};
+use usher_model::spec::{OnChange, Port};
 use usher_model::text::list;
 
+use super::slots::is_scaled_to_zero;
 use super::{Decision, Move, pins};
 use crate::planted::Bug;
 use crate::record::{Installed, Unit};
@@ -27,30 +28,33 @@ pub(super) fn decide(state: &State, step: &Installed) -> Decision {
 }
 
 fn change(state: &State, step: &Installed, service: &StepId) -> Option<Move> {
-    let serving = || state.units.of_step(service).filter(|unit| unit.is_serving());
-    let mut addresses: BTreeSet<SocketAddr> = serving().filter_map(socket).collect();
     let fixed = pinned_addresses(state, service);
-    let since = match step.followed.get(service) {
+    let (addresses, since) = match step.followed.get(service) {
         // Instances that ran before it followed cannot have the address of a younger one.
         None => {
+            let serving = || state.units.of_step(service).filter(|unit| unit.is_serving());
             let movable = serving().filter(|it| socket(it).is_some_and(|it| !fixed.contains(&it)));
-            Some(movable.filter(|it| !it.is_exec()).map(|it| it.id.serial).max().unwrap_or(0))
+            let since = movable.filter(|it| !it.is_exec()).map(|it| it.id.serial).max();
+            (serving().filter_map(socket).collect(), Some(since.unwrap_or(0)))
         }
         // While none serves, the last addresses are as good as any.
-        Some(_) if addresses.is_empty() && !is_off(state, service) => return None,
+        Some(_) if state.units.none_serves(service) && !is_off(state, service) => return None,
         Some(known) => {
-            let staying = state.units.of_step(service).filter(|unit| {
-                unit.is_wanted() && unit.discarded.is_none() && state.nodes.is_present(&unit.node)
-            });
             // A singleton's former holder comes back as a standby.
             let template = state.steps.get(service).and_then(Installed::template);
             let may_return = !template.is_some_and(|it| it.spec.is_singleton());
-            let expected = staying.filter_map(socket).chain(fixed).filter(|_| may_return);
-            addresses.extend(expected.filter(|address| known.all.contains(address)));
+            let is_kept = |address: &SocketAddr| may_return && known.all.contains(address);
+            // Whether one serves is asked last, so that the crash of one that is kept wakes nobody.
+            let listed = state.units.addressed(service).filter(|(serial, (address, node))| {
+                (is_kept(address) && state.nodes.is_present(node))
+                    || state.units.serves(service, **serial)
+            });
+            let listed = listed.map(|(_, (address, _))| *address);
+            let addresses: BTreeSet<_> = listed.chain(fixed.into_iter().filter(is_kept)).collect();
             if addresses == *known.all {
                 return None;
             }
-            None
+            (addresses, None)
         }
     };
     Some(Move::Follow { step: step.id.clone(), service: service.clone(), addresses, since })
@@ -59,8 +63,7 @@ fn change(state: &State, step: &Installed, service: &StepId) -> Option<Move> {
 /// Whether it is meant to have no instance.
 fn is_off(state: &State, service: &StepId) -> bool {
     state.steps.get(service).is_some_and(|step| {
-        step.is_removed()
-            || step.template().is_some_and(|it| it.spec.replicas == Replicas::Count(0))
+        step.is_removed() || step.template().is_some_and(|it| is_scaled_to_zero(&it.spec))
     })
 }
 

@@ -4,6 +4,7 @@ use usher_model::ids::StepId;
 use usher_model::spec::{Replicas, Step};
 
 use super::action::Work;
+use super::slots::is_scaled_to_zero;
 use super::{Decision, Move};
 use crate::planted::Bug;
 use crate::record::{
@@ -25,7 +26,7 @@ pub(super) fn gate(state: &State, id: &ActionId, run: &Run, spec: &Step) -> Opti
     let scales_down = matches!(run.kind, RunKind::Scale(_)) && has_as_many();
     let starts = matches!(id.phase, Phase::Install | Phase::FailureJobs)
         && !scales_down
-        && spec.replicas != Replicas::Count(0)
+        && !is_scaled_to_zero(spec)
         && !Bug::DeafToPlans.is_planted();
     let needs = spec.foreign_needs.iter().filter(|_| starts);
     let waits = needs.filter_map(|need| Some(Wait::Foreign(need.clone(), lack(state, need)?)));
@@ -90,18 +91,17 @@ pub(crate) fn has_run(state: &State, job: &StepId) -> bool {
 
 /// Whether it is a service or a router that should have a working replica, and has none.
 pub(super) fn is_down(state: &State, step: &Installed) -> bool {
-    step.target().is_some_and(|(_, it)| {
-        it.spec.resource().is_none() && it.spec.replicas != Replicas::Count(0)
-    }) && !step.is_removed()
+    step.target()
+        .is_some_and(|(_, it)| it.spec.resource().is_none() && !is_scaled_to_zero(&it.spec))
+        && !step.is_removed()
         && !state.roster.any(&step.id, Tag::Working)
 }
 
 /// What is down of all that an installed service or router needs of other plans.
 pub(crate) fn outages<'a>(state: &State, step: &'a Installed) -> Vec<&'a StepId> {
     let spec = step.current.and_then(|it| step.templates.get(&it)).map(|it| &it.spec);
-    let spec = spec.filter(|spec| {
-        spec.resource().is_none() && spec.replicas != Replicas::Count(0) && !step.is_going()
-    });
+    let spec = spec
+        .filter(|spec| spec.resource().is_none() && !is_scaled_to_zero(spec) && !step.is_going());
     let needs = spec.into_iter().flat_map(|spec| &spec.foreign_needs);
     needs.filter(|need| state.steps.get(need).is_some_and(|it| is_down(state, it))).collect()
 }

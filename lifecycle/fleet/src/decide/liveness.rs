@@ -70,7 +70,7 @@ pub(super) fn of_deadline(state: &State, deadline: &Deadline) -> Option<Decision
             state.units.get(id).filter(|it| it.is_wanted()).map(|_| Move::TimeOut(id.clone()))
         }
         Deadline::RollCall => Some(Move::EndRollCall),
-        Deadline::Probation(..) | Deadline::Halt(_) | Deadline::Restore(_) => None,
+        Deadline::Probation(..) | Deadline::Restore(_) => None,
         Deadline::Retry(..)
         | Deadline::Recreate(..)
         | Deadline::Rewatch(..)

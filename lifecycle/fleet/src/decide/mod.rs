@@ -12,6 +12,7 @@ mod consent;
 mod eviction;
 pub(crate) mod follow;
 pub(crate) mod foreign;
+mod halt;
 pub(crate) mod handover;
 mod hang;
 mod liveness;

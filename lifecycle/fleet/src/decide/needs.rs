@@ -6,6 +6,7 @@ use usher_model::ids::{NodeName, StepId, StepName, UnitId};
 use usher_model::spec::{Kind, Plan, Replicas, Step};
 
 use super::foreign;
+use crate::planted::Bug;
 use crate::record::{Role, Template, Unit};
 use crate::state::Tag;
 use crate::wait::Lack;
@@ -39,8 +40,9 @@ pub(super) fn unmet(
     let is_starting = |step: &StepId| {
         let own = template.revision..=template.revision;
         let revisions = if step.plan == id.plan { own } else { 0..=u64::MAX };
-        !state.roster.any(step, Tag::Working)
-            && state.roster.within(step, Tag::Starting, revisions).next().is_some()
+        starts_on(state, step, node).is_some_and(|it| revisions.contains(&it.revision))
+            || (!state.roster.any(step, Tag::Working)
+                && state.roster.within(step, Tag::Starting, revisions).next().is_some())
     };
     let own = &state.plans.revision(&id.plan, template.revision)?.plan;
     let mut before: Vec<StepId> =
@@ -86,8 +88,21 @@ fn is_down(state: &State, id: &StepId, node: &NodeName) -> bool {
                 && !made
                 && !step.is_removed()
         }
-        Kind::Service(_) | Kind::Router(_) | Kind::Job(_) => foreign::is_down(state, step),
+        Kind::Service(_) | Kind::Router(_) | Kind::Job(_) => {
+            foreign::is_down(state, step) || starts_on(state, id, node).is_some()
+        }
     }
+}
+
+/// The template of the node's own replica of a step with `replicas: all`, while that is starting.
+/// One that has failed holds nothing back, as those on other nodes may do its work.
+fn starts_on<'a>(state: &'a State, id: &StepId, node: &NodeName) -> Option<&'a Template> {
+    let (_, Template { spec, .. }) = state.steps.get(id)?.target()?;
+    if spec.replicas != Replicas::All || spec.is_singleton() || Bug::AnyNodeWillDo.is_planted() {
+        return None;
+    }
+    let here = |tag| state.units.beside(id, node).find(|unit| state.roster.has(&unit.id, tag));
+    state.template_of(here(Tag::Starting).filter(|_| here(Tag::Working).is_none())?)
 }
 
 /// A node is drained as it would be shut down: dependents first, and a plan before those that it needs.

@@ -79,7 +79,9 @@ pub(super) fn fate(state: &State, step: &Installed, unit: &Unit) -> Fate {
 /// The least is the best.
 pub(super) fn merit(state: &State, unit: &Unit) -> impl Ord + use<> {
     let closed = state.nodes.closure(&unit.node).is_some();
-    (!gets_requests(state, unit), !unit.may_run(), closed, unit.id.serial)
+    // If stepping aside for a reload cost it its slot, that would end the reload, again and again.
+    let in_use = gets_requests(state, unit) || unit.is_aside();
+    (!in_use, !unit.may_run(), closed, unit.id.serial)
 }
 
 /// The slot that a candidate keeps: its own, if that is open to it and it is the best there.

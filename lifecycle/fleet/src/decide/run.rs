@@ -6,13 +6,12 @@ use usher_model::ids::{PlanName, StepId, StepName};
 use usher_model::order::levels;
 use usher_model::spec::{Cleanup, Plan, Step, When};
 
-use super::{Decision, Move, action_spec};
+use super::{Decision, Move, action_spec, halt};
 use crate::State;
 use crate::record::{
-    Action, ActionId, ActionState, Cause, Installed, Life, Phase, Run, RunId, RunKind, StepKind,
-    TaskKind, Unit,
+    Action, ActionId, ActionState, Installed, Phase, Run, RunKind, StepKind, TaskKind,
 };
-use crate::state::{Deadline, Schedule};
+use crate::state::Schedule;
 use crate::work::task_work;
 
 /// A step, and its place among the others of a phase that has no stages.
@@ -23,36 +22,16 @@ pub(super) fn decide(state: &State, plan: &PlanName) -> Option<Decision> {
     if !state.runs.is_phase_over(plan) {
         return Some(state.runs.can_open_level(plan).then(|| Move::OpenLevel(plan.clone())).into());
     }
-    let halting = || {
-        state.deadlines.is_running(&Deadline::Halt(plan.clone()))
-            && (halting(state, plan).next().is_some() || is_withdrawing(state, run))
-    };
     let next = match phase {
         Phase::Clear => Phase::Install,
         Phase::Install => Phase::Prune,
         Phase::Prune => Phase::Remove,
         Phase::Diagnose => Phase::Halt,
-        Phase::Halt if halting() => return Some(Decision::default()),
         Phase::Halt => Phase::FailureJobs,
         Phase::Remove | Phase::FailureJobs => Phase::Cleanup,
         Phase::Cleanup => return Some([Move::EndRun(run.clone())].into()),
     };
     Some([Move::Enter(run.clone(), next)].into())
-}
-
-/// The tasks and the unready instances that a halted run still waits for.
-fn halting<'a>(state: &'a State, plan: &'a PlanName) -> impl Iterator<Item = &'a Unit> {
-    state.units.of_plan(plan).filter(|unit| {
-        let stopped =
-            (unit.is_task() && !unit.is_wanted()) || unit.discarded == Some(Cause::Unready);
-        stopped && unit.life != Life::Ended && state.nodes.is_present(&unit.node)
-    })
-}
-
-/// Whether a service whose release was withdrawn has yet to get its old instances back.
-fn is_withdrawing(state: &State, run: &RunId) -> bool {
-    let mut withdrawn = state.runs.actions(run).filter(|action| action.withdrawn);
-    withdrawn.any(|action| !state.waits.is_empty(&action.id.step_id()))
 }
 
 fn plan_of<'a>(state: &'a State, run: &Run) -> Option<&'a Plan> {
@@ -144,8 +123,10 @@ fn entries(state: &State, run: &Run, plan: &Plan) -> Vec<Entry> {
             RunKind::Restart(_) | RunKind::Reload(_) | RunKind::Scale(_),
         )
         | (Phase::FailureJobs | Phase::Cleanup, RunKind::Reload(_) | RunKind::Scale(_))
-        | (Phase::Clear, RunKind::Remove)
-        | (Phase::Halt, _) => Vec::new(),
+        | (Phase::Clear, RunKind::Remove) => Vec::new(),
+        (Phase::Halt, _) => {
+            halt::steps(state, &run.id).into_iter().map(|(step, kind)| (step, kind, 0)).collect()
+        }
         (Phase::Clear, _) => backwards(state, &plan.name, |step| {
             let spec = plan.steps.get(&step.id.step);
             !step.copies.is_empty() && spec.is_some_and(|spec| asks(spec, Cleanup::BeforeCreate))

@@ -15,6 +15,10 @@ use crate::record::{Cause, Installed, Node, Role, Unit};
 use crate::state::{Rank, Tag};
 use crate::wait::MOST_WAITS;
 
+pub(super) fn is_scaled_to_zero(spec: &Step) -> bool {
+    spec.replicas == Replicas::Count(0)
+}
+
 pub(super) fn layout(state: &State, step: &Installed) -> Option<Decision> {
     let (id, spec) = (step.id.clone(), &step.template()?.spec);
     let next = match spec.replicas {

@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use usher_model::agent::Exit;
 use usher_model::ids::StepId;
-use usher_model::spec::{CanaryStep, Promote, Replicas, Rollout};
+use usher_model::spec::{CanaryStep, Promote, Rollout};
 use usher_model::variables;
 
 use super::ask::Ask;
 use super::ready::{Strictness, unadded};
+use super::slots::is_scaled_to_zero;
 use super::{Decision, Move};
 use crate::judge::Standard;
 use crate::planted::Bug;
@@ -101,7 +102,7 @@ pub(super) fn decide(state: &State, id: &StepId) -> Option<Decision> {
     let (action, (trial, rollout)) = (state.runs.active(id)?, step.trial()?);
     let case = Case { state, id, step, action, trial, rollout, evidence };
     let mut decision = Decision::default();
-    let is_empty = step.is_going() || step.template()?.spec.replicas == Replicas::Count(0);
+    let is_empty = step.is_going() || is_scaled_to_zero(&step.template()?.spec);
     let next = case.verdict().and_then(|verdict| match step.canary() {
         _ if verdict.is_some() || trial.stage == Stage::Rolling => Ok(verdict),
         _ if is_empty => Ok(Some(Move::NextLeg { step: id.clone(), full: true })),

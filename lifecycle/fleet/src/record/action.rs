@@ -90,6 +90,11 @@ pub struct Action {
 }
 
 impl Action {
+    /// Of one that has started. A halt only waits for its step.
+    pub(crate) fn touches_its_step(&self) -> bool {
+        !self.awaits_plans && self.id.phase != Phase::Halt
+    }
+
     /// How many of its drains had each outcome. Format 1 has only the reports.
     pub fn outcome_counts(&self) -> BTreeMap<DrainOutcome, u32> {
         let mut counts = self.outcomes.clone();

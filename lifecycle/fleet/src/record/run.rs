@@ -115,7 +115,7 @@ named! {
         /// Drains and deletes the steps that are no longer wanted.
         Remove = "remove",
         Diagnose = "diagnose",
-        /// Waits for the end of tasks, and of instances that never got ready.
+        /// Waits for the end of tasks and of instances that never got ready, and for a withdrawal.
         Halt = "halt",
         FailureJobs = "failure_jobs",
         Cleanup = "cleanup",

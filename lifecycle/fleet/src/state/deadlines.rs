@@ -25,8 +25,6 @@ pub(crate) enum Deadline {
     Singleton(UnitId),
     /// A new instance has crashed so many times since it was ready, and has yet to show that it lasts.
     Probation(UnitId, u32),
-    /// A halted run stops waiting for what it has stopped.
-    Halt(PlanName),
     /// A step that `remove_when` brings back counts as degraded if it is not ready.
     Restore(StepId),
     /// An instance that goes back to a resumed node must be ready there.

@@ -205,7 +205,7 @@ impl Runs {
         let actions = self.actions(&schedule.run).filter(|it| it.id.phase == schedule.phase);
         let open = actions
             .filter(|it| !it.state.is_over())
-            .map(|it| (it.id.clone(), it.state == ActionState::Active && !it.awaits_plans));
+            .map(|it| (it.id.clone(), it.state == ActionState::Active && it.touches_its_step()));
         for (id, at_work) in open.collect::<Vec<_>>() {
             self.left.set(&plan, &id.step, Some(()));
             self.unfinished.set(&id, Some(Vec::new()));
@@ -267,7 +267,8 @@ impl Runs {
     /// It is not at work on its step until it is admitted.
     pub fn activate(&mut self, id: &ActionId, at: WallTime) {
         self.actions.edit(id, |it| {
-            (it.state, it.started, it.awaits_plans) = (ActionState::Active, Some(at), true);
+            (it.state, it.started) = (ActionState::Active, Some(at));
+            it.awaits_plans = id.phase != Phase::Halt;
         });
     }
 

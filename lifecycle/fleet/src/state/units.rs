@@ -17,6 +17,7 @@ use crate::StreamId;
 use crate::agenda::Subject;
 use crate::record::{ActionId, Cause, Displaced, Draining, Go, Life, Reloading, RouterTimes, Unit};
 use crate::track::{Groups, Map};
+use crate::work::socket;
 
 /// An idle `usher exec` is gone within milliseconds of its signal. For so long after, another that
 /// gets its signal still counts as stopped together with it.
@@ -47,6 +48,8 @@ pub(crate) struct Units {
     on_node: Groups<NodeName, UnitId>,
     in_slot: Map<(StepId, u32), Vec<u64>>,
     at_address: Groups<StepId, (SocketAddr, u64)>,
+    serving: Groups<StepId, u64>,
+    addressed: Groups<StepId, u64, (SocketAddr, NodeName)>,
     /// Those that are being replaced on each node, until they have ended.
     returning: Groups<NodeName, UnitId>,
     /// How many units use each edition.
@@ -65,6 +68,8 @@ impl Default for Units {
             on_node: Groups::default(),
             in_slot: Map::default(),
             at_address: Groups::default(),
+            serving: Groups::default(),
+            addressed: Groups::default(),
             returning: Groups::default(),
             editions: Groups::default(),
         }
@@ -144,6 +149,24 @@ impl Units {
     pub fn at<'a>(&'a self, step: &'a StepId, at: SocketAddr) -> impl Iterator<Item = &'a Unit> {
         let found = self.at_address.range(step, (at, 0)..=(at, u64::MAX));
         found.map(|((_, serial), ())| self.numbered(step, *serial))
+    }
+
+    /// The serial, address and node of each that serves, or has served and is to stay. A crash
+    /// changes none of that, so it wakes no reader.
+    pub fn addressed(
+        &self,
+        step: &StepId,
+    ) -> impl Iterator<Item = (&u64, &(SocketAddr, NodeName))> + use<'_> {
+        self.addressed.range(step, ..)
+    }
+
+    /// Whether it serves, and has an address.
+    pub fn serves(&self, step: &StepId, serial: u64) -> bool {
+        self.serving.get(step, &serial).is_some()
+    }
+
+    pub fn none_serves(&self, step: &StepId) -> bool {
+        self.serving.is_empty(step)
     }
 
     pub fn returning_to(&self, node: &NodeName) -> impl Iterator<Item = &Unit> + use<'_> {
@@ -358,6 +381,13 @@ impl Units {
             Some((unit.filter(|it| it.life != Life::Ended)?.returns_to()?.clone(), id.clone()))
         });
         self.returning.shift(from, to);
+
+        let stays = |it: &&Unit| it.is_serving() || (it.is_wanted() && it.discarded.is_none());
+        let address =
+            new.as_deref().filter(stays).and_then(|it| Some((socket(it)?, it.node.clone())));
+        let serves = address.is_some() && new.as_deref().is_some_and(Unit::is_serving);
+        self.serving.set(step, &serial, serves.then_some(()));
+        self.addressed.set(step, &serial, address);
 
         let [from, to] = both.map(|unit| unit.filter(|unit| unit.is_wanted())?.slot);
         for (slot, holds) in [(from, false), (to, true)].into_iter().filter(|_| from != to) {

@@ -1,5 +1,7 @@
 //! What an event costs, and what the fleet does when it cannot write.
 
+use usher_model::spec::OnChange;
+
 use super::*;
 use crate::state::Tag;
 use crate::track::reading;
@@ -122,4 +124,30 @@ fn an_unknown_kind_of_event_does_not_stop_a_load() {
     let event = br#"{"id":1,"time":1,"kind":"from_the_future","message":"it happened"}"#;
     let fleet = load(&[("event/1".to_owned(), event.to_vec())].into(), Now::default());
     assert_eq!(fleet.state().events(0).next().unwrap().message, "it happened");
+}
+
+/// The decisions and the reads that a crash, a recovery and their confirmations take.
+fn crash_in_a_followed_service_of(replicas: u32) -> (u64, usize) {
+    let mut stage = Stage::new(&["a"]);
+    stage.large = true;
+    let follows = [(web(), OnChange::Restart)].into();
+    let follower = Step { follows, ..needing(version("1"), &["web"]) };
+    let followed = Step { replicas: Replicas::Count(replicas), ..version("1") };
+    stage.run(Intent::Apply(plan([("web", followed), ("worker", follower)])));
+    let router = stage.router("lb", false);
+
+    let before = (stage.fleet.decisions(), stage.fleet.reads);
+    for (state, serving) in [(State::Restarting, replicas - 1), (State::Ready, replicas)] {
+        stage.report("web", |status| status.state = state);
+        stage.follow(router);
+        assert_eq!(stage.serving().len(), serving as usize);
+    }
+    let known = &stage.fleet.state().steps.followers(&web()).next().unwrap().followed[&web()];
+    assert_eq!((known.all.len(), stage.stops()), (replicas as usize, 0));
+    (stage.fleet.decisions() - before.0, stage.fleet.reads - before.1)
+}
+
+#[test]
+fn a_crash_costs_the_same_in_a_followed_service_ten_times_the_size() {
+    assert_eq!(crash_in_a_followed_service_of(20), crash_in_a_followed_service_of(200));
 }

@@ -268,3 +268,16 @@ fn a_crash_costs_the_same_however_many_instances_and_other_plans_there_are() {
     };
     assert_eq!(cost(3), cost(30));
 }
+
+#[test]
+fn the_outages_of_two_dependents_are_told_apart() {
+    let mut stage = Stage::new(&["a"]);
+    stage.run(Intent::Apply(platform()));
+    let dependent = || across(version("1"), "platform/db");
+    stage.run(Intent::Apply(plan([("web", dependent()), ("worker", dependent())])));
+    stage.report("db", |status| status.state = State::Restarting);
+    let status = stage.fleet.state().status(&web().plan).unwrap();
+    let text = "shop/web: nothing is ready of platform/db, which it needs; \
+                shop/worker: nothing is ready of platform/db, which it needs";
+    assert_eq!([&status.conditions[0].message, &status.conditions[2].message], [text; 2]);
+}

@@ -8,6 +8,7 @@ mod concerns;
 mod cost;
 mod evidence;
 mod foreign;
+mod halts;
 mod judge;
 mod leases;
 mod nodes;
@@ -83,6 +84,8 @@ struct Stage {
     serial: u64,
     /// Too large to decide everything again after each flush, as a check that no wake-up was lost.
     large: bool,
+    /// The steps whose processes do not get ready, or end, until a test says so.
+    slow: Vec<&'static str>,
 }
 
 fn load(records: &BTreeMap<String, Vec<u8>>, now: Now) -> Fleet {
@@ -105,6 +108,7 @@ impl Stage {
             replies: BTreeMap::new(),
             serial: 0,
             large: false,
+            slow: Vec::new(),
         };
         nodes.iter().for_each(|node| stage.connect(node));
         stage
@@ -159,6 +163,7 @@ impl Stage {
 
     fn obey(&mut self, stream: StreamId, order: &Order) -> Option<Status> {
         let units = self.units.get_mut(self.agents.get(&stream)?)?;
+        let is_slow = |unit: &UnitId| self.slow.contains(&unit.step.step.as_str());
         let (id, state) = match order {
             Order::Assign(assignment) => {
                 let unit = assignment.unit.clone();
@@ -187,6 +192,8 @@ impl Stage {
                 status.edition = assignment.edition;
                 return Some(status.clone());
             }
+            Order::Start { unit, .. } if is_slow(unit) => (unit, State::Running),
+            Order::Stop { unit, .. } if is_slow(unit) => (unit, State::Stopping),
             Order::Start { unit, .. } => (unit, State::Ready),
             Order::Stop { unit, .. } => (unit, State::Ended(End::default())),
             Order::Forget { unit } => return units.remove(unit).and(None),

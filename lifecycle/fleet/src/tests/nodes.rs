@@ -213,3 +213,24 @@ fn a_name_is_refused_to_another_journal_and_a_store_to_another_cluster() {
     stage.pass(TTL / 2);
     assert_eq!(refusal(&mut stage, stranger), None);
 }
+
+#[test]
+fn on_a_resumed_node_a_replica_waits_for_that_nodes_own_replica_of_what_it_needs() {
+    use usher_model::spec::When;
+    let everywhere = |step| Step { replicas: Replicas::All, ..step };
+    for (state, failures) in [(State::Ready, 0), (State::Restarting, 1)] {
+        let mut stage = Stage::new(&["a", "b"]);
+        stage.run(Intent::Apply(plan([
+            ("proxy", everywhere(version("1"))),
+            ("warm", needing(job(&[When::Remove], 0), &["proxy"])),
+            ("web", everywhere(needing(version("1"), &["proxy"]))),
+            ("worker", everywhere(needing(version("1"), &["warm"]))),
+        ])));
+        stage.drain_node("a", false).unwrap();
+        stage.slow = vec!["proxy"];
+        stage.ask(Request::ResumeNode("a".parse().unwrap())).unwrap();
+        assert_eq!([stage.running("web"), stage.running("worker")], [["b"]; 2]);
+        stage.report("proxy", |status| (status.state, status.failures) = (state, failures));
+        assert_eq!([stage.running("web"), stage.running("worker")], [["a", "b"]; 2]);
+    }
+}

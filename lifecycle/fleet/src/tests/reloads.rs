@@ -161,3 +161,24 @@ fn a_standby_gets_new_files_only_once_the_holder_has_taken_them() {
     stage.reloaded(None);
     assert!(editions(&stage).len() == 1 && editions(&stage) != first);
 }
+
+#[test]
+fn an_instance_keeps_its_slot_from_a_rival_while_it_is_set_aside_for_a_reload() {
+    let mut stage = Stage::configured();
+    let Intent::Apply(mut plan) = configured(1) else { unreachable!() };
+    let step = Arc::make_mut(plan.steps.get_mut(&web().step).unwrap());
+    let Kind::Service(service) = &mut step.kind else { unreachable!() };
+    (service.version, service.rollout.judge) = (Some("2".to_owned()), false);
+    stage.run(Intent::Apply(plan));
+    stage.ask(Request::Cancel(web().plan)).unwrap();
+    stage.go_on();
+    assert_eq!(stage.serving().len(), 4);
+
+    stage.orders.clear();
+    let unit = stage.first_db();
+    stage.restate(&unit, |status| status.ports = [(String::new(), 9)].into());
+    for _ in 0..3 {
+        stage.reloaded(None);
+    }
+    assert_eq!((stage.serving().len(), stage.stops()), (4, 0));
+}

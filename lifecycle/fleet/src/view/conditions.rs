@@ -1,13 +1,19 @@
 //! Available, Progressing and Degraded.
 
-use usher_model::text::list;
-
 use super::ConditionKind::{Available, Degraded, Progressing};
 use super::{Condition, ConditionKind, Reason, RouterState, RouterView, StepState, StepStatus};
 use crate::record::{PlanState, Run, RunKind};
 
 fn condition(kind: ConditionKind, status: bool, reason: Reason, message: String) -> Condition {
     Condition { kind, status, reason, message }
+}
+
+/// Each has commas and "and"s of its own, so only a semicolon sets them apart.
+fn clauses<T: AsRef<str>>(all: &[T]) -> String {
+    const SHOWN: usize = 5;
+    let more = (all.len() > SHOWN).then(|| format!("and {} more", all.len() - SHOWN));
+    let shown = all.iter().take(SHOWN).map(AsRef::as_ref);
+    shown.chain(more.as_deref()).collect::<Vec<_>>().join("; ")
 }
 
 fn count(step: &StepStatus<'_>) -> String {
@@ -67,25 +73,29 @@ pub(super) fn of_plan(
             Reason::NotInstalled,
             "the plan is not installed whole".to_owned(),
         ),
-        _ if !down.is_empty() => condition(Available, false, Reason::NoneReady, list(&down)),
-        _ if !outages.is_empty() => condition(Available, false, Reason::NeedDown, list(outages)),
+        _ if !down.is_empty() => condition(Available, false, Reason::NoneReady, clauses(&down)),
+        _ if !outages.is_empty() => condition(Available, false, Reason::NeedDown, clauses(outages)),
         _ => condition(Available, true, Reason::Ready, String::new()),
     };
 
-    let moving = steps
-        .iter()
-        .filter(|step| matches!(step.state, StepState::Progressing | StepState::Removing));
+    let halting = under_way.is_some_and(|run| run.failure.is_some());
+    let moving = steps.iter().filter(|step| {
+        matches!(step.state, StepState::Progressing | StepState::Removing)
+            || (halting && !step.waits.is_empty())
+    });
     let moving = moving.map(|step| match step.waits.first() {
         Some(wait) => format!("{} waits for {wait}", step.id),
         None => format!("{} is {}", step.id, step.state),
     });
-    let moving = list(&moving.collect::<Vec<_>>());
+    let moving = clauses(&moving.collect::<Vec<_>>());
     let progressing = match under_way {
         Some(run) => {
-            let what = format!("run {} ({}) is under way", run.id.number, run.kind.name());
+            let (reason, how) = match halting {
+                true => (Reason::RunHalting, "halting"),
+                false => (Reason::RunUnderWay, "under way"),
+            };
+            let what = format!("run {} ({}) is {how}", run.id.number, run.kind.name());
             let message = if moving.is_empty() { what } else { format!("{what}: {moving}") };
-            let reason =
-                if run.failure.is_some() { Reason::RunHalting } else { Reason::RunUnderWay };
             condition(Progressing, true, reason, message)
         }
         None if !moving.is_empty() => condition(Progressing, true, Reason::RemoveWhen, moving),
@@ -95,7 +105,7 @@ pub(super) fn of_plan(
     let of_steps = |reason| {
         let causes =
             steps.iter().filter_map(|step| step.conditions.get(1)).filter(|it| it.reason == reason);
-        (reason, list(&causes.map(|it| &it.message).collect::<Vec<_>>()))
+        (reason, clauses(&causes.map(|it| &it.message).collect::<Vec<_>>()))
     };
     let out = routers.iter().filter(|r| {
         matches!(r.state, RouterState::Silent | RouterState::Faulty) && !r.router.transient
@@ -113,8 +123,8 @@ pub(super) fn of_plan(
         (Reason::RunFailed, failed.unwrap_or_default()),
         of_steps(Reason::RunFailed),
         of_steps(Reason::InstancesDown),
-        (Reason::NeedDown, list(outages)),
-        (Reason::RouterDown, list(&out)),
+        (Reason::NeedDown, clauses(outages)),
+        (Reason::RouterDown, clauses(&out)),
         of_steps(Reason::ServiceMissing),
         of_steps(Reason::StaleAddresses),
         of_steps(Reason::Misplaced),
