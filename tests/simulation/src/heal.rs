@@ -67,7 +67,19 @@ impl World {
         if self.chance(30) {
             self.try_a_canary(&applied[0].1);
         } else if self.chance(30) {
-            self.check_bad_release(&applied[0].1);
+            let plan = &applied[0].1;
+            self.check_bad_release(plan);
+            // The failed run may have left a job undone that the other plan's removal needs.
+            let steps = applied.iter().flat_map(|(_, plan)| plan.steps.values());
+            let mut needs =
+                steps.flat_map(|it| &it.foreign_needs).filter(|it| it.plan == plan.name);
+            let is_job = |need: &usher_model::ids::StepId| {
+                plan.steps.get(&need.step).is_some_and(|it| it.job().is_some())
+            };
+            let last = self.fleet().and_then(|fleet| fleet.run(&plan.name, None).ok());
+            if last.is_some_and(|it| it.run.failure.is_some()) && needs.any(is_job) {
+                self.succeed(Intent::Apply(plan.clone()));
+            }
         }
         applied.sort_by_key(|(_, plan)| plan.steps.values().all(|it| it.foreign_needs.is_empty()));
         applied.into_iter().for_each(|(_, plan)| self.succeed(Intent::Remove(plan.name)));
