@@ -70,6 +70,24 @@ fn the_tcp_proxy_counts_connections() {
 }
 
 #[test]
+fn both_proxies_count_an_instance_that_is_ready_and_does_not_listen() {
+    for kind in ["http", "tcp"] {
+        let (listen, metrics) = (address(), address());
+        let _fleet = installed(&format!(
+            "name: shop
+services:
+  web: {{run: exec sleep 600, port: auto, ready: {{run: 'true'}}}}
+routers:
+  front: {{service: web, {kind}: {{listen: '{listen}'}}, metrics_listen: '{metrics}'}}"
+        ));
+        wait_for_sample(metrics, "usher_router_endpoints 1");
+        assert!(!http::get(listen, "/").is_ok_and(|it| it.status != 502));
+        wait_for_requests(metrics, 1);
+        wait_for_errors(metrics, &[("unreachable", 1)]);
+    }
+}
+
+#[test]
 fn no_scrape_fails_across_handovers_and_the_successor_answers() {
     for kind in ["http", "tcp"] {
         let (listen, metrics) = (address(), address());
