@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::sync::Notify;
 use tokio::time::sleep;
 use tonic::Status;
-use usher_fleet::{Batch, Effect, Fleet, Input, RequestId, Settings, State};
+use usher_fleet::{Batch, Effect, Fleet, Input, RequestId};
 use usher_model::time::Time;
 use usher_store::{Term, Write};
 use usher_telemetry::clock;
@@ -27,18 +27,6 @@ const CATCH_UP: Duration = Duration::from_millis(250);
 
 /// After a heartbeat, others gather for this long. Waking for each would be most of an idle fleet's cost.
 const GATHER: Duration = Duration::from_millis(20);
-
-pub(super) async fn load(term: &Term, settings: Settings) -> Result<Fleet, Error> {
-    Ok(Fleet::lead(read(term, settings).await?, term.epoch(), clock::now()))
-}
-
-async fn read(term: &Term, settings: Settings) -> Result<State, Error> {
-    let records = term.load().await?;
-    // On this thread, so that the allocator reuses the memory of the last term's fleet.
-    let mut state = State::empty(settings, term.cluster().clone());
-    records.into_iter().try_for_each(|(key, value)| state.apply(&key, Some(&value)))?;
-    Ok(state)
-}
 
 pub(super) struct Driver<'a> {
     term: &'a mut Term,
@@ -242,7 +230,7 @@ impl<'a> Driver<'a> {
         self.outlets.forget_peers(&why);
         let stored = match self.trials.stored() {
             Some(stored) => stored,
-            None => self.trials.keep_stored(read(self.term, self.work.settings).await?),
+            None => self.trials.keep_stored(self.work.replica.lock().await.take(self.term).await?),
         };
         *self.fleet = Fleet::lead(stored, self.term.epoch(), clock::now());
         Ok(())

@@ -7,22 +7,26 @@ mod full;
 mod handle;
 mod outlets;
 mod progress;
+mod replica;
 mod seat;
 mod shelf;
 mod telemetry;
 
+use std::convert::Infallible;
 use std::time::Duration;
 
-use tokio::sync::Notify;
+use tokio::sync::{Mutex, Notify};
 use tokio_util::sync::CancellationToken;
 use usher_fleet::{Fleet, Settings};
 use usher_store::{Store, Term};
+use usher_telemetry::clock;
 
 use self::campaign::{Campaign, Work};
 use self::driver::Driver;
 pub(crate) use self::handle::Leader;
 use self::outlets::Outlets;
 pub(crate) use self::outlets::{Outbox, Queue, Topic};
+use self::replica::Replica;
 pub(crate) use self::seat::Seat;
 use crate::Error;
 
@@ -38,19 +42,25 @@ pub(crate) async fn lead(
     stop: &CancellationToken,
 ) -> Result<(), Error> {
     let campaign = Campaign { store, name: seat.address(), ttl, start_deadline: START_DEADLINE };
-    campaign.run(&DriveFleet { seat, settings }, stop).await
+    let replica = Mutex::new(Replica::new(store, settings));
+    campaign.run(&DriveFleet { seat, replica }, stop).await
 }
 
 struct DriveFleet<'a> {
     seat: &'a Seat,
-    settings: Settings,
+    replica: Mutex<Replica>,
 }
 
 impl Work for DriveFleet<'_> {
     type Ready = (Fleet, Outlets);
 
+    async fn stand_by(&self) -> Infallible {
+        self.replica.lock().await.keep_up().await
+    }
+
     async fn start(&self, term: &Term) -> Result<Self::Ready, Error> {
-        Ok((driver::load(term, self.settings).await?, Outlets::default()))
+        let stored = self.replica.lock().await.take(term).await?;
+        Ok((Fleet::lead(stored, term.epoch(), clock::now()), Outlets::default()))
     }
 
     async fn serve(&self, term: &mut Term, (fleet, outlets): &mut Self::Ready) -> Error {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use crate::{Error, Lease, Records};
+use crate::{Error, Lease, Records, Write};
 
 /// At most one write for each key.
 pub(crate) type Batch = BTreeMap<String, Option<Vec<u8>>>;
@@ -16,6 +16,14 @@ pub(crate) struct Leader {
     pub address: String,
     /// Where in the back end's history this was read.
     pub seen_at: i64,
+}
+
+/// A batch in the back end's log.
+#[derive(Clone)]
+pub(crate) struct Mark {
+    pub number: u64,
+    /// The keys of its parts. They hold checksums, and so tell it from another of that number.
+    pub keys: Vec<String>,
 }
 
 #[async_trait]
@@ -31,8 +39,13 @@ pub(crate) trait Backend: Send + Sync {
     /// The value of [`crate::meta::KEY`]. Exact only for whoever has just taken the seat.
     async fn meta(&self) -> Result<Option<Vec<u8>>, Error>;
 
-    /// Everything, as it was between two commits.
-    async fn load(&self) -> Result<Records, Error>;
+    /// Everything, as it was between two commits. With the last batch, if the back end keeps a log.
+    async fn load(&self) -> Result<(Records, Option<Mark>), Error>;
+
+    /// The writes of all later batches, and the last of those. `None` if the log no longer has `mark`.
+    async fn since(&self, _mark: &Mark) -> Result<Option<(Vec<Write>, Mark)>, Error> {
+        Ok(None)
+    }
 
     /// The keys of the pieces of all blobs.
     async fn blob_keys(&self) -> Result<Vec<String>, Error>;

@@ -112,7 +112,7 @@ impl Store {
     pub async fn backup(&self) -> Result<Backup, Error> {
         // A newer format may be laid out in a way that would read as damage.
         self.meta().await?;
-        let stored = self.backend.load().await?;
+        let (stored, _) = self.backend.load().await?;
         let meta = Meta::decode(stored.get(meta::KEY).ok_or(Error::Empty)?)?;
         // After the records, as a blob is stored before any record names it.
         let (source, mut blobs) =
@@ -155,7 +155,7 @@ impl Store {
                 None => "another process".to_owned(),
             }));
         }
-        let old = meta::records(self.backend.load().await?);
+        let old = meta::records(self.backend.load().await?.0);
         if existing == Existing::Refuse && !old.is_empty() {
             return Err(Error::NotEmpty(old.len()));
         }

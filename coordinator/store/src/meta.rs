@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use usher_model::ids::{ClusterId, Epoch};
 
 use crate::backend::Batch;
-use crate::{Error, Records, Write};
+use crate::{Error, Write};
 
 /// The version of everything in a store, the fleet's records included. Raise it with any change
 /// that an older usher would misread, and add samples of the new format to the tests.
@@ -71,7 +71,9 @@ pub(crate) fn batch(writes: impl IntoIterator<Item = Write>) -> Batch {
 }
 
 /// The caller's records, out of all that a back end holds.
-pub(crate) fn records(stored: Records) -> Records {
+pub(crate) fn records<V, C: IntoIterator<Item = (String, V)> + FromIterator<(String, V)>>(
+    stored: C,
+) -> C {
     let own = |(key, value): (String, _)| Some((key.strip_prefix(RECORDS)?.to_owned(), value));
     stored.into_iter().filter_map(own).collect()
 }

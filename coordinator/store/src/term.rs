@@ -55,7 +55,7 @@ impl Term {
         tokio::select! {
             biased;
             () = self.lease.lost() => Err(Error::Deposed),
-            stored = self.backend.load() => stored.map(meta::records),
+            stored = self.backend.load() => stored.map(|(stored, _)| meta::records(stored)),
         }
     }
 

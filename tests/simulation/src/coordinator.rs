@@ -9,11 +9,14 @@ use usher_model::ids::Epoch;
 use usher_model::route::{Confirmation, Update};
 use usher_model::time::{Now, Time};
 
+use crate::store::cluster;
 use crate::world::{Actor, Needs, World, secs};
 
 const LEADER_TTL: Duration = secs(5);
 const MARGIN: Duration = secs(2);
 pub const NODE_TTL: Duration = secs(10);
+pub const SETTINGS: Settings =
+    Settings { node_ttl: NODE_TTL, singleton_ttl: NODE_TTL.saturating_mul(2) };
 
 #[derive(Default)]
 pub struct Coordinator {
@@ -117,10 +120,18 @@ impl World {
     }
 
     fn load(&mut self, index: usize, epoch: Epoch, deadline: Time, frozen: bool) {
-        let settings = Settings { node_ttl: NODE_TTL, singleton_ttl: NODE_TTL * 2 };
-        let cluster = "one".parse().expect("a valid id");
-        let fleet = Fleet::load(settings, epoch, cluster, self.store.records.clone(), self.now());
-        let mut fleet = fleet.expect("the fleet reads what it writes");
+        let now = self.now();
+        let follower = || Fleet::lead(self.store.followed.0.clone(), epoch, now);
+        let loaded = Fleet::load(SETTINGS, epoch, cluster(), self.store.records.clone(), now);
+        let mut fleet = follower();
+        let first = |mut fleet: Fleet| {
+            let Batch { mut writes, effects } = fleet.flush(now);
+            writes.sort();
+            (writes, format!("{effects:?}"), fleet.decisions())
+        };
+        if first(follower()) != first(loaded.expect("the fleet reads what it writes")) {
+            self.violate(7, format_args!("a standby that followed acts unlike one that loaded"));
+        }
         if frozen {
             fleet.freeze("the store is full".to_owned());
         }

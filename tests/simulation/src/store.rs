@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 
 use serde::de::DeserializeOwned;
+use usher_fleet::State;
 use usher_fleet::record::{Action, Event, Installed, Node, PlanRevision, Router, Run, Unit};
-use usher_model::ids::{Epoch, StepId, UnitId};
+use usher_model::ids::{ClusterId, Epoch, StepId, UnitId};
 use usher_model::time::Time;
 
+use crate::coordinator::SETTINGS;
 use crate::world::World;
 
 pub type Writes = Vec<(String, Option<Vec<u8>>)>;
@@ -14,6 +16,8 @@ pub type Writes = Vec<(String, Option<Vec<u8>>)>;
 #[derive(Default)]
 pub struct Store {
     pub records: BTreeMap<String, Vec<u8>>,
+    /// What a standby has made of each write as it came.
+    pub followed: Followed,
     /// The latest that was given out, and when its lease expires.
     pub epoch: Epoch,
     pub expiry: Time,
@@ -29,6 +33,18 @@ pub struct Store {
     pub revisions: BTreeMap<String, PlanRevision>,
     pub runs: BTreeMap<String, Run>,
     pub actions: BTreeMap<String, Action>,
+}
+
+pub struct Followed(pub State);
+
+impl Default for Followed {
+    fn default() -> Self {
+        Self(State::empty(SETTINGS, cluster()))
+    }
+}
+
+pub fn cluster() -> ClusterId {
+    "one".parse().expect("a valid id")
 }
 
 /// What one batch changed.
@@ -78,6 +94,7 @@ impl Store {
         for (whole, value) in writes {
             let (folder, key) = whole.split_once('/').unwrap_or_default();
             let bytes = value.as_deref();
+            self.followed.0.apply(whole, bytes).expect("the fleet reads what it writes");
             match folder {
                 "event" => changes.events.extend(bytes.map(parse)),
                 "unit" => changes.units.extend(mirror(&mut self.units, key, bytes)),

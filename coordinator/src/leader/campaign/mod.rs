@@ -1,5 +1,6 @@
 //! Holds the leader's lease for exactly as long as the work is being done.
 
+use std::convert::Infallible;
 use std::panic::AssertUnwindSafe;
 use std::time::Duration;
 
@@ -15,10 +16,15 @@ use crate::Error;
 const STAND_BACK: Backoff =
     Backoff { first: Duration::from_millis(500), cap: Duration::from_secs(10) };
 
-/// What a leader does. Dropping either future must stop the work.
+/// What a leader does. Dropping any of its futures must stop the work.
 pub(super) trait Work {
     /// What it works on. By itself it does nothing.
     type Ready;
+
+    /// What it does until it has a term.
+    async fn stand_by(&self) -> Infallible {
+        std::future::pending().await
+    }
 
     async fn start(&self, term: &Term) -> Result<Self::Ready, Error>;
 
@@ -44,7 +50,7 @@ enum End {
 impl Campaign<'_> {
     pub async fn run(&self, work: &impl Work, stop: &CancellationToken) -> Result<(), Error> {
         let mut failures = 0;
-        while let Some(mut term) = self.store.lead(self.name, self.ttl, stop).await? {
+        while let Some(mut term) = self.win(work, stop).await? {
             let (began, epoch, lease) = (Instant::now(), term.epoch(), term.lease());
             lease.renew_for(self.start_deadline);
             let mut ready = None;
@@ -76,6 +82,14 @@ impl Campaign<'_> {
             }
         }
         Ok(())
+    }
+
+    async fn win(&self, work: &impl Work, stop: &CancellationToken) -> Result<Option<Term>, Error> {
+        tokio::select! {
+            biased;
+            term = self.store.lead(self.name, self.ttl, stop) => Ok(term?),
+            never = work.stand_by() => match never {},
+        }
     }
 
     async fn hold<W: Work>(&self, term: &mut Term, work: &W, kept: &mut Option<W::Ready>) -> End {

@@ -14,7 +14,7 @@ use async_trait::async_trait;
 use redb::Database;
 use tokio::sync::watch;
 
-use crate::backend::{Backend, Batch, BlobWriter, Leader, Seat};
+use crate::backend::{Backend, Batch, BlobWriter, Leader, Mark, Seat};
 use crate::{Error, Lease, Records};
 
 /// The embedded store's file, within its folder.
@@ -140,8 +140,8 @@ impl Backend for Embedded {
         self.with(|database| file::get(database, crate::meta::KEY)).await
     }
 
-    async fn load(&self) -> Result<Records, Error> {
-        self.with(file::load).await
+    async fn load(&self) -> Result<(Records, Option<Mark>), Error> {
+        Ok((self.with(file::load).await?, None))
     }
 
     async fn blob_keys(&self) -> Result<Vec<String>, Error> {

@@ -16,6 +16,7 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 
+use crate::backend::Mark;
 use crate::{Error, Records, Write, checksum, frame, meta};
 
 pub(super) const PART_BYTES: usize = 128 << 10;
@@ -72,6 +73,13 @@ impl Entry {
             (with_checksum(&entry.key(part), value), Some(value.to_vec()))
         };
         (entry, (1..=entry.parts).map(part).collect())
+    }
+
+    fn read(self, stored: &Parts<'_>, read: impl FnMut(frame::Frame<'_>)) -> Result<(), Error> {
+        let garbled = || Error::Damaged(format!("data/{} is garbled", self.key(1)));
+        let frames = self.unpack(stored).ok_or_else(garbled)?;
+        frame::parse(&frames).ok_or_else(garbled)?.into_iter().for_each(read);
+        Ok(())
     }
 
     fn unpack<'a>(self, stored: &Parts<'a>) -> Option<Cow<'a, [u8]>> {
@@ -137,6 +145,11 @@ fn verify(stored: &Records) -> Result<Parts<'_>, Error> {
 ///
 /// A fold keeps the last batch that it took in, so a base that has gone missing shows as a gap.
 pub(super) fn chain<'a>(keys: impl Iterator<Item = &'a String>) -> Result<Vec<Entry>, Error> {
+    chain_from(keys, 1)
+}
+
+/// With no base among the keys, the log must begin at `first`.
+fn chain_from<'a>(keys: impl Iterator<Item = &'a String>, first: u64) -> Result<Vec<Entry>, Error> {
     let mut found: BTreeMap<Entry, Vec<usize>> = BTreeMap::new();
     for key in keys.filter(|key| *key != meta::KEY) {
         let strange = || Error::Damaged(format!("usher did not write the key data/{key}"));
@@ -146,10 +159,10 @@ pub(super) fn chain<'a>(keys: impl Iterator<Item = &'a String>) -> Result<Vec<En
     let base =
         found.iter().rfind(|(entry, parts)| entry.kind == Kind::Base && parts.len() == entry.parts);
     let mut chain: Vec<Entry> = base.map(|(entry, _)| *entry).into_iter().collect();
-    let first = next_number(&chain);
+    let first = next_number(&chain).max(first);
     for (entry, parts) in found.iter().filter(|(it, _)| it.kind == Kind::Log && it.number >= first)
     {
-        let (next, committed) = (next_number(&chain), parts.contains(&entry.parts));
+        let (next, committed) = (next_number(&chain).max(first), parts.contains(&entry.parts));
         if entry.number != next || (committed && parts.len() < entry.parts) {
             return Err(Error::Damaged(format!("batch {next} of its log is missing")));
         }
@@ -168,20 +181,35 @@ pub(super) fn replay(stored: &Records, mut read: impl FnMut(&str, &[u8])) -> Res
     let mut written_later = HashSet::new();
     // One entry at a time: unpacked, a long log is several times as large as its records.
     for entry in chain.iter().rev() {
-        let garbled = || Error::Damaged(format!("data/{} is garbled", entry.key(1)));
-        let frames = entry.unpack(&parts).ok_or_else(garbled)?;
-        for (key, value) in frame::parse(&frames).ok_or_else(garbled)? {
+        entry.read(&parts, |(key, value)| {
             if written_later.contains(key) {
-                continue;
+                return;
             } else if entry.kind == Kind::Log {
                 written_later.insert(key.to_owned());
             }
             if let Some(value) = value {
                 read(key, value);
             }
-        }
+        })?;
     }
     Ok(next_number(&chain) - 1)
+}
+
+/// The writes in a log that begins at `first`, in order, and the number of its last batch.
+pub(super) fn writes_from(log: &Records, first: u64) -> Result<(Vec<Write>, u64), Error> {
+    let (parts, chain) = (verify(log)?, chain_from(log.keys(), first)?);
+    let mut writes = Vec::new();
+    for entry in &chain {
+        entry.read(&parts, |(key, value)| writes.push((key.into(), value.map(Vec::from))))?;
+    }
+    Ok((writes, next_number(&chain).max(first) - 1))
+}
+
+/// `None` if that batch is not among these keys.
+pub(super) fn mark(stored: &Records, number: u64) -> Option<Mark> {
+    let parts = stored.range(Kind::Log.keys(number..number + 1));
+    let keys: Vec<_> = parts.map(|(key, _)| key.clone()).collect();
+    (!keys.is_empty()).then_some(Mark { number, keys })
 }
 
 #[cfg(test)]

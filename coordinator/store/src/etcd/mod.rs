@@ -14,6 +14,7 @@ mod renewal;
 mod seat;
 mod writer;
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
@@ -24,10 +25,11 @@ use tokio::sync::watch;
 use tonic::Code;
 
 pub use self::config::{EtcdConfig, Login, Password};
+use self::layout::Kind;
 use self::members::{Members, has_code};
 use self::seat::EtcdSeat;
-use crate::backend::{Backend, Leader, Seat};
-use crate::{Error, Records, meta};
+use crate::backend::{Backend, Leader, Mark, Seat};
+use crate::{Error, Records, Write, meta};
 
 /// A watch on a member that is frozen or cut off is silent, so none is trusted for longer.
 const WATCH_SPELL: Duration = Duration::from_secs(1);
@@ -98,8 +100,27 @@ impl Etcd {
     }
 
     async fn list_below(&self, folder: &str, options: GetOptions) -> Result<Records, Error> {
+        // No UTF-8 text holds this byte.
+        let end = [folder.as_bytes(), &[0xff]].concat();
+        self.list_range(folder.len(), folder.into()..end, options).await
+    }
+
+    /// The data keys of the log's entries with these numbers.
+    async fn list_log(&self, numbers: Range<u64>, options: GetOptions) -> Result<Records, Error> {
+        let keys = Kind::Log.keys(numbers);
+        let keys = self.data_key(&keys.start).into()..self.data_key(&keys.end).into();
+        self.list_range(self.data_key("").len(), keys, options).await
+    }
+
+    /// Each key loses its first `base` bytes.
+    async fn list_range(
+        &self,
+        base: usize,
+        keys: Range<Vec<u8>>,
+        options: GetOptions,
+    ) -> Result<Records, Error> {
         for _ in 0..READ_ATTEMPTS {
-            if let Some(stored) = self.list_once(folder, &options).await? {
+            if let Some(stored) = self.list_once(base, keys.clone(), &options).await? {
                 return Ok(stored);
             }
         }
@@ -109,13 +130,10 @@ impl Etcd {
     /// `None` if the revision was compacted before the last page.
     async fn list_once(
         &self,
-        folder: &str,
+        base: usize,
+        Range { start: mut from, end }: Range<Vec<u8>>,
         options: &GetOptions,
     ) -> Result<Option<Records>, Error> {
-        let mut from = folder.as_bytes().to_vec();
-        let base = from.len();
-        // No UTF-8 text holds this byte.
-        let end = [from.as_slice(), &[0xff]].concat();
         let (mut stored, mut revision) = (Records::new(), 0);
         loop {
             let options = options.clone().with_range(end.clone()).with_limit(PAGE_KEYS as i64);
@@ -196,12 +214,31 @@ impl Backend for Etcd {
         Ok(self.get(&self.data_key(meta::KEY)).await?.map(|entry| entry.into_key_value().1))
     }
 
-    async fn load(&self) -> Result<Records, Error> {
+    async fn load(&self) -> Result<(Records, Option<Mark>), Error> {
         let mut stored = self.list(GetOptions::new()).await?;
         blocking(move || {
             let mut records = Vec::from_iter(stored.remove_entry(meta::KEY));
-            layout::replay(&stored, |key, value| records.push((key.to_owned(), value.to_vec())))?;
-            Ok(Records::from_iter(records))
+            let keep = |key: &str, value: &[u8]| records.push((key.to_owned(), value.to_vec()));
+            let last = layout::replay(&stored, keep)?;
+            Ok((Records::from_iter(records), layout::mark(&stored, last)))
+        })
+        .await
+    }
+
+    async fn since(&self, mark: &Mark) -> Result<Option<(Vec<Write>, Mark)>, Error> {
+        let next = mark.number + 1;
+        let later = self.list_log(next..u64::MAX, GetOptions::new()).await?;
+        // Second, so that it proves that no fold had taken any of those away.
+        let marked = self.list_log(mark.number..next, GetOptions::new().with_keys_only()).await?;
+        if !marked.keys().eq(&mark.keys) {
+            return Ok(None);
+        } else if later.is_empty() {
+            return Ok(Some((Vec::new(), mark.clone())));
+        }
+        let mark = mark.clone();
+        blocking(move || {
+            let (writes, last) = layout::writes_from(&later, next)?;
+            Ok(Some((writes, layout::mark(&later, last).unwrap_or(mark))))
         })
         .await
     }

@@ -6,6 +6,7 @@ mod batches;
 mod contract;
 mod embedded;
 mod folds;
+mod following;
 mod outages;
 mod proxy;
 
