@@ -84,7 +84,7 @@ soak: $(if $(BINARY),,optimised)
 # `make fuzz MINUTES=1 ONLY=plan` is shorter.
 fuzz:
 	deploy/scripts/install-tools --fuzz
-	deploy/scripts/fuzz $(or $(MINUTES),10) $(or $(ONLY),plan haproxy dotenv)
+	deploy/scripts/fuzz $(or $(MINUTES),10) $(or $(ONLY),plan manifests template dotenv haproxy nginx)
 
 # `make simulate SEEDS=0..100000` runs more, and `SEEDS=7` tells the story of one.
 SEEDS ?= 0..1000
