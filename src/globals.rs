@@ -1,6 +1,5 @@
 //! The flags that every command takes.
 
-use std::env;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
@@ -66,31 +65,6 @@ impl Globals {
             coordinators.push(Address::in_data_dir(&self.data_dir()));
         }
         Ok(Config { coordinators, tls_dir: self.tls_dir(), insecure: self.insecure })
-    }
-
-    /// The flags with which another command, typed in the same shell, reaches the same fleet.
-    pub fn flags(&self) -> Vec<String> {
-        let text = |flag: &Option<OsString>| {
-            let whole = path(flag).and_then(|it| std::path::absolute(it).ok());
-            (flag.clone().unwrap_or_default(), whole.unwrap_or_default().display().to_string())
-        };
-        let coordinators = self.coordinator.join(",");
-        let given = [
-            ("--coordinator", "USHER_COORDINATOR", (coordinators.clone().into(), coordinators)),
-            ("--data-dir", "USHER_DATA_DIR", text(&self.data_dir)),
-            ("--tls-dir", "USHER_TLS_DIR", text(&self.tls_dir)),
-        ];
-        let differs =
-            |variable, value: &OsString| *value != env::var_os(variable).unwrap_or_default();
-        let given = given.into_iter().filter(|(_, variable, (value, _))| differs(*variable, value));
-        let mut flags: Vec<_> =
-            given.flat_map(|(flag, _, (_, value))| [flag.to_owned(), value]).collect();
-        if self.insecure
-            && !env::var("USHER_INSECURE").is_ok_and(|it| parse_switch(&it) == Ok(true))
-        {
-            flags.push("--insecure".into());
-        }
-        flags
     }
 
     pub fn client(&self) -> Result<Client, Error> {

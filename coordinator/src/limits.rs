@@ -41,7 +41,9 @@ pub(crate) const COMMAND_LINE: usize = 256 << 10;
 pub(crate) const PARSERS: usize = 2;
 /// Answers that are worked out at the same time, beside the leader's loop.
 pub(crate) const READERS: usize = 2;
-/// After an overview, the next waits this many times as long as that one took to work out.
+/// Overviews that wait for their round.
+pub(crate) const OVERVIEWS: usize = 512;
+/// After a round of overviews, the next waits this many times as long as that one took.
 pub(crate) const OVERVIEW_REST: u32 = 3;
 /// The rows of one list in an overview.
 pub(crate) const ROWS: usize = 200;

@@ -57,6 +57,16 @@ groups:
           summary: "{{ $labels.plan }}/{{ $labels.service }} has no ready instance."
           description: "`usher status {{ $labels.plan }}` says what it waits for."
 
+      - alert: UsherServiceKeepsCrashing
+        # Each moment of readiness between two crashes would start the alert above afresh.
+        expr: |
+          avg_over_time((max by (plan, service) (usher_service_available))[5m:15s]) < 0.5
+          and sum by (plan, service) (increase(usher_instance_restarts_total[5m])) > 3
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.plan }}/{{ $labels.service }} keeps crashing, and is down most of the time."
+          description: "`usher logs {{ $labels.plan }}/{{ $labels.service }}` has its last words."
+
       - alert: UsherServiceIsDegraded
         expr: max by (plan, service) (usher_service_degraded) > 0
         for: 5m
@@ -136,7 +146,9 @@ groups:
           description: It holds what it has and follows no changes. Its log says why.
 
       - alert: UsherProcessKeepsExiting
-        expr: sum by (plan, service) (increase(usher_instance_restarts_total[15m])) > 5
+        expr: |
+          sum by (plan, service) (increase(usher_instance_restarts_total[15m])) > 5
+          and sum by (plan, service) (increase(usher_instance_restarts_total[3m])) > 0
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.plan }}/{{ $labels.service }} keeps being restarted."

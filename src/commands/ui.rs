@@ -10,7 +10,7 @@ use crate::globals::Globals;
 use crate::operator::call;
 use crate::output;
 use crate::signals::Stops;
-use crate::ui::{Route, Server};
+use crate::ui::{Caller, Route, Server};
 
 /// Serve a live, read-only page about the fleet to a browser on this machine
 ///
@@ -50,7 +50,7 @@ pub async fn run(args: Args, globals: &Globals) -> Result<(), Error> {
             Ok(_) | Err(usher_client::Error::NoLeader(_)) => {}
             Err(error) => return Err(error.into()),
         }
-        let server = Server::new(client.clone(), &globals.flags())?;
+        let server = Server::new(client.clone(), Caller::new(client.config())?)?;
         let link = format!("http://{address}{}#token={}", args.page, server.token());
         output::either(globals.json, &serde_json::json!({ "link": link }), |_| {
             format!("{link}\n")

@@ -25,7 +25,8 @@ pub fn page(timeline: &Timeline, steps: &[StepOutline]) -> String {
 }
 
 pub fn outcome(run: &Run) -> Markup {
-    html! { span.badge.(class(&run.state)) { (plain(&verdict(run))) } }
+    let verdict = if run.paused_by.is_empty() { plain(&verdict(run)) } else { "is paused".into() };
+    html! { span.badge.(class(&run.state)) { (verdict) } }
 }
 
 pub fn summary(timeline: &Timeline) -> Markup {

@@ -81,6 +81,7 @@ impl Tail {
 
     fn add(&mut self, mut line: StreamLogsResponse) {
         if let Some(Content::Line(text)) = &mut line.content {
+            *text = console::strip_ansi_codes(text).into_owned();
             let cut = if text.len() > LINE_BYTES { " [cut]" } else { "" };
             *text = format!("{}{cut}", head(text.trim_end_matches('\r'), LINE_BYTES));
         }

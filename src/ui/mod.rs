@@ -3,11 +3,13 @@
 //!
 //! It asks, and holds no stream, because a browser opens only six connections to one server.
 
+mod caller;
 mod logs;
 mod pages;
 mod route;
 mod server;
 mod source;
 
+pub use self::caller::Caller;
 pub use self::route::Route;
 pub use self::server::Server;

@@ -16,9 +16,9 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use usher_client::Client;
 
-use super::Route;
 use super::pages::{self, Pages};
 use super::source::Source;
+use super::{Caller, Route};
 use crate::error::Error;
 use crate::html;
 
@@ -50,13 +50,11 @@ pub struct Server {
 }
 
 impl Server {
-    /// `flags` go on each command that the page offers.
-    pub fn new(client: Client, flags: &[String]) -> Result<Self, Error> {
+    pub fn new(client: Client, caller: Caller) -> Result<Self, Error> {
         let mut random = [0; 16];
         getrandom::fill(&mut random).map_err(Error::failed)?;
-        let flags = shlex::try_join(flags.iter().map(String::as_str)).map_err(Error::input)?;
         let token = format!("{:032x}", u128::from_ne_bytes(random));
-        Ok(Self { token, source: Source::new(Pages::new(client, flags)) })
+        Ok(Self { token, source: Source::new(Pages::new(client, caller)) })
     }
 
     pub fn token(&self) -> &str {

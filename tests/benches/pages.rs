@@ -35,7 +35,7 @@ pub fn run(targets: &mut Targets) {
 
     let mut drains = Drains::new(&site, "fleet/s0");
     drains.route_by(1);
-    let mut measure = || Vec::from_iter((0..20).map(|_| drains.one()));
+    let mut measure = || Vec::from_iter((0..40).map(|_| drains.one()));
     let usual = Vec::from_iter(USUAL.into_iter().cycle().take(OPEN).map(String::from));
     let searches = Vec::from_iter((0..OPEN).map(|number| format!("/search?q=node-{number}")));
     let (mut alone, mut beside) = (measure(), Vec::new());

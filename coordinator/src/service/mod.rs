@@ -43,17 +43,16 @@ pub(crate) struct Api {
     parsers: Arc<Semaphore>,
     backups: Arc<Semaphore>,
     uploads: Arc<Semaphore>,
-    overviews: Arc<Semaphore>,
+    overviews: Arc<operator::Overviews>,
     /// The readers of agents' and routers' streams.
     tasks: TaskTracker,
 }
 
 impl Api {
     pub fn new(seat: Seat, store: Store, expiries: Arc<Expiries>) -> Self {
-        let [parsers, backups, uploads, overviews] =
-            [limits::PARSERS, limits::BACKUPS, limits::UPLOADS, 1]
-                .map(Semaphore::new)
-                .map(Arc::new);
+        let [parsers, backups, uploads] =
+            [limits::PARSERS, limits::BACKUPS, limits::UPLOADS].map(Semaphore::new).map(Arc::new);
+        let overviews = Arc::default();
         Self {
             seat,
             store,

@@ -372,6 +372,14 @@ impl fmt::Display for Wait {
     }
 }
 
+/// Completes "waited for", where the waits have commas of their own.
+pub(crate) fn one_by_one(waits: &[Wait]) -> String {
+    const NAMED: usize = 4;
+    let named = waits.iter().take(NAMED).map(Wait::to_string);
+    let more = (waits.len() > NAMED).then(|| format!("{} more", waits.len() - NAMED));
+    Vec::from_iter(named.chain(more)).join("; and for ")
+}
+
 /// The first few different ones, in their order.
 pub(crate) fn distinct(waits: impl IntoIterator<Item = Wait>) -> Vec<Wait> {
     let mut kept = Vec::new();

@@ -35,7 +35,7 @@ fn card(view: &View<'_>, concern: &Concern) -> Markup {
         URGENCIES.into_iter().find(|it| it.0 == concern.urgency).unwrap_or(URGENCIES[1]);
     let service = format!("{plan}/{step}");
     html! {
-        li.card.(class) data-key={ (service) " " (router) " " (node) " " (concern.command) } {
+        li.card.(class) data-key={ (service) " " (router) " " (node) " " (concern.remedies.first().map_or("", |it| &it.purpose)) } {
             p {
                 span.badge.(class) { (words) } " "
                 b {
@@ -54,9 +54,7 @@ fn card(view: &View<'_>, concern: &Concern) -> Markup {
                     " (" (elapsed(*since)) ")"
                 }
             }
-            @if !concern.command.is_empty() {
-                p { (concern.command_purpose) ": " (command(view, &concern.command)) }
-            }
+            @for it in &concern.remedies { p { (it.purpose) ": " (command(view, &it.command)) } }
         }
     }
 }

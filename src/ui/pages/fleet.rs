@@ -20,7 +20,7 @@ pub const OF_NODE: [(List, u32); 4] = [(Concerns, 5), (Nodes, 1), (Instances, 50
 pub fn page(view: &View<'_>) -> Markup {
     html! {
         h1 { "Fleet" }
-        (section(view, Concerns, "Nothing is waiting, and nothing is in trouble."))
+        (section(view, Concerns, "Nothing is waiting, and usher knows of no trouble. It counts failed requests only during a release."))
         (section(view, Plans, "No plan is installed. Install one with `usher apply PLAN`."))
         (section(view, Nodes, "No node has joined. Start one with `usher agent --node NAME`."))
         (section(view, Routers, "No router is on record."))

@@ -17,6 +17,7 @@ use usher_client::{Client, Error, Link, Patience};
 use usher_proto::field::timestamp;
 use usher_proto::v1::{GetOverviewRequest, GetOverviewResponse, List, Window};
 
+use super::Caller;
 use super::logs::Logs;
 use super::route::{self, Place, Route, Scope};
 use super::source::Outage;
@@ -30,21 +31,20 @@ const ANSWER_DEADLINE: Duration = Duration::from_secs(30);
 pub struct Pages {
     client: Client,
     logs: Logs,
-    /// What a copied command needs to reach this fleet.
-    flags: String,
+    caller: Caller,
 }
 
 /// The leader's answer, with what was asked.
 struct View<'a> {
     route: &'a Route,
     scope: Scope,
-    flags: &'a str,
+    caller: &'a Caller,
     all: GetOverviewResponse,
 }
 
 impl Pages {
-    pub fn new(client: Client, flags: String) -> Self {
-        Self { logs: Logs::new(client.clone()), client, flags }
+    pub fn new(client: Client, caller: Caller) -> Self {
+        Self { logs: Logs::new(client.clone()), client, caller }
     }
 
     pub async fn content(&self, route: &Route) -> Result<String, Outage> {
@@ -56,7 +56,7 @@ impl Pages {
             Place::Node(node) => Scope::Node(node.clone()),
         };
         let view = match self.ask(&request(route, &scope)).await {
-            Ok(all) => View { route, scope, flags: &self.flags, all },
+            Ok(all) => View { route, scope, caller: &self.caller, all },
             Err(error) if error.is_transient() => return Err(Outage::NoLeader(error.to_string())),
             Err(error) => return Ok(finish(&refusal(&error.to_string()))),
         };

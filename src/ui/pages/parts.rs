@@ -93,8 +93,9 @@ pub fn elapsed(time: Option<Timestamp>) -> Markup {
 pub fn command(view: &View<'_>, command: &str) -> Markup {
     html! {
         span.command {
-            code { (command) @if !view.flags.is_empty() { " " (view.flags) } }
+            code { (view.caller.complete(command)) }
             button.copy type="button" aria-label={ "Copy " (command) } { "Copy" }
+            @if !view.caller.may(command) { " " span.minor { "Add an operator's --tls-dir." } }
         }
     }
 }

@@ -67,7 +67,11 @@ fn look(view: &View<'_>, outline: &StepOutline) -> Look {
             critical: false,
             link: Some(format!("#step-{}", step.name)),
         },
-        None => Look { link: step_address(&outline.name), ..Look::default() },
+        None => Look {
+            state: view.all.needed_states.get(&outline.name).cloned().unwrap_or_default(),
+            link: step_address(&outline.name),
+            ..Look::default()
+        },
     }
 }
 

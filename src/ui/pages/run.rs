@@ -37,7 +37,7 @@ pub fn page(view: &View<'_>, name: &PlanName) -> Markup {
                 p { (run_link(&run.plan, run.rolled_back_by, format!("Run {}", run.rolled_back_by))) " is its rollback." }
             }
         }
-        (failure(name, run))
+        (failure(view, name, run))
         section #timeline {
             h2 { "Timeline" }
             (waterfall(&timeline, first..first.saturating_add(PAGE as usize)))
@@ -48,7 +48,7 @@ pub fn page(view: &View<'_>, name: &PlanName) -> Markup {
     }
 }
 
-fn failure(plan: &PlanName, run: &Run) -> Markup {
+fn failure(view: &View<'_>, plan: &PlanName, run: &Run) -> Markup {
     let evidence = plain(&evidence(run, Detail::Full));
     let failed = run.actions.iter().filter(|action| action.state == "failed");
     let failed =
@@ -58,6 +58,7 @@ fn failure(plan: &PlanName, run: &Run) -> Markup {
             section #evidence {
                 h2 { "Evidence" }
                 pre tabindex="0" { (evidence) }
+                @if view.caller.is_viewer() { p.minor { "A viewer is not shown what commands wrote." } }
                 @for step in failed {
                     p { (link(Some(Place::Logs(step.clone(), Whose::Run(run.number))), format!("All that {step} wrote in this run"))) }
                 }

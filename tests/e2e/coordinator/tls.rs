@@ -122,6 +122,9 @@ fn an_env_value_that_commands_print_reaches_no_viewer_event_or_coordinator_log()
     }
     let command = format!("usher describe leaky --run 1 --coordinator {} --tls-dir /", lab.address);
     assert!(viewer.content("/").contains(&command), "{}", viewer.content("/"));
+    assert!(
+        logs().contains(&format!("{}</code>", lab.address)) && logs().contains("Add an operator")
+    );
     lab.run("operator-olga", &["get", "leaky"]).expect_code(0).expect_text("hunter2");
     let restart = ["restart", "leaky/web", "--instance=1"];
     for command in [&["get", "leaky"][..], &["scale", "leaky/web", "1"], &restart] {

@@ -161,3 +161,20 @@ tests:
             exp_annotations:
               summary: A drain of a service that has gone was cancelled.
               description: A forced drain may have cut requests off. `usher events` names the router and the reason.
+
+  - name: a crash loop pages though it is ready now and then, and is forgotten soon after it ends
+    interval: 1m
+    input_series:
+      - {series: 'usher_service_available{plan="shop",service="web"}', values: 0 1 0 0 1 0 0 1+0x9}
+      - {series: 'usher_instance_restarts_total{plan="shop",service="web"}', values: 0+3x6 18+0x9}
+    alert_rule_test:
+      - {alertname: UsherServiceIsDown, eval_time: 6m, exp_alerts: []}
+      - alertname: UsherServiceKeepsCrashing
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {plan: shop, service: web, severity: critical}
+            exp_annotations:
+              summary: shop/web keeps crashing, and is down most of the time.
+              description: "`usher logs shop/web` has its last words."
+      - {alertname: UsherServiceKeepsCrashing, eval_time: 11m, exp_alerts: []}
+      - {alertname: UsherProcessKeepsExiting, eval_time: 11m, exp_alerts: []}

@@ -4,7 +4,7 @@ use serde_json::json;
 use usher_testkit::{Load, wait};
 
 use super::*;
-use crate::harness::{Store, shop};
+use crate::harness::{Output, Store, shop};
 use crate::routing::{installed, start_router};
 
 fn versioned(replicas: usize) -> String {
@@ -96,9 +96,12 @@ fn a_canary_that_waits_shows_its_figures_and_its_command_also_under_a_new_leader
     let permissions = json!({"permissions": ["clipboardReadWrite", "clipboardSanitizedWrite"]});
     browser.devtools("Browser.grantPermissions", permissions);
     browser.click(".card.you .copy");
-    let read = || browser.eval("navigator.clipboard.readText()");
-    wait::equal("the command is copied", "usher promote shop/web", read);
-    fleet.ok(&["promote", "shop/web"]);
+    let read = || browser.eval("navigator.clipboard.readText()").as_str().unwrap().to_owned();
+    let command =
+        wait::matching("it is copied", read, |it| it.starts_with("usher promote shop/web"));
+    let mut shell = fleet.program("sh");
+    shell.args(["-c", &command]).env_remove("USHER_COORDINATOR").env_remove("USHER_INSECURE");
+    Output::of(&mut shell).expect_code(0);
     browser.wait_for("#step-web", "version v2, revision 2 2 ready");
 
     ui.process.terminate();
@@ -179,4 +182,37 @@ resources:
         page.contains("<title>map needs space</title>") && page.contains("a node to run on"),
         "{page}"
     );
+}
+
+#[test]
+fn a_crash_loop_keeps_its_card_and_its_start_and_shows_in_the_plan_that_needs_it() {
+    let fleet = installed(
+        "name: data\nservices: {db: {run: 'until rm crash; do sleep 0.05; done; exit 3'}}",
+    );
+    fleet.apply("name: app\nservices: {web: {run: [sleep, '600'], needs: [data/db]}}");
+    let ui = Ui::start(&fleet, &[]);
+    let crash = |count: usize| {
+        fleet.write("crash", "");
+        let exits =
+            || fleet.events("data").iter().filter(|it| it["kind"] == "instance_exited").count();
+        wait::equal("it has exited", count, exits);
+    };
+    let start = |count: usize| {
+        let text = format!("they have exited {count} times");
+        let page = wait::matching(&text, || ui.content("/plans/data"), |it| it.contains(&text));
+        page.split_once(&text).unwrap().1.split('"').nth(1).unwrap().to_owned()
+    };
+    (1..=3).for_each(crash);
+    let first = start(3);
+    fleet.wait_for_text(&["status", "data"], "service  ready");
+    assert_eq!(start(3), first);
+    crash(4);
+    assert_eq!(start(4), first);
+
+    fleet.process("agent a").terminate();
+    let graph = |page: &String| {
+        page.split_once(">data/db</text>")
+            .is_some_and(|(_, it)| it.split("</g>").next().unwrap().contains("degraded"))
+    };
+    wait::matching("the other plan's step has its state", || ui.content("/plans/app"), graph);
 }

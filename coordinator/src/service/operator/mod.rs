@@ -9,7 +9,6 @@ mod overview;
 mod plans;
 mod revisions;
 mod watch;
-mod window;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,6 +22,7 @@ use usher_proto::field::{duration, parse, parse_optional};
 use usher_proto::v1::operator_service_server::OperatorService;
 use usher_proto::v1::*;
 
+pub(super) use self::overview::Overviews;
 use self::plans::{apply, begin, number, options};
 use super::wire::{self, Output};
 use super::{Api, refusal};

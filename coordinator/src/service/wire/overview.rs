@@ -28,11 +28,15 @@ pub fn concern(concern: &Concern) -> v1::Concern {
         node: or_empty(node),
         waiting_for: concern.waiting_for.clone(),
         because: concern.because.clone(),
-        since: concern.since.and_then(timestamp),
+        since: concern.since.and_then(|since| timestamp(since.time)),
+        or_earlier: concern.since.is_some_and(|since| since.or_earlier),
+        remedies: Vec::from_iter(
+            concern
+                .remedies
+                .iter()
+                .map(|it| v1::Remedy { purpose: it.purpose.into(), command: it.command.clone() }),
+        ),
         run: concern.run.unwrap_or(0),
-        or_earlier: concern.or_earlier,
-        command: or_empty(concern.remedy.as_ref().map(|it| &it.command)),
-        command_purpose: or_empty(concern.remedy.as_ref().map(|it| it.purpose)),
     }
 }
 

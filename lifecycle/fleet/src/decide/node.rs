@@ -1,11 +1,11 @@
 //! One node: what steps with `replicas: all` have on it, and its drain.
 
 use usher_model::ids::NodeName;
-use usher_model::text::list;
 
 use super::ready::{self, Strictness, end_of};
 use super::{Decision, Move, router, slots, upkeep};
 use crate::record::{Cause, Life, Node, Unit};
+use crate::wait::one_by_one;
 use crate::{State, Wait};
 
 pub(super) fn decide(state: &State, name: &NodeName) -> Option<Decision> {
@@ -44,7 +44,7 @@ pub(super) fn cordon(state: &State, name: &NodeName) -> Option<Decision> {
         };
     }
     if moves.is_empty() && state.clock.has_passed(deadline) {
-        let waits = list(&node_waits(state, node));
+        let waits = one_by_one(&node_waits(state, node));
         moves.push(end(Some(format!("its deadline passed while it waited for {waits}"))));
     }
     Some(moves.into())

@@ -1,3 +1,5 @@
+use usher_model::spec::When;
+
 use super::barrier::draining;
 use super::*;
 use crate::view::{About, Concern, Urgency, Word};
@@ -32,7 +34,7 @@ fn a_drain_tells_what_its_router_has_confirmed_and_keeps_its_start_under_a_new_l
     stage.connect("a");
     let now = concerns(&stage)[0].clone();
     assert_eq!((now.urgency, word(&stage)), (Urgency::Trouble, Word::Nothing));
-    assert_eq!((now.about, now.since, now.or_earlier), (About::Step(web()), began.since, false));
+    assert_eq!((now.about, now.since), (About::Step(web()), began.since));
 }
 
 #[test]
@@ -44,13 +46,14 @@ fn a_wait_keeps_its_start_and_a_new_leader_admits_that_it_may_be_older() {
     let first = concerns(&stage);
     let abouts: Vec<_> = first.iter().map(|it| it.about.clone()).collect();
     assert_eq!(abouts, [About::Step(web()), About::Node("a".parse().unwrap())]);
-    assert!(first.iter().all(|it| it.since.is_some() && !it.or_earlier), "{first:?}");
+    assert!(first.iter().all(|it| it.since.is_some_and(|it| !it.or_earlier)), "{first:?}");
     stage.pass(secs(60));
     assert_eq!(concerns(&stage), first);
 
     stage.fail_over();
     let later = concerns(&stage);
-    assert!(later[0].or_earlier && later[0].since > first[0].since, "{later:?}");
+    let [before, after] = [&first, &later].map(|it| it[0].since.unwrap());
+    assert!(after.or_earlier && after.time > before.time, "{later:?}");
     assert_eq!(later[1], first[1]);
 }
 
@@ -69,5 +72,31 @@ fn a_fault_dates_from_its_first_report() {
         (second.because.as_str(), second.since),
         ("it has a fault: no backend", first.since)
     );
-    assert!(first.since.is_some() && !first.or_earlier);
+    assert!(!first.since.unwrap().or_earlier);
+}
+
+#[test]
+fn a_step_that_lost_its_node_to_a_drain_offers_to_resume_it() {
+    let mut stage = Stage::new(&["a"]);
+    stage.run(Intent::Apply(shop(1, |_| ())));
+    stage.drain_node("a", true).unwrap();
+    let all = concerns(&stage);
+    assert_eq!(all.len(), 2, "{all:?}");
+    for concern in all {
+        assert_eq!(
+            (concern.urgency, &*concern.remedies[0].command),
+            (Urgency::Trouble, "usher node resume a")
+        );
+    }
+}
+
+#[test]
+fn a_job_that_waits_for_another_plan_names_its_run() {
+    let mut stage = Stage::new(&["a"]);
+    let mut job = job(&[When::Install], 0);
+    job.foreign_needs.insert("data/db".parse().unwrap());
+    stage.run(Intent::Apply(plan([("migrate", job)])));
+    let [concern] = &concerns(&stage)[..] else { panic!("{:?}", concerns(&stage)) };
+    assert_eq!((concern.run, &*concern.because), (Some(1), "run 1 (install) is under way"));
+    assert!(concern.since.is_some() && concern.waiting_for.starts_with("data/db"));
 }

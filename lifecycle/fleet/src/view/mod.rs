@@ -19,7 +19,7 @@ use usher_model::ids::{NodeName, PlanName, Revision, StepId, StepName};
 use usher_model::route::Endpoint;
 use usher_model::spec::{Plan, Source, Step};
 
-pub use self::concerns::{About, Concern, Remedy, Urgency};
+pub use self::concerns::{About, Concern, Remedy, Since, Urgency};
 pub use self::drains::{DrainView, Word};
 pub use self::one_off::OneOff;
 pub use self::types::*;

@@ -87,6 +87,11 @@ impl State {
         })
     }
 
+    /// Of a step that another plan needs.
+    pub fn step_state(&self, id: &StepId) -> StepState {
+        self.step_status(id.clone(), self.revision(&id.plan, None).map(|it| &*it.plan)).state
+    }
+
     fn step_status(&self, id: StepId, plan: Option<&Plan>) -> StepStatus<'_> {
         let planned = plan.and_then(|plan| plan.steps.get(&id.step));
         let installed = self.steps.get(&id);
@@ -279,7 +284,7 @@ impl State {
     }
 
     /// What is down of all that it needs of other plans.
-    fn outage(&self, step: &Installed) -> Option<String> {
+    pub(super) fn outage(&self, step: &Installed) -> Option<String> {
         let down = usher_model::text::list(&foreign::outages(self, step));
         (!down.is_empty()).then(|| format!("nothing is ready of {down}, which it needs"))
     }

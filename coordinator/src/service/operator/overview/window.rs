@@ -1,5 +1,6 @@
 //! Searching a long list, and taking a page of it.
 
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 
 use tonic::Status;
@@ -23,6 +24,20 @@ pub(super) struct Standing {
 
 impl Standing {
     pub const NONE: Self = Self { state: "", rank: 0 };
+}
+
+/// A list that is made when it is first wanted, and then serves every window on it.
+pub(super) struct Rows<T> {
+    /// In order, each with its state.
+    all: OnceCell<Vec<(T, &'static str)>>,
+    /// What a search looks in, in lower case.
+    texts: OnceCell<Vec<String>>,
+}
+
+impl<T> Default for Rows<T> {
+    fn default() -> Self {
+        Self { all: OnceCell::new(), texts: OnceCell::new() }
+    }
 }
 
 impl Windows {
@@ -50,36 +65,38 @@ impl Windows {
         self.wanted.contains_key(&list)
     }
 
-    /// The rows in the list's window. `rows` is called only if there is one, and `text` only to search.
-    pub fn take<T, R: IntoIterator<Item = T>>(
+    /// The rows in the list's window, if it has one.
+    pub fn take<T: Clone, R: IntoIterator<Item = T>>(
         &mut self,
         list: List,
-        rows: impl FnOnce() -> R,
+        rows: &Rows<T>,
+        make: impl FnOnce() -> R,
         standing: impl Fn(&T) -> Standing,
         text: impl Fn(&T) -> String,
     ) -> Vec<T> {
         let Some(window) = self.wanted.get(&list) else { return Vec::new() };
+        let all = rows.all.get_or_init(|| {
+            let mut all = Vec::from_iter(make().into_iter().map(|row| (standing(&row), row)));
+            all.sort_by_key(|(standing, _)| standing.rank);
+            all.into_iter().map(|(standing, row)| (row, standing.state)).collect()
+        });
+        let texts = || {
+            rows.texts.get_or_init(|| all.iter().map(|(row, _)| text(row).to_lowercase()).collect())
+        };
         let search = window.search.to_lowercase();
         let words: Vec<_> = search.split_whitespace().collect();
-        let is_found = |row: &T, state: &str| {
-            let text = text(row).to_lowercase();
-            // A state counts only whole, or `ready` would find `unready`.
-            words.iter().all(|word| *word == state || text.contains(word))
-        };
         let (mut found, mut states) = (Vec::new(), BTreeMap::<_, u32>::new());
-        for row in rows() {
-            let Standing { state, rank } = standing(&row);
-            if words.is_empty() || is_found(&row, state) {
-                *states.entry(state).or_default() += 1;
-                found.push((rank, row));
+        for (index, (row, state)) in all.iter().enumerate() {
+            // A state counts only whole, or `ready` would find `unready`.
+            if words.iter().all(|word| word == state || texts()[index].contains(word)) {
+                *states.entry(*state).or_default() += 1;
+                found.push(row);
             }
         }
         states.remove("");
         let states = states.into_iter().map(|(state, rows)| (state.to_owned(), rows)).collect();
         self.extents.push(Extent { list: list.into(), rows: count(found.len()), states });
-        found.sort_by_key(|(rank, _)| *rank);
-        let shown = found.into_iter().skip(window.skip as usize).take(window.limit as usize);
-        shown.map(|(_, row)| row).collect()
+        found.into_iter().skip(window.skip as usize).take(window.limit as usize).cloned().collect()
     }
 }
 
@@ -93,13 +110,15 @@ mod tests {
 
     #[test]
     fn trouble_comes_first_and_a_search_needs_every_word() {
+        let shared = Rows::default();
         let take = |window| {
             let mut windows = Windows::new(vec![window]).unwrap();
             let standing = |number: &u32| match number % 100 {
                 0 => Standing { state: "unready", rank: 0 },
                 _ => Standing { state: "ready", rank: 1 },
             };
-            let rows = windows.take(List::Nodes, || 1..=250, standing, |it| format!("Web-{it}"));
+            let rows =
+                windows.take(List::Nodes, &shared, || 1..=250, standing, |it| format!("Web-{it}"));
             (rows, windows.extents[0].rows)
         };
         assert_eq!(take(window("", 0, 3)), (vec![100, 200, 1], 250));
