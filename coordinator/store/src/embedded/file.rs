@@ -3,7 +3,7 @@
 //! redb's checksums of its pages are verified when the file is opened. Those of the records are
 //! verified at each load, as redb would seal a page anew that went bad while the file was open.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::Read;
 use std::ops::Range;
 use std::path::Path;
@@ -33,14 +33,32 @@ fn builder() -> Builder {
 }
 
 pub(super) fn open(path: &Path) -> Result<Database, Error> {
-    super::private_file(path)?;
-    Ok(builder().create(path)?)
+    if !path.try_exists()? {
+        create(path)?;
+    }
+    Ok(builder().open(path)?)
+}
+
+/// Under another name at first, so that a file of no bytes is never one that is yet to be made.
+fn create(path: &Path) -> Result<(), Error> {
+    let draft = path.with_extension("new");
+    super::private_file(&draft)?.set_len(0)?;
+    drop(builder().create(&draft)?);
+    fs::rename(draft, path)?;
+    Ok(File::open(path.parent().unwrap_or(path))?.sync_all()?)
 }
 
 /// Reads every record of a copy in memory, since redb writes even to a file that it then refuses.
 pub(super) fn examine(path: &Path) -> Result<(), Error> {
-    super::private_file(path)?;
+    if !path.try_exists()? {
+        return Ok(());
+    }
     let (mut file, copy) = (File::open(path)?, InMemoryBackend::new());
+    if file.metadata()?.len() == 0 {
+        return Err(Error::Corrupted(
+            "it is empty; if it never held anything, delete it".to_owned(),
+        ));
+    }
     let failed = |error| std::io::Error::other(format!("cannot copy it to memory: {error:?}"));
     copy.set_len(file.metadata()?.len()).map_err(failed)?;
     let (mut chunk, mut offset) = (vec![0; 64 << 10], 0);

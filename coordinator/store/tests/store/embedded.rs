@@ -76,3 +76,13 @@ async fn a_flipped_bit_is_refused_or_changes_no_record() {
         assert!(refused > 0);
     }
 }
+
+#[tokio::test]
+async fn a_file_that_has_lost_all_its_bytes_is_damaged_and_starts_no_new_cluster() {
+    let dir = usher_testkit::temp_dir();
+    let open = || Store::open(Location::Embedded(dir.path().into()));
+    fs::write(dir.path().join("store.new"), "what a crash left").unwrap();
+    lead(&open().await.unwrap(), "a").await.resign().await;
+    fs::write(dir.path().join(FILE_NAME), "").unwrap();
+    assert!(matches!(open().await, Err(Error::Damaged(why)) if why.contains("it is empty")));
+}
