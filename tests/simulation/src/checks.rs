@@ -257,6 +257,14 @@ impl World {
             self.say(format_args!("  {}", event.message));
             *self.ledger.seen.entry(event.kind.name()).or_default() += 1;
             if event.kind == EventKind::RouterForgotten {
+                let mut others = changes
+                    .events
+                    .iter()
+                    .filter(|it| it.router == event.router && it.time == event.time);
+                if event.actor.is_none() && others.any(|it| it.kind == EventKind::RouterRegistered)
+                {
+                    self.violate(1, format_args!("{}, though it has just spoken", event.message));
+                }
                 let is_meant = |router: &&RouterProcess| {
                     // A proxy that has handed over is on record under its unit's serial.
                     let unit = router.hello.unit.as_ref().filter(|_| event.actor.is_some());

@@ -29,7 +29,9 @@ pub(super) fn decide(state: &State, id: &RouterId) -> Option<Decision> {
         return Some([Move::ExpectPort(id.clone(), next_port.cloned())].into());
     }
     let template = state.steps.get(&step).and_then(Installed::template);
+    // One that still speaks has outlived its agent, and its balancer may be carrying requests.
     if template.and_then(|it| it.spec.router()).is_some_and(|it| it.forget_with_node)
+        && contact.silent
         && state.nodes.get(&node).is_some_and(|node| node.presence == Presence::Lost)
     {
         let what = "was forgotten, as its balancer is lost with its node";

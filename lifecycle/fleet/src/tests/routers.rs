@@ -233,3 +233,14 @@ fn a_proxy_waits_for_its_successor_though_the_agent_has_been_downgraded_meanwhil
     stage.connect_old("a");
     assert_eq!(stage.stops(), 0);
 }
+
+#[test]
+fn a_router_that_outlives_its_agent_stays_on_record_for_as_long_as_it_speaks() {
+    let (mut stage, router) = routed(router_of(haproxy(), |it| it.forget_with_node = true));
+    stage.cut("a");
+    stage.pass(TTL * 3);
+    assert_eq!((stage.node_state("a"), on_record(&stage)), ("lost", vec!["shop/front@a".into()]));
+    stage.send(Input::Closed(router));
+    stage.pass(TTL);
+    assert_eq!(on_record(&stage), [""; 0]);
+}
