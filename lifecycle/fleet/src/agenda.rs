@@ -6,6 +6,7 @@ use slab::Slab;
 use usher_model::ids::{LeaseName, NodeName, PlanName, RouterId, StepId, UnitId};
 use usher_model::time::Time;
 
+use crate::readers::{Place, Readers};
 use crate::record::ActionId;
 use crate::state::{Deadline, Lookup};
 use crate::track::{Changes, Reads, Topic};
@@ -79,16 +80,12 @@ struct Sleeper {
     struck: bool,
 }
 
-/// A topic with more readers loses them when it wakes them, so that its next change does not walk
-/// them again. Fewer are cheaper to leave, as most decisions read what they read before.
-const FEW_READERS: usize = 8;
-
 #[derive(Default)]
 pub(crate) struct Agenda {
     due: BTreeSet<Subject>,
     sleepers: Slab<Sleeper>,
     places: Lookup<Subject, usize>,
-    readers: BTreeSet<(Topic, usize)>,
+    readers: Readers,
     timers: BTreeSet<(Time, usize)>,
 }
 
@@ -115,16 +112,17 @@ impl Agenda {
         topics.dedup();
         let mut woken = Vec::new();
         for topic in topics {
-            let (all, first) = ((topic, 0)..=(topic, usize::MAX), woken.len());
-            woken.extend(self.readers.range(all.clone()).map(|(_, place)| *place));
-            if woken.len() - first > FEW_READERS {
-                let readers = self.readers.extract_if(all, |_| true);
-                readers.for_each(|(_, place)| self.sleepers[place].struck = true);
+            let first = woken.len();
+            if self.readers.wake(topic, &mut woken) {
+                woken[first..]
+                    .iter()
+                    .for_each(|place| self.sleepers[*place as usize].struck = true);
             }
         }
         woken.sort_unstable();
         woken.dedup();
-        self.due.extend(woken.into_iter().map(|place| self.sleepers[place].subject.clone()));
+        self.due
+            .extend(woken.into_iter().map(|place| self.sleepers[place as usize].subject.clone()));
         self.due.extend(new);
     }
 
@@ -134,7 +132,7 @@ impl Agenda {
             let (subject, reads) = (subject.clone(), Reads::default());
             self.sleepers.insert(Sleeper { subject, reads, struck: false })
         });
-        let (gone, mut new) = (reads.is_none(), reads.unwrap_or_default());
+        let (gone, new) = (reads.is_none(), reads.unwrap_or_default());
         let Sleeper { reads: old, struck, .. } = &mut self.sleepers[place];
         if old.until != new.until {
             old.until.inspect(|until| _ = self.timers.remove(&(*until, place)));
@@ -144,11 +142,11 @@ impl Agenda {
         if *struck || old.topics != new.topics {
             let lacks = |reads: &Reads, topic: &Topic| reads.topics.binary_search(topic).is_err();
             let dropped = old.topics.iter().filter(|topic| lacks(&new, topic));
-            dropped.for_each(|topic| _ = self.readers.remove(&(*topic, place)));
+            dropped.for_each(|topic| self.readers.remove(*topic, place as Place));
             let added = new.topics.iter().filter(|topic| *struck || lacks(old, topic));
-            self.readers.extend(added.map(|topic| (*topic, place)));
-            new.topics.shrink_to_fit();
-            (*old, *struck) = (new, false);
+            added.for_each(|topic| self.readers.add(*topic, place as Place));
+            // Shrinking in place would leave the heap full of small holes.
+            (old.topics, *struck) = (new.topics.to_vec(), false);
         }
         if gone {
             self.places.remove(&self.sleepers.remove(place).subject);

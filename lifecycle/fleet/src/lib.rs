@@ -26,6 +26,7 @@ mod input;
 mod judge;
 mod named;
 pub mod planted;
+mod readers;
 pub mod record;
 mod state;
 #[cfg(test)]

@@ -280,7 +280,10 @@ impl Units {
     }
 
     pub fn observe(&mut self, id: &UnitId, status: Option<Status>) {
-        self.edit(id, |unit| unit.status = status);
+        // After a change of leader, every agent repeats what is on record.
+        if self.get(id).is_some_and(|unit| unit.status != status) {
+            self.edit(id, |unit| unit.status = status);
+        }
     }
 
     pub fn reassign(&mut self, id: &UnitId, edition: Edition) {
