@@ -157,6 +157,9 @@ fn evict(
     let guarded = step.template().map(|it| &*it.spec).filter(|spec| consent::is_needed(spec));
     let shared =
         step.template().and_then(|it| it.spec.router()).is_some_and(|it| it.balancer.is_shared());
+    if shared && router::awaits_predecessor(state, id) {
+        return;
+    }
     let unplaced = step.target().is_some() && roster.has_vacancy(id);
     let replacements_prepared = |cause| {
         let needs_place = cause != Cause::NodeDrain || shared;

@@ -107,6 +107,17 @@ pub(super) fn dismiss(state: &State, step: &Installed, unit: &Unit, cause: Cause
     if must_retire { Move::Retire(unit.id.clone(), cause) } else { Move::Stop(unit.id.clone()) }
 }
 
+/// Whether a shared balancer is to be emptied while a router that left it to the others is still
+/// stopping. That one may put endpoints back, and its record needs a successor.
+pub(super) fn awaits_predecessor(state: &State, step: &StepId) -> bool {
+    !state.roster.any(step, Tag::Keeper)
+        && state.units.own(step, 0).any(|unit| {
+            matches!(unit.life, Life::Stopping(_))
+                && state.nodes.is_present(&unit.node)
+                && state.routers.get(&unit.router_id()).is_some()
+        })
+}
+
 /// There is no way back from `Retire`. If the router is silent, whoever asked is told so, and the
 /// router is stopped whenever it does confirm.
 pub(super) fn retirement(

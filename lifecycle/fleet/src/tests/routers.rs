@@ -244,3 +244,26 @@ fn a_router_that_outlives_its_agent_stays_on_record_for_as_long_as_it_speaks() {
     stage.pass(TTL);
     assert_eq!(on_record(&stage), [""; 0]);
 }
+
+#[test]
+fn a_shared_balancer_is_emptied_only_after_a_predecessor_that_is_slow_to_stop() {
+    let mut stage = Stage::new(&["a"]);
+    stage.run(Intent::Apply(plan([("front", router_of(exec(), |_| ()))])));
+    stage.router("shop/front@a", false);
+    stage.connect("b");
+    stage.drain_node("a", false).unwrap();
+    stage.slow.push("front");
+    stage.router("shop/front@b", false);
+    stage.run(Intent::Remove(web().plan));
+    let is_retiring = |stage: &Stage| {
+        stage.fleet.state().units.all().any(|it| matches!(it.life, Life::Retiring(_)))
+    };
+    assert!(stage.stops() == 1 && !is_retiring(&stage));
+
+    stage.slow.clear();
+    stage.connect("a");
+    assert!(is_retiring(&stage));
+    let successor = stage.router("shop/front@b", false);
+    stage.send(Input::RouterConfirmation(successor, Confirmation::Unregister));
+    assert_eq!((stage.outcome(), on_record(&stage)), (Some(Succeeded), Vec::new()));
+}
