@@ -15,8 +15,9 @@ use super::seat::{Seat, redirect};
 use super::shelf::Shelf;
 use crate::limits;
 
-/// Inputs that may wait for the next commit. Beyond this, streams are no longer read.
-pub(super) const INPUTS: usize = 16_384;
+/// Inputs that may wait for the next commit. Beyond this, streams are no longer read, and so their
+/// heartbeats wait too. It must hold a report of every instance, or a whole fleet would hang up.
+pub(super) const INPUTS: usize = 65_536;
 const QUERIES: usize = 256;
 
 /// One term's loop. Once that term is over, everything fails with a standby's answer.
