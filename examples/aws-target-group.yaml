@@ -1,5 +1,5 @@
 # A service behind an AWS load balancer, in a target group of type `ip` that usher alone fills.
-# The router's node needs the AWS CLI, a region and credentials. See docs/exec-router.md.
+# The router's node needs the AWS CLI, a region and credentials. See docs/routers/exec-router.md.
 name: shop
 vars:
   group: arn:aws:elasticloadbalancing:eu-west-1:123456789012:targetgroup/shop/0123456789abcdef

@@ -6,7 +6,7 @@ use clap::CommandFactory;
 
 use crate::Cli;
 
-const PAGE: &str = include_str!("../../docs/commands.md");
+const PAGE: &str = include_str!("../../docs/reference/commands.md");
 
 /// Each command's own flags, by its words.
 type Flags = BTreeMap<String, BTreeSet<String>>;

@@ -1,4 +1,4 @@
-//! Measures usher beside its baselines. docs/benchmarks.md has the method.
+//! Measures usher beside its baselines. docs/internals/benchmarks.md has the method.
 
 mod chain;
 mod crowd;

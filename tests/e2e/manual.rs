@@ -14,6 +14,21 @@ fn prose(page: &Path) -> String {
     fs::read_to_string(page).unwrap().split("```").step_by(2).collect()
 }
 
+/// The Markdown files in a folder and below it, by their paths from the root.
+fn pages_in(folder: &Path) -> Vec<PathBuf> {
+    let mut pages = Vec::new();
+    for entry in fs::read_dir(Path::new(ROOT).join(folder)).unwrap() {
+        let entry = entry.unwrap();
+        let path = folder.join(entry.file_name());
+        if entry.file_type().unwrap().is_dir() {
+            pages.extend(pages_in(&path));
+        } else if path.extension().is_some_and(|it| it == "md") {
+            pages.push(path);
+        }
+    }
+    pages
+}
+
 /// What GitHub calls a heading in a link.
 fn anchor(heading: &str) -> String {
     let words = heading.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
@@ -22,17 +37,19 @@ fn anchor(heading: &str) -> String {
 
 #[test]
 fn every_link_leads_somewhere_and_the_readme_lists_every_page() {
-    let readme = Path::new(ROOT).join("README.md");
-    let files = fs::read_dir(Path::new(ROOT).join("docs")).unwrap().map(|it| it.unwrap().path());
-    let pages: Vec<PathBuf> =
-        files.filter(|file| file.extension().is_some_and(|it| it == "md")).collect();
-    for page in &pages {
-        let link = format!("](docs/{})", page.file_name().unwrap().display());
-        assert!(prose(&readme).contains(&link), "the README has no {link}");
+    let (manual, examples) = (pages_in(Path::new("docs")), pages_in(Path::new("examples")));
+    assert!(manual.contains(&PathBuf::from("docs/guide/tutorial.md")), "{manual:?}");
+    assert!(examples.contains(&PathBuf::from("examples/shop/README.md")), "{examples:?}");
+    let readme = prose(&Path::new(ROOT).join("README.md"));
+    for page in &manual {
+        let link = format!("]({})", page.display());
+        assert!(readme.contains(&link), "the README has no {link}");
     }
 
-    for page in pages.iter().chain([&readme]) {
-        let text = prose(page);
+    let others = ["README.md", "CHANGELOG.md"].map(PathBuf::from);
+    for page in manual.iter().chain(&examples).chain(&others) {
+        let page = Path::new(ROOT).join(page);
+        let text = prose(&page);
         let links = text.split("](").skip(1).filter_map(|rest| rest.split(')').next());
         for link in links.filter(|link| !link.contains("://")) {
             let (file, section) = link.split_once('#').unwrap_or((link, ""));
@@ -61,7 +78,7 @@ fn every_file_that_the_architecture_names_exists() {
 fn the_tutorial_does_what_it_says() {
     let fleet = Fleet::empty();
     let front = usher_testkit::address().to_string();
-    let page = include_str!("../../docs/tutorial.md").replace("127.0.0.1:8080", &front);
+    let page = include_str!("../../docs/guide/tutorial.md").replace("127.0.0.1:8080", &front);
 
     let (mut up, mut said, mut loads) = (None, String::new(), Vec::new());
     for block in page.split("```sh\n").skip(1).filter_map(|rest| rest.split("```").next()) {

@@ -76,7 +76,7 @@ fn both_packages_are_complete_and_run_their_example_outside_the_checkout() {
             "lib/systemd/system/usher-agent.service",
             "lib/systemd/system/usher-routers.target",
             "share/bash-completion/completions/usher",
-            "share/doc/usher/docs/install.md",
+            "share/doc/usher/docs/guide/install.md",
             "share/doc/usher/monitoring/alerts.yaml",
             "share/doc/usher/monitoring/dashboard.json",
             "share/man/man1/usher-agent.1.gz",

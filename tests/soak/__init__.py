@@ -1,1 +1,1 @@
-"""`make soak`: a whole fleet under load and faults, judged from outside. See docs/soak.md."""
+"""`make soak`: a whole fleet under load and faults, judged from outside. See docs/internals/soak.md."""

@@ -166,7 +166,7 @@ fn a_faulty_folder_is_refused_with_the_file_at_fault() {
 
 /// Runs the manual's openssl recipe, then `more`, which may call its `issue` function.
 fn openssl(more: &str) -> TempDir {
-    let manual = include_str!("../../../docs/security.md");
+    let manual = include_str!("../../../docs/guide/security.md");
     let section = manual.split_once("## Your own CA").unwrap().1;
     let recipe = section.split_once("```sh\n").unwrap().1.split_once("```").unwrap().0;
     let dir = TempDir::new().unwrap();

@@ -1,4 +1,4 @@
-//! Whether a release fails more requests than it should. docs/releases.md explains the test.
+//! Whether a release fails more requests than it should. docs/guide/releases.md explains the test.
 //!
 //! Each test keeps a likelihood ratio, which is unlikely ever to grow large for a sound release,
 //! however often it is looked at (Lindon and Malek, arXiv 2011.03567). Errors come in bursts, so a look

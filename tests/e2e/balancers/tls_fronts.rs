@@ -8,7 +8,7 @@ use usher_testkit::{Load, Process, Signal, pids, tool_path, wait};
 use crate::harness::{Fleet, Output, shop};
 use crate::routing::{installed, wait_until_held};
 
-const PAGE: &str = include_str!("../../../docs/caddy-and-traefik.md");
+const PAGE: &str = include_str!("../../../docs/routers/caddy-and-traefik.md");
 
 /// Writes each block of the page that starts with `# FILE`, with the test's addresses and folder.
 fn configure(fleet: &Fleet, front: SocketAddr, proxy: SocketAddr) {

@@ -6,7 +6,7 @@ use usher_testkit::{address, tool_path};
 
 use crate::harness::{Fleet, Output};
 
-const PAGE: &str = include_str!("../../../docs/api.md");
+const PAGE: &str = include_str!("../../../docs/reference/api.md");
 
 #[test]
 fn the_manuals_grpcurl_examples_work_by_reflection_alone() {

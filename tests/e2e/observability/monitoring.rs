@@ -12,7 +12,7 @@ use super::prometheus::{ALERTS, Prometheus};
 use crate::harness::{Fleet, Instance, Output, shop};
 
 const DASHBOARD: &str = include_str!("../../../deploy/monitoring/dashboard.json");
-const MANUAL: &str = include_str!("../../../docs/observability.md");
+const MANUAL: &str = include_str!("../../../docs/guide/observability.md");
 const WEB: &str = r#"plan="shop",service="web""#;
 
 #[test]

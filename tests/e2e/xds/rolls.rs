@@ -67,7 +67,7 @@ fn a_canary_gets_its_share_and_a_release_that_fails_calls_is_withdrawn() {
 #[test]
 fn the_manual_leads_from_a_plan_to_a_working_python_client() {
     let (fleet, listen) = (equipped(Fleet::empty()), usher_testkit::address().to_string());
-    let page = include_str!("../../../docs/xds.md");
+    let page = include_str!("../../../docs/routers/xds.md");
     for (name, text) in [
         ("plan.yaml", include_str!("../../../examples/xds/plan.yaml")),
         ("server.py", include_str!("../../../examples/xds/server.py")),

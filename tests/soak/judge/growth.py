@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from statistics import median
 
-# The bounds of the histories, as docs/runs.md gives them.
+# The bounds of the histories, as docs/reference/runs.md gives them.
 EVENTS = 10_000
 RUNS = 20
 

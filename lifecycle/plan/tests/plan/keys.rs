@@ -71,7 +71,7 @@ fn keys_of_the_schema() -> BTreeSet<String> {
 
 /// The same, from the first column of each table under "Keys".
 fn keys_of_the_manual() -> BTreeSet<String> {
-    let page = include_str!("../../../../docs/plans.md");
+    let page = include_str!("../../../../docs/reference/plans.md");
     let chapter = page.split("\n## ").find(|it| it.starts_with("Keys\n")).unwrap();
     let mut keys = BTreeSet::new();
     for section in chapter.split("\n### ").skip(1) {
@@ -98,7 +98,10 @@ fn keys_of_the_manual() -> BTreeSet<String> {
 fn the_manual_lists_every_key_in_its_place_and_no_other() {
     let (real, documented) = (keys_of_the_schema(), keys_of_the_manual());
     let different: Vec<_> = real.symmetric_difference(&documented).collect();
-    assert!(different.is_empty(), "only in the schema, or only in docs/plans.md: {different:?}");
+    assert!(
+        different.is_empty(),
+        "only in the schema, or only in docs/reference/plans.md: {different:?}"
+    );
 }
 
 #[test]
