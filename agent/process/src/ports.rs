@@ -26,14 +26,14 @@ pub struct Reserved {
 }
 
 impl Reserved {
-    /// A port that nothing listens on.
+    /// A port that any server can bind.
     pub fn any() -> io::Result<Self> {
         let candidates = candidates(&ephemeral_range());
         // A random start makes it unlikely that a port is used again soon.
         let (last, first) = candidates.split_at(fastrand::usize(..candidates.len()));
         for &port in first.iter().chain(last) {
             match Self::again(port) {
-                Ok(_) if !is_free(port) => {}
+                Ok(_) if !is_untouched(port) => {}
                 Err(error) if error.kind() == io::ErrorKind::AddrInUse => {}
                 reserved => return reserved,
             }
@@ -52,10 +52,18 @@ impl Reserved {
     }
 }
 
+const EVERYWHERE: [IpAddr; 2] =
+    [IpAddr::V4(Ipv4Addr::UNSPECIFIED), IpAddr::V6(Ipv6Addr::UNSPECIFIED)];
+
 /// Whether nothing listens on this port, at any address.
 pub fn is_free(port: u16) -> bool {
-    let everywhere = [IpAddr::from(Ipv4Addr::UNSPECIFIED), Ipv6Addr::UNSPECIFIED.into()];
-    !everywhere.into_iter().any(|ip| in_use((ip, port).into()))
+    !EVERYWHERE.into_iter().any(|ip| in_use((ip, port).into()))
+}
+
+/// Whether it is free of closed connections too. For a minute, those keep out a server that does not
+/// set `SO_REUSEADDR`.
+fn is_untouched(port: u16) -> bool {
+    !EVERYWHERE.into_iter().any(|ip| cannot_bind((ip, port).into(), false))
 }
 
 /// Never empty: where every port is ephemeral, the risk has to be taken.
@@ -79,10 +87,14 @@ fn ephemeral_range() -> RangeInclusive<u16> {
 /// Whether a server could not bind this TCP address because another has it. It binds as servers do, with
 /// `SO_REUSEADDR`, and never listens, so that it gets in nobody's way.
 pub(crate) fn in_use(address: SocketAddr) -> bool {
+    cannot_bind(address, true)
+}
+
+fn cannot_bind(address: SocketAddr, reuse: bool) -> bool {
     let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
     let try_bind = || {
         let socket = socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
-        sockopt::set_socket_reuseaddr(&socket, true)?;
+        sockopt::set_socket_reuseaddr(&socket, reuse)?;
         bind(&socket, &address)
     };
     try_bind() == Err(Errno::ADDRINUSE)
@@ -91,7 +103,7 @@ pub(crate) fn in_use(address: SocketAddr) -> bool {
 #[cfg(test)]
 mod tests {
     use std::collections::BTreeSet;
-    use std::net::TcpListener;
+    use std::net::{TcpListener, TcpStream};
 
     use super::*;
 
@@ -108,6 +120,15 @@ mod tests {
         assert_eq!(candidates(&(25000..=65535)), (20000..25000).collect::<Vec<_>>());
         assert_eq!(candidates(&(10000..=65535)), (1024..10000).collect::<Vec<_>>());
         assert_eq!(candidates(&(1024..=65535)), PREFERRED.collect::<Vec<_>>());
+    }
+
+    #[test]
+    fn a_port_whose_last_server_has_just_closed_a_connection_is_not_handed_out() {
+        let reserved = Reserved::any().unwrap();
+        let listener = TcpListener::bind(("127.0.0.1", reserved.port())).unwrap();
+        let client = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        drop((listener.accept().unwrap(), listener, client));
+        assert!(!is_untouched(reserved.port()));
     }
 
     #[test]
