@@ -16,7 +16,7 @@ use super::shelf::Shelf;
 use crate::limits;
 
 /// Inputs that may wait for the next commit. Beyond this, streams are no longer read, and so their
-/// heartbeats wait too. It must hold a report of every instance, or a whole fleet would hang up.
+/// heartbeats wait too. If that lasts, as when all instances report at once, their agents hang up.
 pub(super) const INPUTS: usize = 65_536;
 const QUERIES: usize = 256;
 

@@ -44,17 +44,23 @@ impl Replica {
     /// All that is stored. Nobody else can write once the term has begun.
     pub async fn take(&mut self, term: &Term) -> Result<State, Error> {
         // A restore may have brought another cluster's records.
-        if self.copy.as_ref().is_some_and(|(cluster, _)| cluster != term.cluster()) {
-            self.forget();
+        if self.copy.as_ref().is_some_and(|(cluster, _)| cluster == term.cluster()) {
+            self.catch_up().await?;
+        } else {
+            self.apply(News::All(term.cluster().clone(), term.load().await?))?;
         }
-        self.catch_up().await?;
         let (_, state) = self.forget().ok_or(usher_store::Error::Empty)?;
         Ok(state)
     }
 
     async fn catch_up(&mut self) -> Result<(), Error> {
-        // Applied on the leader's thread, so that the allocator reuses the last term's memory.
-        let applied = match (self.follower.news().await?, &mut self.copy) {
+        let news = self.follower.news().await?;
+        self.apply(news)
+    }
+
+    /// On the leader's thread, so that the allocator reuses the last term's memory.
+    fn apply(&mut self, news: News) -> Result<(), Error> {
+        let applied = match (news, &mut self.copy) {
             (News::All(cluster, records), copy) => {
                 let (_, state) =
                     copy.insert((cluster.clone(), State::empty(self.settings, cluster)));

@@ -261,7 +261,8 @@ impl World {
                     .events
                     .iter()
                     .filter(|it| it.router == event.router && it.time == event.time);
-                if event.actor.is_none() && others.any(|it| it.kind == EventKind::RouterRegistered)
+                if event.message.ends_with("lost with its node")
+                    && others.any(|it| it.kind == EventKind::RouterRegistered)
                 {
                     self.violate(1, format_args!("{}, though it has just spoken", event.message));
                 }

@@ -251,8 +251,12 @@ fn a_shared_balancer_is_emptied_only_after_a_predecessor_that_is_slow_to_stop() 
     stage.run(Intent::Apply(plan([("front", router_of(exec(), |_| ()))])));
     stage.router("shop/front@a", false);
     stage.connect("b");
-    stage.drain_node("a", false).unwrap();
     stage.slow.push("front");
+    stage.drain_node("a", false).unwrap();
+    let (stream, _) = stage.agents.iter().find(|(_, node)| *node == "b").unwrap();
+    let status =
+        Status { state: State::Ready, ..stage.units["b"].values().next().unwrap().clone() };
+    stage.send(Input::AgentReport(*stream, Report::Status(status)));
     stage.router("shop/front@b", false);
     stage.run(Intent::Remove(web().plan));
     let is_retiring = |stage: &Stage| {
