@@ -38,7 +38,7 @@ impl Config {
         let files = files.filter_map(|file| file.split_once(":\n"));
         let files = Files(files.map(|(path, text)| (Path::new(path), text)).collect());
         let main = format!("{globals}\n{}", files.0.first()?.1);
-        let main = files.block(&mut tokens(&main).into_iter(), 0);
+        let main = files.block(&mut tokens(&main).into_iter(), 0)?;
 
         let all = flatten(&main);
         let named = |name: &'static str| all.iter().filter(move |it| it.word(0) == name);
@@ -70,17 +70,24 @@ impl Directive {
 
 impl Files<'_> {
     /// Reads up to the end of a block. An `include` becomes one with the full path of each file that
-    /// it matches, followed by that file's directives.
-    fn block(&self, input: &mut impl Iterator<Item = Token>, depth: usize) -> Vec<Directive> {
+    /// it matches, followed by that file's directives. `None` if it nests too deep.
+    fn block(
+        &self,
+        input: &mut impl Iterator<Item = Token>,
+        depth: usize,
+    ) -> Option<Vec<Directive>> {
+        if depth == DEPTH {
+            return None;
+        }
         let (mut directives, mut words) = (Vec::new(), Vec::<String>::new());
-        while let Some(token) = input.next().filter(|_| depth < DEPTH) {
+        while let Some(token) = input.next() {
             let block = match token {
                 Token::Word(word) => {
                     words.push(word);
                     continue;
                 }
                 Token::Close => break,
-                Token::Open => self.block(input, depth + 1),
+                Token::Open => self.block(input, depth + 1)?,
                 Token::End => Vec::new(),
             };
             let directive = Directive { words: std::mem::take(&mut words), block };
@@ -96,11 +103,11 @@ impl Files<'_> {
                 if *path == wanted || pattern.matches_path_with(path, options) {
                     let words = vec!["include".into(), path.to_string_lossy().into()];
                     directives.push(Directive { words, block: Vec::new() });
-                    directives.extend(self.block(&mut tokens(text).into_iter(), depth + 1));
+                    directives.extend(self.block(&mut tokens(text).into_iter(), depth + 1)?);
                 }
             }
         }
-        directives
+        Some(directives)
     }
 }
 
@@ -186,6 +193,11 @@ server {{ set $a ${{b}}c; location / {{ proxy_pass http://web/; }} {server} }}\n
 # configuration file /n/web.conf:\nserver 10.0.0.1:80;\n"
         );
         Config::parse(&dump, "daemon off;", |path| path == Path::new("/n/web.conf"))
+    }
+
+    #[test]
+    fn a_file_that_includes_itself_is_not_understood() {
+        assert_eq!(parse("", "", "include sites/*; include sites/*;"), None);
     }
 
     #[test]
