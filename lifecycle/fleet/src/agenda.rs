@@ -42,8 +42,6 @@ pub(crate) enum Subject {
     Spread(StepId),
     /// Who fills a step's vacant slots.
     Vacancies(StepId),
-    /// When a `usher exec` that has had SIGTERM begins to drain.
-    Eviction(UnitId),
     /// Which of a step's replicas start and drain.
     Rollout(StepId),
     /// Whether a drain, or a router's retirement, is over.
@@ -53,6 +51,9 @@ pub(crate) enum Subject {
     Run(PlanName),
     /// Whether a node's drain is over.
     Cordon(NodeName),
+    /// When a `usher exec` that has had SIGTERM begins to drain. It comes after all that drains
+    /// replicas, so that it does not count on one that is about to go.
+    Eviction(UnitId),
     /// Whether what a step needs of other plans is up, which only its plan's watchers are told.
     Needs(StepId),
     Deadline(Deadline),

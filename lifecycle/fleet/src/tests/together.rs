@@ -103,3 +103,25 @@ fn zero_turns_it_off() {
     stage.guests::<3>().iter().for_each(|guest| stage.terminate(guest, 0));
     assert_eq!(stage.stops(), 3);
 }
+
+#[test]
+fn a_replica_that_is_drained_as_soon_as_it_is_ready_relieves_nobody() {
+    let release = |version: &str| {
+        Intent::Apply(shop(1, |it| (it.singleton, it.version) = (true, Some(version.into()))))
+    };
+    let mut stage = Stage::new(&["a"]);
+    stage.run(release("1"));
+    stage.report("web", |status| status.state = State::Running);
+    stage.slow.push("web");
+    stage.fail_over();
+    stage.connect("b");
+    stage.run(release("2"));
+    let [first, last] = stage.guests();
+    [&first, &last].iter().for_each(|guest| stage.terminate(guest, 1));
+    assert_eq!(stage.stops(), 1);
+
+    stage.units.get_mut("a").unwrap().values_mut().for_each(|status| status.state = State::Ready);
+    stage.connect("a");
+    let serving: Vec<_> = stage.serving().into_iter().map(|endpoint| endpoint.unit).collect();
+    assert_eq!((stage.stops(), serving), (2, vec![last.1]));
+}
