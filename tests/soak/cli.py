@@ -19,6 +19,8 @@ class Operator:
         self.cluster = cluster
         self.diary = diary
         self.version = 0
+        self.config = 0
+        self.replicas = 4
 
     def call(self, *args: str) -> Result:
         command = [*self.cluster.operator, *args]
@@ -49,8 +51,18 @@ class Operator:
         addresses = [answer["address"].partition(":")[0] for answer in self.ask("leader")]
         return next((c for c in self.cluster.coordinators if c.host.address in addresses), None)
 
-    def upgrade(self, replicas: int = 4) -> list[str]:
-        """The arguments that install a new version. Every third rolls the singleton too."""
+    def upgrade(self, *variables: str, replicas: int = 4) -> list[str]:
+        """The arguments that install a new version. Every third rolls the other services too."""
         self.version += 1
-        values = [f"version={self.version}", f"billing={self.version // 3}", f"replicas={replicas}"]
-        return ["apply", "shop.yaml", *(f"--var={value}" for value in values)]
+        self.replicas = replicas
+        return self.apply(*variables)
+
+    def reconfigure(self) -> list[str]:
+        """The arguments that change only the web servers' file."""
+        self.config += 1
+        return self.apply()
+
+    def apply(self, *variables: str) -> list[str]:
+        values = [f"version={self.version}", f"others={self.version // 3}", *variables]
+        values += [f"replicas={self.replicas}", f"config={self.config}"]
+        return ["apply", "shop.yaml", "--reset-vars", *(f"--var={value}" for value in values)]

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from . import network
 from .daemon import Daemon
+from .load import PROXIES, Entry
 from .network import CONTROL, EDGES, WORKERS, Host
 
 HERE = Path(__file__).resolve().parent
@@ -36,12 +37,16 @@ class Cluster:
         self.workers = [self.agent(host, "worker") for host in WORKERS]
         self.edge_agent = self.agent(EDGES[0], "edge")
         self.haproxies = [self.haproxy(host) for host in EDGES]
-        self.router = self.standalone_router(EDGES[1])
+        self.routers = [self.haproxy_router(EDGES[1]), self.xds_router(EDGES[1])]
+        proxies = [self.proxy(entry) for entry in PROXIES if entry.edge == EDGES[1]]
+        self.routers += proxies[:2]
+        self.replaceable = proxies[2:]
         # These are paused and cut off but never ended, so whatever they leak adds up.
-        self.elders = [self.coordinators[0], self.workers[0], self.router]
+        self.elders = [self.coordinators[0], self.workers[0], *self.routers]
 
     def ushers(self) -> list[Daemon]:
-        return [*self.workers, self.edge_agent, self.router, *self.coordinators]
+        routers = self.routers + self.replaceable
+        return [*self.workers, self.edge_agent, *routers, *self.coordinators]
 
     def daemons(self) -> list[Daemon]:
         return [*self.ushers(), *self.haproxies, *self.members]
@@ -100,9 +105,22 @@ class Cluster:
         argv = ["haproxy", "-W", "-db", "-S", f"/run/{host.name}-master.sock", "-f", str(config)]
         return Daemon("haproxy", host, argv)
 
-    def standalone_router(self, host: Host) -> Daemon:
-        argv = [*self.client("router", host.name), "router", "run", "haproxy"]
-        argv += ["--service=shop/web", "--backend=web", f"--socket=/run/{host.name}.sock"]
-        argv += [f"--master-socket=/run/{host.name}-master.sock"]
-        argv += [f"--server-file={self.folder}/haproxy-{host.name}.cfg"]
-        return Daemon("router", host, argv)
+    def router(self, kind: str, host: Host, name: str, *flags: str) -> Daemon:
+        """One that is outside the plan."""
+        argv = [*self.client("router", f"{host.name}-{name}"), "router", "run", kind]
+        return Daemon(f"router-{name}", host, [*argv, f"--id={host.name}-{name}", *flags])
+
+    def haproxy_router(self, host: Host) -> Daemon:
+        flags = ["--service=shop/web", "--backend=web", f"--socket=/run/{host.name}.sock"]
+        flags += [f"--master-socket=/run/{host.name}-master.sock"]
+        flags += [f"--server-file={self.folder}/haproxy-{host.name}.cfg"]
+        return self.router("haproxy", host, "haproxy", *flags)
+
+    def xds_router(self, host: Host) -> Daemon:
+        flags = ["--service=shop/rpc", "--listen=127.0.0.1:7490"]
+        flags += [f"--bootstrap-file={self.folder}/xds-{host.name}.json"]
+        return self.router("xds", host, "xds", *flags)
+
+    def proxy(self, entry: Entry) -> Daemon:
+        flags = ["--service=shop/web", f"--listen=0.0.0.0:{entry.port}"]
+        return self.router(entry.kind, entry.edge, f"{entry.kind}-{entry.port}", *flags)

@@ -6,12 +6,13 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from signal import SIGKILL
 
 from . import evidence
 from .evidence import Events
 from .judge import growth, leases, requests
-from .load import Load
+from .load import ENTRIES, HAPROXIES, HttpClient, Load
 from .network import EDGES
 from .rest import BOUNDS, Rest
 from .wait import Broken, until_none
@@ -23,31 +24,48 @@ def require(complaints: list[str], words: str, planted: str) -> None:
 
 
 def lose_requests(rest: Rest, events: Events) -> None:
-    """One server is killed, and another is restarted under a request that no router can see."""
+    """A server is restarted under a request that no router can see, and then all are killed."""
     cluster, load = rest.cluster, Load()
-    victim, bypassed = [i for i in rest.instances() if i["id"].startswith("shop/web/")][:2]
+    bypassed = next(it for it in rest.instances() if it["id"].startswith("shop/web/"))
     address, port = bypassed["address"], bypassed["ports"][""]
     server = f"unwatched/usher-{address}-{port}"
     with socket.socket(socket.AF_UNIX) as admin:
         admin.connect(f"/run/{EDGES[0].name}.sock")
         admin.sendall(f"add server {server} {address}:{port}; enable server {server}\n".encode())
         admin.makefile().read()
-
-    def complaints() -> list[str]:
-        failures, servers = evidence.failures(cluster, load), evidence.servers()
-        return requests.judge(failures, servers, events.drains, harms=[])[1]
-
-    time.sleep(1)
-    os.kill(victim["pid"], SIGKILL)
-    until_none(lambda: [] if load.failures else ["none has"], "a request to fail")
     with ThreadPoolExecutor() as pool:
-        pool.submit(load.send, EDGES[0], "/unwatched/60000")
+        pool.submit(load.send, HAPROXIES[0], HttpClient(HAPROXIES[0], "/unwatched"), 60_000)
         time.sleep(1)
         rest.operator.demand("restart", "shop/web")
+
+    def spared() -> list[str]:
+        hit = {miss.entry for miss in load.missed().values()}
+        return [str(entry) for entry in ENTRIES if entry not in hit]
+
+    for pid in rest.pids(*evidence.ROUTED):
+        os.kill(pid, SIGKILL)
+    until_none(spared, "a request to fail through each router", seconds=30)
     load.stop()
     events.collect()
-    require(complaints(), f"{requests.UNEXPLAINED}: {victim['id']} ", "a killed server")
-    require(complaints(), f"{requests.OVER_CLEAN_DRAIN}: {bypassed['id']} ", "a bypassed router")
+    failures, servers = evidence.failures(cluster, load), evidence.servers()
+    complaints = requests.judge(failures, servers, events.drains, harms=[])[1]
+    require(complaints, f"{requests.OVER_CLEAN_DRAIN}: {bypassed['id']} ", "a bypassed router")
+    unexplained = [it for it in complaints if f"{requests.UNEXPLAINED}: shop/" in it]
+    for entry in ENTRIES:
+        require(unexplained, f"through {entry}", f"a killed server behind {entry}")
+
+
+def lose_data(rest: Rest) -> None:
+    """The members of the pinned service come back to empty folders."""
+    for starts in Path().glob("data/*/state/shop/vault/*/starts"):
+        starts.unlink()
+    rest.operator.demand("restart", "shop/vault")
+
+    def unseen() -> list[str]:
+        complaints = " ".join(leases.judge(evidence.tenures())[1])
+        return [str(n) for n in range(3) if f"vault-{n} did not rise" not in complaints]
+
+    until_none(unseen, "the checks to notice a member with no data", seconds=30)
 
 
 def usurp_lease(rest: Rest) -> None:
@@ -64,7 +82,6 @@ def usurp_lease(rest: Rest) -> None:
             require(rest.leaks(), f"pid {usurper.pid} has leaked", "a stray process")
         finally:
             usurper.kill()
-    os.truncate("logs/holders.log", 0)
 
 
 def leak(rest: Rest) -> None:
@@ -85,6 +102,11 @@ def leak(rest: Rest) -> None:
 
 def run(rest: Rest, events: Events) -> None:
     lose_requests(rest, events)
-    usurp_lease(rest)
+    rest.recover()
+    for control in (usurp_lease, lose_data):
+        control(rest)
+        os.truncate("logs/holders.log", 0)
     leak(rest)
+    events.collect()
     events.drains.clear()
+    events.kinds.clear()

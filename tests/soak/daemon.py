@@ -40,13 +40,23 @@ class Daemon:
         self.process.kill()
         self.process.wait()
 
+    def succeed(self) -> None:
+        """Starts a second process, to which the first must hand over."""
+        self.check()
+        old = self.process
+        self.start()
+        self.expect_end(old, "its successor started", 0)
+
     def terminate(self) -> None:
         self.check()
         self.process.terminate()
-        try:
-            status = self.process.wait(PATIENCE)
-        except subprocess.TimeoutExpired:
-            raise Broken(f"{self.name} still runs {PATIENCE} s after SIGTERM") from None
         # One that has only just started has no handler yet.
-        if status not in (0, -signal.SIGTERM):
-            raise Broken(f"{self.name} answered SIGTERM with status {status}: see {self.log}")
+        self.expect_end(self.process, "SIGTERM", 0, -signal.SIGTERM)
+
+    def expect_end(self, process: subprocess.Popen[bytes], after: str, *statuses: int) -> None:
+        try:
+            status = process.wait(PATIENCE)
+        except subprocess.TimeoutExpired:
+            raise Broken(f"{self.name} still runs {PATIENCE} s after {after}") from None
+        if status not in statuses:
+            raise Broken(f"{self.name} ended with status {status} after {after}: see {self.log}")

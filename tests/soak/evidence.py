@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 from collections import Counter
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -12,9 +13,11 @@ from .cli import Operator
 from .cluster import ETCD, Cluster
 from .judge.leases import Tenure
 from .judge.requests import Drain, Failure, Server
-from .load import Load
+from .load import HAPROXIES, Load
 from .network import CONTROL
 from .wait import Broken
+
+ROUTED = ("web", "rpc")
 
 
 def rows(path: Path) -> list[list[str]]:
@@ -23,8 +26,15 @@ def rows(path: Path) -> list[list[str]]:
 
 
 def servers() -> list[Server]:
-    logged = rows(Path("logs/servers.log"))
-    return [Server(name, backend, int(pid), float(start)) for name, backend, pid, start in logged]
+    return [
+        Server(name, backend, int(pid), float(start), bad=release == "bad")
+        for name, backend, pid, start, release in rows(Path("logs/servers.log"))
+    ]
+
+
+def configs() -> dict[int, int]:
+    """What each server, by its pid, has last read from its file."""
+    return {int(pid): int(value) for pid, value in rows(Path("logs/configs.log"))}
 
 
 def tenures() -> list[Tenure]:
@@ -35,24 +45,29 @@ def tenures() -> list[Tenure]:
 
 
 def failures(cluster: Cluster, load: Load) -> list[Failure]:
-    """The client says which requests failed, and HAProxy where it had sent them."""
-    seen = dict(load.failures)
-    found = {request: Failure("", end, end, error) for request, (end, error) in seen.items()}
+    """The client says which requests failed, and HAProxy or a server where they had gone."""
+    misses = load.missed()
+    details = {request: f"{miss.seen} through {miss.entry}" for request, miss in misses.items()}
+    found = {
+        request: Failure("" if it.entry in HAPROXIES else None, it.start, it.end, details[request])
+        for request, it in misses.items()
+    }
+    for request, backend, received in rows(Path("logs/received.log")):
+        if request in misses:
+            found[request] = replace(found[request], backend=backend, start=float(received))
     for haproxy in cluster.haproxies:
         for row in rows(haproxy.log):
-            if row[:1] == ["failed"] and row[1] in seen:
-                _, request, began, millis, server, status, state = row
+            if row[:1] == ["failed"] and row[1] in misses:
+                _, request, began, millis, server, _, state = row
                 named = re.fullmatch(r"usher-(.+)-(\d+)", server)
                 start, end = int(began) / 1000, (int(began) + int(millis)) / 1000
-                detail = f"{status} {state} from {haproxy.name}"
-                found[request] = Failure(
-                    f"{named[1]}:{named[2]}" if named else "", start, end, detail
-                )
+                backend = f"{named[1]}:{named[2]}" if named else ""
+                found[request] = Failure(backend, start, end, f"{details[request]}, {state}")
     return list(found.values())
 
 
 def panics() -> list[str]:
-    logs = [*Path().glob("logs/*.log"), *Path().glob("data/*/nodes/*/logs/shop.front.*/*.log")]
+    logs = [*Path().glob("logs/*.log"), *Path().glob("data/*/nodes/*/logs/shop.front*/*.log")]
     return [f"a panic is logged in {log}" for log in logs if b"panicked" in log.read_bytes()]
 
 
@@ -63,6 +78,7 @@ class Events:
         self.operator = operator
         self.last = 0
         self.drains: list[Drain] = []
+        self.kinds: Counter[str] = Counter()
 
     def collect(self) -> None:
         events = self.operator.ask("events")
@@ -70,7 +86,8 @@ class Events:
             raise Broken(f"the events after number {self.last} cannot be read")
         new = [event for event in events if int(event["id"]) > self.last]
         self.last = int(events[-1]["id"])
-        self.drains += [drain(e) for e in new if (e["kind"], e["step"]) == ("drain", "web")]
+        self.drains += [drain(e) for e in new if e["kind"] == "drain" and e["step"] in ROUTED]
+        self.kinds.update(event["kind"] for event in new)
         with open("logs/events.txt", "a") as log:
             log.writelines(f"{e['time']} {e['message']}\n" for e in new if e["plan"] != "filler")
 
@@ -90,7 +107,7 @@ def records(operator: Operator) -> tuple[Counter[str], Counter[str]]:
         backup.readline(), backup.readline()
         while not (lengths := backup.readline()).startswith(b"sha256 "):
             key, size = map(int, lengths.split())
-            kind = backup.read(key + size + 2)[:key].decode().split("/")[0]
+            kind = backup.read(key + size + 2)[:key].decode().split("/")[0].strip()
             counts[kind] += 1
             sizes[kind] += size
     return counts, sizes

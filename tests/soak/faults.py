@@ -3,7 +3,7 @@
 import math
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from random import Random
 from signal import SIGCONT, SIGHUP, SIGKILL, SIGSTOP, SIGUSR2
 from threading import Event
@@ -11,6 +11,7 @@ from threading import Event
 from . import procfs
 from .cli import Operator
 from .daemon import Daemon
+from .deck import deal
 from .judge.requests import Harm
 from .network import CONTROL, EDGES, HOSTS, WORKERS, Host, partition
 
@@ -24,14 +25,10 @@ class Faults:
         self.operator = operator
         self.cluster = operator.cluster
         self.random = random
-        self.deck = self.deal()
+        self.deck = deal(self.kinds(), random)
 
     def kinds(self) -> list[Fault]:
         raise NotImplementedError
-
-    def deal(self) -> Iterator[Fault]:
-        while True:
-            yield from self.random.sample(self.kinds(), len(self.kinds()))
 
     def inflict(self, over: Event) -> None:
         while not over.wait(self.random.uniform(1, 12)):
@@ -148,6 +145,8 @@ class FleetFaults(Faults):
             self.kill_router,
             self.pause_router,
             self.reload_haproxy,
+            self.reload_proxies,
+            self.succeed_proxies,
             self.kill_contenders,
             self.pause_contenders,
             self.cut_worker_from_coordinators,
@@ -179,13 +178,28 @@ class FleetFaults(Faults):
         agent = self.random.choice(self.agents())
         self.pause(agent.name, [agent.pid])
 
+    def steering(self, edge: Host) -> list[int]:
+        """The routers through which no request passes."""
+        kinds = ("haproxy", "xds")
+        return [pid for kind in kinds for pid in self.running(f" router run {kind}", [edge])]
+
     def kill_router(self) -> None:
-        for pid in self.running(" router run ", EDGES[:1]):
+        for pid in self.steering(EDGES[0]):
             procfs.send(pid, SIGKILL)
 
     def pause_router(self) -> None:
         edge = self.random.choice(EDGES)
-        self.pause(f"router {edge.name}", self.running(" router run ", [edge]))
+        self.pause(f"routers of {edge.name}", self.steering(edge))
+
+    def reload_proxies(self) -> None:
+        for proxy in self.cluster.replaceable:
+            os.kill(proxy.pid, SIGHUP)
+            self.operator.diary.count("replaced", "by SIGHUP")
+
+    def succeed_proxies(self) -> None:
+        for proxy in self.cluster.replaceable:
+            proxy.succeed()
+            self.operator.diary.count("replaced", "by a second process")
 
     def reload_haproxy(self) -> None:
         os.kill(self.random.choice(self.cluster.haproxies).pid, SIGUSR2)

@@ -8,14 +8,15 @@ from typing import Any
 
 from . import evidence, procfs
 from .cli import Operator
-from .judge import growth, leaks
+from .judge import configs, growth, leaks
 from .judge.growth import EVENTS, RUNS, Gauge
+from .load import ENTRIES
 from .network import WORKERS
 from .wait import until_none
 
-STEPS = 4
-# Four of web, a singleton with its standby, and a router.
-UNITS = 7
+STEPS = 9
+# Four of web, three each of rpc and vault, a singleton with its standby, and four routers.
+UNITS = 16
 # With the filler, which stays on record as a removed plan.
 BOUNDS = {
     "counters": 1,
@@ -29,7 +30,8 @@ BOUNDS = {
     "past": STEPS,
     "unit": UNITS,
     "node": len(WORKERS) + 1,
-    "router": 2,
+    "router": len(ENTRIES),
+    "blob": 1,
     "lease": 2,
     # A base and a log of 1,000 batches; twice that if a leader died while it folded them together.
     "etcd key": 2100,
@@ -88,12 +90,21 @@ class Rest:
         nodes = [node for fleet in self.operator.ask("status") for node in fleet["nodes"]]
         return [instance for node in nodes for instance in node["instances"]]
 
+    def pids(self, *steps: str) -> set[int]:
+        return {it["pid"] for it in self.instances() if it["id"].split("/")[1] in steps}
+
+    def reconfigure(self) -> list[str]:
+        before = self.pids("web")
+        self.operator.demand(*self.operator.reconfigure())
+        return configs.judge(before, self.pids("web"), evidence.configs(), self.operator.config)
+
     def leaks(self) -> list[str]:
         mains = {instance["pid"] for instance in self.instances()} - {0}
         processes = procfs.processes()
         daemons = {1, os.getpid(), *(daemon.pid for daemon in self.cluster.daemons())}
         masters = [haproxy.pid for haproxy in self.cluster.haproxies]
         daemons |= {process.pid for process in processes if process.parent in masters}
+        daemons |= {it.pid for it in processes if it.command.endswith("grpc_client.py")}
         return leaks.judge(processes, daemons, mains)
 
     def seat_elder(self) -> None:
@@ -140,7 +151,7 @@ class Rest:
         self.operator.demand("remove", "shop")
         until_none(self.leaks, "the plan's processes to end", seconds=30)
         left = [f"{instance['id']} outlived its plan" for instance in self.instances()]
-        gone = dict.fromkeys(["revision", "step", "unit"], 0)
+        gone = dict.fromkeys(["revision", "step", "unit"], 0) | {"remains": 1}
         left += growth.judge_records(evidence.records(self.operator)[0], BOUNDS | gone)
         for daemon in self.cluster.ushers():
             daemon.terminate()

@@ -14,10 +14,11 @@ from threading import Event
 from . import controls, evidence, work
 from .cli import Operator
 from .cluster import Cluster
+from .deck import deal
 from .diary import Diary
 from .faults import ControlFaults, FleetFaults
 from .judge import growth, leases, requests, vigour
-from .load import Load
+from .load import ENTRIES, Load
 from .network import WORKERS
 from .rest import Rest, fill_events
 from .wait import Broken, until_none
@@ -25,7 +26,7 @@ from .wait import Broken, until_none
 ROUND_MINUTES = 2.5
 FEWEST_ROUNDS = 4
 # About what a storm needs to die down, and a rest after it.
-REST_SECONDS = 20
+REST_SECONDS = 45
 SHORTEST_STORM = 15
 COMPLAINTS_SHOWN = 20
 
@@ -52,10 +53,11 @@ class Run:
         self.rest = Rest(self.operator)
         self.events = evidence.Events(self.operator)
         self.fleet_faults = FleetFaults(self.operator, Random(f"{seed} fleet"))
+        rollouts = Random(f"{seed} rollouts")
         self.activities: list[Callable[[Event], None]] = [
             self.fleet_faults.inflict,
             ControlFaults(self.operator, Random(f"{seed} control")).inflict,
-            partial(work.roll, self.operator, Random(f"{seed} rollouts")),
+            partial(work.roll, self.operator, rollouts, deal(work.COMMANDS, rollouts)),
             *(partial(work.contend, self.cluster, h, Random(f"{seed} {h.name}")) for h in WORKERS),
         ]
 
@@ -69,7 +71,7 @@ class Run:
             try:
                 self.storm(max(SHORTEST_STORM, end - time.monotonic()))
                 self.rest.recover()
-                complaints += self.rest.measure()
+                complaints += self.rest.reconfigure() + self.rest.measure()
                 self.events.collect()
             except Broken as error:
                 self.diary.note(self.operator.call("status", "shop").stdout)
@@ -78,10 +80,8 @@ class Run:
                 with suppress(Broken):
                     self.events.collect()
                 break
-            print(
-                f"round {number} of {rounds}: {load.sent} requests, {len(load.failures)} failed",
-                flush=True,
-            )
+            counts = f"{load.answered.total()} requests answered, {len(load.missed())} failed"
+            print(f"round {number} of {rounds}: {counts}", flush=True)
         else:
             complaints += [c for gauge in self.rest.gauges.values() for c in growth.judge(gauge)]
         load.stop()
@@ -121,10 +121,15 @@ class Run:
         handovers, overlaps = leases.judge(evidence.tenures())
         outcomes = Counter(drain.outcome for drain in drains)
         counts = {
-            "requests answered": load.sent - len(failures),
+            **{f"answers through {it.kind}": load.answered[it.kind] for it in ENTRIES},
             "clean drains": outcomes["clean"],
             "handovers of `lease run`": handovers["nightly"],
             "handovers of the singleton": handovers["shop/billing"],
+            "restarts of pinned members": sum(handovers[f"vault-{n}"] for n in range(3)),
+            "reloads of an instance": self.events.kinds["instance_reloaded"],
+            "canaries promoted": self.events.kinds["canary_promoted"],
+            "releases withdrawn": self.events.kinds["release_withdrawn"],
+            "proxies replaced": self.diary.tally("replaced").total(),
             "leaders elected": leaders,
             "faults": self.diary.tally("faults").total(),
         }
@@ -141,7 +146,7 @@ class Run:
             },
         }
         for name, value in report.items():
-            print(f"{name:32}{value}")
+            print(f"{name:36}{value}")
         return overlaps + lost + vigour.judge(counts, self.minutes)
 
 

@@ -2,6 +2,7 @@
 
 import sys
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from random import Random
 from threading import Event
@@ -13,22 +14,46 @@ from .network import WORKERS, Host
 from .wait import PATIENCE, Broken
 
 BUSY = 4
+COMMANDS = [
+    *["apply", "restart", "drain"] * 2,
+    *["bad release", "promote", "reconfigure", "reload", "replace routers", "rollback", "cancel"],
+]
 
 
-def roll(operator: Operator, random: Random, over: Event) -> None:
-    def do(name: str, *args: str) -> None:
+def roll(operator: Operator, random: Random, deck: Iterator[str], over: Event) -> None:
+    def do(name: str, *args: str) -> bool:
         status = operator.attempt(*args).returncode
         operator.diary.count("commands", name)
         operator.diary.count("statuses", str(status))
         if status == BUSY:
             operator.attempt("wait", "shop")
+        return status == 0
 
     while not over.wait(random.uniform(0.5, 2)):
-        match random.choice(["apply"] * 4 + ["restart", "drain"] * 2 + ["rollback", "cancel"]):
+        match next(deck):
             case "apply":
                 do("apply", *operator.upgrade(replicas=random.randint(3, 5)))
+            case "bad release":
+                # A release passes unless a router is there to count its answers.
+                if do("apply of a bad release", *operator.upgrade("release=bad", "heard=20")):
+                    raise Broken("the run of a release that fails every request succeeded")
+            case "promote":
+                do("apply", *operator.upgrade("promote=manual"), "--detach")
+                for command in (["pause", "shop"], ["resume", "shop", "--detach"]):
+                    time.sleep(random.uniform(0, 3))
+                    do(command[0], *command)
+                do("promote", "promote", "shop/web", *["--full"] * random.randint(0, 1))
+            case "reconfigure":
+                do("apply of a file", *operator.reconfigure())
+            case "reload":
+                do("reload", "reload", "shop/web")
             case "restart":
-                do("restart", "restart", random.choice(["shop/web", "shop/billing"]))
+                service = random.choice(["web", "rpc", "billing", "vault"])
+                do("restart", "restart", f"shop/{service}")
+            case "replace routers":
+                for kind in ("http", "tcp", "xds"):
+                    if do("restart of a router", "restart", f"shop/front-{kind}") and kind != "xds":
+                        operator.diary.count("replaced", kind)
             case "drain":
                 node = random.choice(WORKERS).name
                 do("node drain", "node", "drain", node, "--deadline=30s", "--allow-outage")
@@ -37,7 +62,7 @@ def roll(operator: Operator, random: Random, over: Event) -> None:
                 do("rollback", "rollback", "shop")
             case "cancel":
                 do("apply", *operator.upgrade(), "--detach")
-                time.sleep(random.uniform(0, 2))
+                time.sleep(random.uniform(0, 6))
                 do("cancel", "cancel", "shop")
 
 

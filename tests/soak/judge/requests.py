@@ -7,15 +7,21 @@ from . import clock
 
 OVER_CLEAN_DRAIN = "over a clean drain"
 UNEXPLAINED = "with no cause"
+BAD_RELEASE = "its release was bad"
 # HAProxy lets go of a server a moment before it takes the time for its log.
 SLACK = 0.25
+# Until a client has noticed that its connection to a dead server is closed.
+NOTICE = 1
 
 
 @dataclass(frozen=True)
 class Failure:
-    """As HAProxy logged it. `backend` is IP:PORT, or empty if it chose none or logged nothing."""
+    """`backend` is IP:PORT, or empty if HAProxy chose none or logged nothing.
 
-    backend: str
+    Other routers do not say where they sent a request, so it is None unless a server received it.
+    """
+
+    backend: str | None
     start: float
     end: float
     detail: str
@@ -23,12 +29,13 @@ class Failure:
 
 @dataclass(frozen=True)
 class Server:
-    """A process, as it logged itself once it listened."""
+    """A process, as it logged itself just before it listened."""
 
     instance: str
     backend: str
     pid: int
     start: float
+    bad: bool = False
 
 
 @dataclass(frozen=True)
@@ -55,6 +62,8 @@ class Harm:
 
 
 def cause(failure: Failure, server: Server, drains: list[Drain], harms: list[Harm]) -> str:
+    if server.bad and failure.detail.startswith("status 500"):
+        return BAD_RELEASE
     own = [drain for drain in drains if drain.instance == server.instance]
     clean = [drain.end for drain in own if drain.outcome == "clean"]
     # Nothing excuses a request that was sent, or still in flight, after the routers had confirmed.
@@ -71,6 +80,17 @@ def cause(failure: Failure, server: Server, drains: list[Drain], harms: list[Har
     return UNEXPLAINED
 
 
+def cause_on_the_way(failure: Failure, drains: list[Drain], harms: list[Harm]) -> str:
+    """Of a request that reached no server: one must have died, or been cut off, just then."""
+    spells = [(h.cause, h.start, h.start if h.pid else h.end) for h in harms]
+    unsafe = (d for d in drains if d.outcome in ("assumed", "forced"))
+    spells += [(f"a drain was {d.outcome}", d.start, d.end) for d in unsafe]
+    for why, start, end in spells:
+        if start <= failure.end + SLACK and failure.start <= end + NOTICE:
+            return f"{why}, before it arrived"
+    return UNEXPLAINED
+
+
 def judge(
     failures: list[Failure], servers: list[Server], drains: list[Drain], harms: list[Harm]
 ) -> tuple[Counter[str], list[str]]:
@@ -81,7 +101,10 @@ def judge(
         # A port is used again, by a restarted process or by another instance.
         before = [s for s in servers if s.backend == failure.backend and s.start <= failure.start]
         server = max(before, key=lambda server: server.start, default=None)
-        why = cause(failure, server, drains, harms) if server else UNEXPLAINED
+        if failure.backend is None:
+            why = cause_on_the_way(failure, drains, harms)
+        else:
+            why = cause(failure, server, drains, harms) if server else UNEXPLAINED
         causes[why] += 1
         if why in (OVER_CLEAN_DRAIN, UNEXPLAINED):
             to = (

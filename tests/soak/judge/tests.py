@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Sequence
 from unittest import TestCase
 
-from . import growth, leaks, leases, requests, vigour
+from . import configs, growth, leaks, leases, requests, vigour
 from .growth import Gauge
 from .leaks import Process
 from .leases import Tenure
-from .requests import OVER_CLEAN_DRAIN, UNEXPLAINED, Drain, Failure, Harm, Server
+from .requests import BAD_RELEASE, OVER_CLEAN_DRAIN, UNEXPLAINED, Drain, Failure, Harm, Server
 
 
 class Requests(TestCase):
@@ -58,6 +58,29 @@ class Requests(TestCase):
     def test_nothing_excuses_an_empty_balancer(self) -> None:
         causes, _ = requests.judge([Failure("", 11, 11, "503")], self.servers, [], [self.cut])
         self.assertEqual(causes, {UNEXPLAINED: 1})
+
+    def test_a_bad_release_excuses_only_its_own_answers(self) -> None:
+        bad = [Server("bad", "10.0.0.1:80", 7, start=0, bad=True)]
+        for servers, seen, cause in [
+            (bad, "status 500", BAD_RELEASE),
+            (bad, "status 502", UNEXPLAINED),
+            (self.servers, "status 500", UNEXPLAINED),
+        ]:
+            causes, _ = requests.judge([Failure("10.0.0.1:80", 1, 2, seen)], servers, [], [])
+            self.assertEqual(causes, {cause: 1})
+
+    def test_a_request_that_reached_no_server_needs_a_harm_at_that_very_time(self) -> None:
+        for start, harm, complaints in [(10, self.kill, 0), (12, self.kill, 1), (19, self.cut, 0)]:
+            failure = Failure(None, start, start + 0.1, "reset")
+            drains = [Drain("old", "clean", 0, 30)]
+            self.assertEqual(len(requests.judge([failure], [], drains, [harm])[1]), complaints)
+
+
+class Configs(TestCase):
+    def test_a_server_that_was_missed_or_replaced_is_a_complaint(self) -> None:
+        self.assertEqual(configs.judge({1, 2}, {1, 2}, {1: 5, 2: 5}, 5), [])
+        self.assertEqual(len(configs.judge({1, 2}, {1, 2}, {1: 5, 2: 4}, 5)), 1)
+        self.assertEqual(len(configs.judge({1, 2}, {1, 3}, {1: 5, 3: 5}, 5)), 1)
 
 
 class Leases(TestCase):

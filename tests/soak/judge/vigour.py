@@ -1,10 +1,15 @@
 """A run in which little happened proves nothing."""
 
 LEAST_A_MINUTE = {
-    "requests answered": 500,
+    **{f"answers through {kind}": 200 for kind in ("haproxy", "http", "tcp", "xds")},
     "clean drains": 5,
     "handovers of `lease run`": 2,
     "handovers of the singleton": 0.5,
+    "restarts of pinned members": 0.5,
+    "reloads of an instance": 1,
+    "canaries promoted": 0.4,
+    "releases withdrawn": 0.2,
+    "proxies replaced": 0.4,
     "leaders elected": 0.5,
     "faults": 2,
 }
