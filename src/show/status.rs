@@ -131,15 +131,20 @@ fn answer(condition: &Condition) -> String {
     }
 }
 
+/// Ready of desired, or nothing for a step that has no instances to count.
+pub fn readiness(step: &StepStatus) -> String {
+    let counted = step.kind != "job" && (step.ready, step.desired) != (0, 0);
+    if counted { format!("{}/{}", step.ready, step.desired) } else { String::new() }
+}
+
 fn steps(steps: &[StepStatus]) -> String {
     let row = |step: &StepStatus| {
-        let counted = step.kind != "job" && (step.ready, step.desired) != (0, 0);
         [
             safe(&step.name),
             safe(&step.kind),
             safe(&step.stage),
             state(&step.state),
-            if counted { format!("{}/{}", step.ready, step.desired) } else { String::new() },
+            readiness(step),
             safe(&step.version),
             safe(&step.message),
         ]

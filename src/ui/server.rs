@@ -63,16 +63,8 @@ impl Server {
 
     pub async fn serve(self, listener: TcpListener) -> Infallible {
         let (server, mut connections) = (Arc::new(self), JoinSet::new());
-        loop {
-            while connections.len() >= MOST_CONNECTIONS {
-                connections.join_next().await;
-            }
-            match listener.accept().await {
-                Ok((stream, _)) => drop(connections.spawn(server.clone().converse(stream))),
-                // Out of file descriptors, most likely.
-                Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
-            }
-        }
+        let converse = |stream| server.clone().converse(stream);
+        usher_telemetry::accept(&listener, &mut connections, MOST_CONNECTIONS, converse).await
     }
 
     async fn converse(self: Arc<Self>, stream: TcpStream) {

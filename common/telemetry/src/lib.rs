@@ -3,6 +3,7 @@
 //!
 //! Nothing here waits for a collector, a scraper or a log's reader: what they do not take in time is dropped.
 
+mod accept;
 pub mod clock;
 mod export;
 mod logs;
@@ -18,6 +19,7 @@ use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
+pub use crate::accept::accept;
 use crate::export::Exporter;
 pub use crate::logs::LogFormat;
 

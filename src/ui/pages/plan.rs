@@ -18,6 +18,7 @@ use crate::html::graph::{self, Look};
 use crate::html::{badge, plain};
 use crate::output::words::{duration, span};
 use crate::show::run::{Detail, exit, purpose, quote};
+use crate::show::status::readiness;
 use crate::show::{release, status};
 use crate::timeline::html::outcome;
 use crate::ui::route::{Place, Scope, Whose};
@@ -73,11 +74,6 @@ fn look(view: &View<'_>, outline: &StepOutline) -> Look {
             ..Look::default()
         },
     }
-}
-
-fn readiness(step: &StepStatus) -> String {
-    let counted = step.kind != "job" && (step.ready, step.desired) != (0, 0);
-    if counted { format!("{}/{}", step.ready, step.desired) } else { String::new() }
 }
 
 pub fn steps(view: &View<'_>) -> Markup {

@@ -34,25 +34,14 @@ impl Endpoint {
     /// each one.
     pub async fn serve(self, refresh: impl Fn(), stop: CancellationToken) {
         let mut scrapes = JoinSet::new();
-        let accepting = async {
-            loop {
-                while scrapes.len() >= MOST_SCRAPES {
-                    scrapes.join_next().await;
-                }
-                match self.0.accept().await {
-                    Ok((stream, _)) => {
-                        refresh();
-                        scrapes.spawn(scrape(stream));
-                    }
-                    // Out of file descriptors, most likely.
-                    Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
-                }
-            }
-        };
+        let accepting = crate::accept(&self.0, &mut scrapes, MOST_SCRAPES, |stream| {
+            refresh();
+            scrape(stream)
+        });
         tokio::select! {
             biased;
             () = stop.cancelled() => {}
-            () = accepting => {}
+            never = accepting => match never {},
         }
         drop(self);
         while scrapes.join_next().await.is_some() {}
