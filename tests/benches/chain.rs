@@ -41,5 +41,5 @@ pub fn run(targets: &mut Targets) {
     }
     let baseline = Samples::millis(baseline).show("one etcd put and one spawn");
     let ours = Samples::millis(ours).show("`usher apply`, divided by its steps");
-    targets.compare("one step in a chain", &ours, &baseline, Bound::AtMost(5.0));
+    targets.compare("one step in a chain", &ours, &baseline, Bound::AtMost(3.5));
 }

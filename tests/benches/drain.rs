@@ -21,7 +21,7 @@ const QUIET: Duration = Duration::from_millis(100);
 pub fn run(targets: &mut Targets) {
     let (site, mut etcd) = (Site::start(1), Baseline::start());
     let mut drains = Drains::new(&site, "bench/web");
-    for (count, routers, limit) in [(1, "one router", 4.0), (100, "100 routers", 12.0)] {
+    for (count, routers, limit) in [(1, "one router", 2.5), (100, "100 routers", 8.0)] {
         drains.route_by(count);
         let (ours, baseline): (Vec<_>, Vec<_>) = (0..ROUNDS)
             .map(|_| {

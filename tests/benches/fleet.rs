@@ -1,4 +1,4 @@
-//! 5,000 agents with 50,000 endpoints, beside a fleet a tenth of that size.
+//! 5,000 agents with 50,000 endpoints, beside a fleet a tenth of that size; and twice that size.
 
 use std::thread;
 use std::time::{Duration, Instant};
@@ -35,21 +35,28 @@ pub fn run(targets: &mut Targets) {
     let puts = [100, 500, 2000].map(|at_once| etcd.puts_a_second(AGENTS * ENDPOINTS_EACH, at_once));
     let puts = Samples::new("/s", puts).show("single etcd puts, 100 to 2,000 at once");
     let ratio = registered.median() / puts.largest();
-    targets.judge("registering, against the best of those", ratio, "times", Bound::AtLeast(3.0));
+    targets.judge("registering, against the best of those", ratio, "times", Bound::AtLeast(4.0));
     drop(etcd);
 
     let (cpu, writes) = large.idle();
-    targets.judge("idle coordinator", cpu.median(), "% of a core", Bound::Under(25.0));
+    targets.judge("idle coordinator", cpu.median(), "% of a core", Bound::AtMost(10.0));
     targets.judge("idle writes to etcd", writes as f64, "", Bound::AtMost(0.0));
     let drains = large.drains();
     for (what, (large, small)) in DRAINS.iter().zip(drains.iter().zip(&small_drains)) {
-        targets.compare(&format!("{what}, against a tenth"), large, small, Bound::AtMost(1.5));
+        targets.compare(&format!("{what}, against a tenth"), large, small, Bound::AtMost(1.3));
     }
 
-    let (peak, Installed { site, crowd, .. }) = (large.peak(), &large);
-    handover::measure(site, crowd, 3, "50,000 endpoints on 5,000 agents", 20.0, targets);
-    targets.judge("coordinator's peak memory", peak.max(large.peak()), "MiB", Bound::Under(512.0));
-    targets.judge("nodes lost in those handovers", large.losses() as f64, "", Bound::AtMost(0.0));
+    let (written, back, _) = large.hand_over(targets);
+    handover::judge("50,000 endpoints on 5,000 agents", &written, 5.0, targets);
+    targets.judge("until all 5,000 are back", back.median() / 1e3, "s", Bound::AtMost(3.0));
+}
+
+pub fn run_large(targets: &mut Targets) {
+    let fleet = Installed::new(2 * AGENTS);
+    fleet.register(1);
+    fleet.idle();
+    let (.., peak) = fleet.hand_over(targets);
+    targets.judge("the leader's peak memory with 10,000", peak, "MiB", Bound::AtMost(700.0));
 }
 
 const DRAINS: [&str; 2] = ["drain in a service of 100", "drain in a service on every node"];
@@ -139,6 +146,16 @@ impl Installed {
 
     fn peak(&self) -> f64 {
         Samples::new("MiB", [usage::peak(self.leader())]).show("the leader's peak memory").median()
+    }
+
+    /// Returns the times of three handovers, and the higher peak of the first and the last leader.
+    fn hand_over(&self, targets: &mut Targets) -> (Samples, Samples, f64) {
+        let first = self.peak();
+        let (written, back) = handover::measure(&self.site, &self.crowd, 3);
+        let peak = first.max(self.peak());
+        let what = format!("of {} nodes, lost in those handovers", self.crowd.size());
+        targets.judge(&what, self.losses() as f64, "", Bound::AtMost(0.0));
+        (written, back, peak)
     }
 
     /// Waits out the TTL that the last leader gave every node.

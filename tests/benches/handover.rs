@@ -22,28 +22,24 @@ pub fn run(targets: &mut Targets) {
         crowd.set_ready(true);
         crowd.start(&site, &vec![100; services]);
         site.ok(&["wait", "fleet"]);
-        measure(&site, &crowd, 5, what, limit, targets);
+        judge(what, &measure(&site, &crowd, 5).0, limit, targets);
     }
 }
 
-/// `limit` is in percent of the leader's TTL.
-pub fn measure(
-    site: &Site,
-    crowd: &Crowd,
-    rounds: usize,
-    what: &str,
-    limit: f64,
-    targets: &mut Targets,
-) {
+/// The times until the write, and until every agent is back.
+pub fn measure(site: &Site, crowd: &Crowd, rounds: usize) -> (Samples, Samples) {
     let (written, back): (Vec<_>, Vec<_>) =
         (0..rounds).map(|round| one(site, crowd, round)).unzip();
-    let written = Samples::millis(written).show(&format!("handover, {what}"));
-    Samples::millis(back).show("  until every agent is back");
+    let written = Samples::millis(written).show(&format!("handover, {} agents", crowd.size()));
+    (written, Samples::millis(back).show("  until every agent is back"))
+}
+
+/// `limit` is in percent of the leader's TTL.
+pub fn judge(what: &str, written: &Samples, limit: f64, targets: &mut Targets) {
     let share = 100.0 * written.median() / LEASE_TTL.as_millis() as f64;
     targets.judge(&format!("handover with {what}"), share, "% of TTL", Bound::AtMost(limit));
 }
 
-/// Returns the time until the write, and until every agent is back.
 fn one(site: &Site, crowd: &Crowd, round: usize) -> (Duration, Duration) {
     std::thread::sleep(SETTLE);
     let old = site.leader();

@@ -12,6 +12,7 @@ mod handover;
 mod harness;
 mod manifests;
 mod memory;
+mod nomad;
 mod pages;
 mod proxy;
 mod rollout;
@@ -35,9 +36,11 @@ const BENCHMARKS: &[Benchmark] = &[
     ("chain", "One step in a chain of 200 empty jobs", chain::run),
     ("handover", "SIGTERM to the leader, until the next leader's first write", handover::run),
     ("fleet", "5,000 agents with 50,000 endpoints", fleet::run),
+    ("large", "10,000 agents with 100,000 endpoints", fleet::run_large),
     ("pages", "Live pages on 5,000 agents with 10,000 instances", pages::run),
     ("rollout", "Rolling restart behind HAProxy", rollout::run),
     ("memory", "An agent with 20 services", memory::run),
+    ("nomad", "Beside Nomad", nomad::run),
     ("proxy", "The built-in proxy under wrk", proxy::run),
     ("tcp", "The `tcp` router under wrk", tcp::run),
     ("xds", "The xds router with 2,000 clients", xds::run),
@@ -55,14 +58,20 @@ struct Args {
     /// Be the command of a `usher exec`, on this port.
     #[arg(long, hide = true)]
     child: Option<u16>,
+    /// Be the inside of the sandbox of `nomad`.
+    #[arg(long, hide = true)]
+    beside_nomad: bool,
 }
 
 fn main() {
-    let Args { only, child, .. } = Args::parse();
+    let Args { only, child, beside_nomad, .. } = Args::parse();
     if let Some(port) = child {
         return drain::child(port);
     }
     usher_process::raise_file_limit();
+    if beside_nomad {
+        return nomad::in_sandbox();
+    }
     thread::spawn(end_on_ctrl_c);
     let mut targets = Targets::default();
     for (name, title, run) in BENCHMARKS {

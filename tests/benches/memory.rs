@@ -41,8 +41,8 @@ pub fn run(targets: &mut Targets) {
     show("the agent, private", usage::private(agent));
     let private = Samples::new("MiB", shims.iter().map(|&shim| usage::private(shim)));
     let largest = private.show("a shim, private").largest();
-    targets.judge("the agent, resident", usage::resident(agent), "MiB", Bound::Under(20.0));
-    targets.judge("the largest shim, private", largest, "MiB", Bound::Under(1.0));
+    targets.judge("the agent, resident", usage::resident(agent), "MiB", Bound::AtMost(15.0));
+    targets.judge("the largest shim, private", largest, "MiB", Bound::AtMost(0.7));
 }
 
 /// Has a program read from the disk, as after a boot. One that has just been written is cached in

@@ -89,7 +89,7 @@ fn compare(fleet: &Fleet, backends: &[SocketAddr], threads: usize, targets: &mut
             .show(&format!("{name}, {threads}: requests"))
     });
     let what = format!("the proxy's requests to HAProxy's, {threads}");
-    targets.compare(&what, &ours, &theirs, Bound::AtLeast(0.7));
+    targets.compare(&what, &ours, &theirs, Bound::AtLeast(1.0));
 }
 
 /// Rounds against each proxy's address and process in turn, with more flags of wrk.

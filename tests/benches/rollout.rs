@@ -14,8 +14,8 @@ use usher_testkit::{Haproxy, Load, Signal, http, pids, wait};
 use crate::figures::{Bound, Samples, Targets};
 use crate::harness::{Fleet, Store};
 
-const REPLICAS: usize = 3;
-const SERVER: &str = "sleep 1; exec server";
+pub const REPLICAS: usize = 3;
+pub const SERVER: &str = "sleep 1; exec server";
 
 const CLIENTS: usize = 16;
 const SLOW_PERCENT: u32 = 3;
@@ -36,7 +36,7 @@ enum Patience {
 }
 
 /// What one lane saw.
-struct Lane {
+pub struct Lane {
     rolls: Vec<Duration>,
     sent: u64,
     failed: u64,
@@ -63,20 +63,20 @@ pub fn run(targets: &mut Targets) {
     let (script, _) = show("a script that waits until idle", &script);
     let (usher, failed) = show("usher restart", &usher);
     targets.judge("requests lost in usher's rolls", failed as f64, "", Bound::AtMost(0.0));
-    targets.compare("usher's roll to the script's", &usher, &script, Bound::AtMost(1.1));
+    targets.compare("usher's roll to the script's", &usher, &script, Bound::AtMost(1.04));
 }
 
 /// Returns the times of the rolls, and how many requests failed.
-fn show(method: &str, lanes: &[Lane]) -> (Samples, u64) {
+pub fn show(method: &str, lanes: &[Lane]) -> (Samples, u64) {
     let sent: u64 = lanes.iter().map(|lane| lane.sent).sum();
     let failed: u64 = lanes.iter().map(|lane| lane.failed).sum();
     let rolls = Samples::millis(lanes.iter().flat_map(|lane| lane.rolls.iter().copied()));
     (rolls.show(&format!("{method}: {failed} of {sent} lost")), failed)
 }
 
-fn under_load(haproxy: &Haproxy, seed: u64, mut roll: impl FnMut()) -> Lane {
+pub fn under_load(haproxy: SocketAddr, seed: u64, mut roll: impl FnMut()) -> Lane {
     let mut seeds = fastrand::Rng::with_seed(seed);
-    let load = Load::posting(haproxy.address(), CLIENTS, || {
+    let load = Load::posting(haproxy, CLIENTS, || {
         let mut rng = seeds.fork();
         move || if rng.u32(..100) < SLOW_PERCENT { "/?ms=1000" } else { "/?ms=50" }
     });
@@ -90,7 +90,7 @@ fn under_load(haproxy: &Haproxy, seed: u64, mut roll: impl FnMut()) -> Lane {
     Lane { rolls, sent: report.sent, failed: report.failed }
 }
 
-fn by_usher(fleet: &Fleet, seed: u64) -> Lane {
+pub fn by_usher(fleet: &Fleet, seed: u64) -> Lane {
     let (haproxy, name) = (Haproxy::start(), format!("lane{seed}"));
     let (socket, master, servers) =
         (haproxy.socket(), haproxy.master_socket(), haproxy.server_file());
@@ -114,7 +114,7 @@ routers:
     fleet.write(&file, &plan);
     fleet.ok(&["apply", &file]);
     wait::equal("HAProxy has every server", REPLICAS, || haproxy.serving().len());
-    let lane = under_load(&haproxy, seed, || {
+    let lane = under_load(haproxy.address(), seed, || {
         // The harness would poll for its end.
         let output = fleet.command(&["restart", &format!("{name}/web")]).output().unwrap();
         assert!(output.status.success(), "{output:?}");
@@ -128,7 +128,7 @@ fn by_script(fleet: &Fleet, seed: u64, patience: Patience) -> Lane {
     let haproxy = Haproxy::start();
     let script = Script { fleet, haproxy: &haproxy };
     let mut servers: VecDeque<_> = (0..REPLICAS).map(|_| script.start()).collect();
-    under_load(&haproxy, seed, || {
+    under_load(haproxy.address(), seed, || {
         for _ in 0..REPLICAS {
             servers.push_back(script.start());
             script.stop(servers.pop_front().unwrap(), patience);
