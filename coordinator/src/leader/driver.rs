@@ -230,7 +230,7 @@ impl<'a> Driver<'a> {
         self.outlets.forget_peers(&why);
         let stored = match self.trials.stored() {
             Some(stored) => stored,
-            None => self.trials.keep_stored(self.work.replica.lock().await.take(self.term).await?),
+            None => self.trials.keep_stored(self.work.replica.lock().await.load(self.term).await?),
         };
         *self.fleet = Fleet::lead(stored, self.term.epoch(), clock::now());
         Ok(())

@@ -19,7 +19,6 @@ use tokio::sync::{Mutex, Notify};
 use tokio_util::sync::CancellationToken;
 use usher_fleet::{Fleet, Settings};
 use usher_store::{Store, Term};
-use usher_telemetry::clock;
 
 use self::campaign::{Campaign, Work};
 use self::driver::Driver;
@@ -59,8 +58,7 @@ impl Work for DriveFleet<'_> {
     }
 
     async fn start(&self, term: &Term) -> Result<Self::Ready, Error> {
-        let stored = self.replica.lock().await.take(term).await?;
-        Ok((Fleet::lead(stored, term.epoch(), clock::now()), Outlets::default()))
+        Ok((self.replica.lock().await.lead(term).await?, Outlets::default()))
     }
 
     async fn serve(&self, term: &mut Term, (fleet, outlets): &mut Self::Ready) -> Error {

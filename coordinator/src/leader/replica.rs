@@ -3,35 +3,43 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use tokio::sync::watch::Receiver;
-use usher_fleet::{Settings, State};
+use usher_fleet::{Fleet, Settings, Standby, State};
 use usher_model::ids::ClusterId;
-use usher_store::{Follower, News, Standing, Store, Term};
+use usher_store::{Follower, Records, Standing, Store, Term};
+
+use usher_telemetry::clock;
 
 use crate::Error;
 
 const INTERVAL: Duration = Duration::from_millis(250);
+/// Decisions in each interval. They take the leader's thread for about a third of it.
+const REHEARSED: usize = 8000;
 /// Trying again may mean reading everything.
 const AFTER_FAILURE: Duration = Duration::from_secs(5);
 
 pub(super) struct Replica {
-    follower: Follower,
-    standing: Receiver<Standing>,
+    store: Store,
     settings: Settings,
+    followed: Option<Followed>,
+}
+
+struct Followed {
+    cluster: ClusterId,
     /// All that the follower has reported.
-    copy: Option<(ClusterId, State)>,
+    standby: Standby,
+    follower: Follower,
 }
 
 impl Replica {
     pub fn new(store: &Store, settings: Settings) -> Self {
-        Self { follower: store.follower(), standing: store.standing(), settings, copy: None }
+        Self { store: store.clone(), settings, followed: None }
     }
 
     /// Follows for as long as another leads. Safe to cancel.
     pub async fn keep_up(&mut self) -> Infallible {
-        let mut failing = false;
+        let (standing, mut failing) = (self.store.standing(), false);
         loop {
-            let follows = matches!(*self.standing.borrow(), Standing::Following { .. });
+            let follows = matches!(*standing.borrow(), Standing::Following { .. });
             let result = if follows { self.catch_up().await } else { Ok(()) };
             if let (Err(error), false) = (&result, failing) {
                 tracing::warn!("cannot follow the leader's writes, and will keep trying: {error}");
@@ -41,41 +49,50 @@ impl Replica {
         }
     }
 
-    /// All that is stored. Nobody else can write once the term has begun.
-    pub async fn take(&mut self, term: &Term) -> Result<State, Error> {
+    /// Nobody else can write once the term has begun.
+    pub async fn lead(&mut self, term: &Term) -> Result<Fleet, Error> {
         // A restore may have brought another cluster's records.
-        if self.copy.as_ref().is_some_and(|(cluster, _)| cluster == term.cluster()) {
-            self.catch_up().await?;
-        } else {
-            self.apply(News::All(term.cluster().clone(), term.load().await?))?;
-        }
-        let (_, state) = self.forget().ok_or(usher_store::Error::Empty)?;
-        Ok(state)
+        self.followed.take_if(|it| it.cluster != *term.cluster());
+        self.advance().await?;
+        Ok(match self.followed.take() {
+            Some(followed) => followed.standby.lead(term.epoch(), clock::now()),
+            None => Fleet::lead(self.load(term).await?, term.epoch(), clock::now()),
+        })
+    }
+
+    pub async fn load(&self, term: &Term) -> Result<State, Error> {
+        self.build(term.cluster(), term.load().await?)
     }
 
     async fn catch_up(&mut self) -> Result<(), Error> {
-        let news = self.follower.news().await?;
-        self.apply(news)
+        self.advance().await?;
+        if let Some(followed) = &mut self.followed {
+            followed.standby.rehearse(clock::now(), REHEARSED);
+        } else {
+            let (cluster, records, follower) = self.store.follow().await?;
+            let standby = Standby::new(self.build(&cluster, records)?);
+            self.followed = Some(Followed { cluster, standby, follower });
+        }
+        Ok(())
+    }
+
+    /// Drops a copy that cannot be brought up to date.
+    async fn advance(&mut self) -> Result<(), Error> {
+        let Some(followed) = &mut self.followed else { return Ok(()) };
+        let writes = followed.follower.writes().await?;
+        if let Some((mut followed, writes)) = self.followed.take().zip(writes) {
+            for (key, value) in writes {
+                followed.standby.apply(&key, value.as_deref())?;
+            }
+            self.followed = Some(followed);
+        }
+        Ok(())
     }
 
     /// On the leader's thread, so that the allocator reuses the last term's memory.
-    fn apply(&mut self, news: News) -> Result<(), Error> {
-        let applied = match (news, &mut self.copy) {
-            (News::All(cluster, records), copy) => {
-                let (_, state) =
-                    copy.insert((cluster.clone(), State::empty(self.settings, cluster)));
-                records.into_iter().try_for_each(|(key, value)| state.apply(&key, Some(&value)))
-            }
-            (News::Writes(writes), Some((_, state))) => {
-                writes.into_iter().try_for_each(|(key, value)| state.apply(&key, value.as_deref()))
-            }
-            (News::Writes(_), None) => unreachable!("a follower begins with everything"),
-        };
-        Ok(applied.inspect_err(|_| drop(self.forget()))?)
-    }
-
-    fn forget(&mut self) -> Option<(ClusterId, State)> {
-        self.follower.rewind();
-        self.copy.take()
+    fn build(&self, cluster: &ClusterId, records: Records) -> Result<State, Error> {
+        let mut state = State::empty(self.settings, cluster.clone());
+        records.into_iter().try_for_each(|(key, value)| state.apply(&key, Some(&value)))?;
+        Ok(state)
     }
 }

@@ -14,45 +14,36 @@ use crate::{Error, Records, Store, Write};
 /// After a longer gap, etcd may have been put back to a snapshot and have come to a like batch.
 const LONGEST_GAP: Duration = Duration::from_secs(30);
 
-#[derive(Debug, PartialEq, Eq)]
-pub enum News {
-    /// Every record, in place of all that was read before.
-    All(ClusterId, Records),
-    /// What whole batches have changed since the last news, in order.
-    Writes(Vec<Write>),
-}
-
-/// It needs no term, and does not disturb one.
+/// A place in the store's history. It needs no term, and does not disturb one.
 pub struct Follower {
     backend: Arc<dyn Backend>,
-    /// With when the read that found it began.
-    mark: Option<(Mark, Time)>,
+    /// `None` if the store keeps no log.
+    mark: Option<Mark>,
+    /// When the last read began.
+    read: Time,
 }
 
 impl Store {
-    pub fn follower(&self) -> Follower {
-        Follower { backend: self.backend.clone(), mark: None }
+    /// Every record, and a follower of what is committed after them.
+    pub async fn follow(&self) -> Result<(ClusterId, Records, Follower), Error> {
+        let read = clock::now().time;
+        let (stored, mark) = self.backend.load().await?;
+        let meta = Meta::decode(stored.get(meta::KEY).ok_or(Error::Empty)?)?;
+        let follower = Follower { backend: self.backend.clone(), mark, read };
+        Ok((meta.cluster, meta::records(stored), follower))
     }
 }
 
 impl Follower {
-    /// Covers every batch that was committed before the call. Safe to cancel.
-    pub async fn news(&mut self) -> Result<News, Error> {
+    /// What whole batches have changed since the last call, in order, or `None` if that can no longer
+    /// be told. It covers every batch that was committed before this call. Safe to cancel.
+    pub async fn writes(&mut self) -> Result<Option<Vec<Write>>, Error> {
         let began = clock::now().time;
-        if let Some((mark, _)) = self.mark.as_ref().filter(|(_, read)| began - *read < LONGEST_GAP)
-            && let Some((writes, mark)) = self.backend.since(mark).await?
-        {
-            self.mark = Some((mark, began));
-            return Ok(News::Writes(meta::records(writes)));
-        }
-        let (stored, mark) = self.backend.load().await?;
-        let meta = Meta::decode(stored.get(meta::KEY).ok_or(Error::Empty)?)?;
-        self.mark = mark.map(|mark| (mark, began));
-        Ok(News::All(meta.cluster, meta::records(stored)))
-    }
-
-    /// Makes the next news [`News::All`].
-    pub fn rewind(&mut self) {
-        self.mark = None;
+        let Some(mark) = self.mark.as_ref().filter(|_| began - self.read < LONGEST_GAP) else {
+            return Ok(None);
+        };
+        let Some((writes, mark)) = self.backend.since(mark).await? else { return Ok(None) };
+        (self.mark, self.read) = (Some(mark), began);
+        Ok(Some(meta::records(writes)))
     }
 }

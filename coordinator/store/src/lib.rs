@@ -26,7 +26,7 @@ pub use crate::blobs::Blobs;
 pub use crate::embedded::FILE_NAME;
 pub use crate::error::Error;
 pub use crate::etcd::{EtcdConfig, Login, Password};
-pub use crate::follower::{Follower, News};
+pub use crate::follower::Follower;
 pub use crate::lease::Lease;
 pub use crate::meta::FORMAT;
 pub use crate::store::{Location, Standing, Store};

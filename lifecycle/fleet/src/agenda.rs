@@ -74,6 +74,7 @@ impl Subject {
     }
 }
 
+#[derive(Clone)]
 struct Sleeper {
     subject: Subject,
     reads: Reads,
@@ -81,7 +82,7 @@ struct Sleeper {
     struck: bool,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Agenda {
     due: BTreeSet<Subject>,
     sleepers: Slab<Sleeper>,

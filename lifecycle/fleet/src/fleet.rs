@@ -39,18 +39,20 @@ impl Fleet {
 
     /// Takes over with a state to which every stored write has been [applied](State::apply).
     pub fn lead(mut state: State, epoch: Epoch, now: Now) -> Self {
-        (state.term.epoch, state.term.began) = (epoch, now.wall);
-        state.clock.set(now);
-        act::take_over(&mut state);
-        let mut fleet = Self {
-            state,
-            agenda: Agenda::default(),
-            decisions: 0,
-            #[cfg(test)]
-            reads: 0,
-        };
+        act::take_over(&mut state, epoch, now);
+        let mut fleet = Self::new(state, Agenda::default(), 0);
         fleet.review();
         fleet
+    }
+
+    pub(crate) fn new(state: State, agenda: Agenda, decisions: u64) -> Self {
+        Self {
+            state,
+            agenda,
+            decisions,
+            #[cfg(test)]
+            reads: 0,
+        }
     }
 
     /// For a store that takes no writes. From here on the fleet only renews leases and observes, so
@@ -125,7 +127,7 @@ impl Fleet {
 
     fn decide(&mut self, subject: Subject) {
         self.decisions += 1;
-        let (decision, mut reads) = reading(|| decide(&self.state, &subject));
+        let (decision, reads) = reading(|| decide(&self.state, &subject));
         let exists = decision.is_some();
         let Decision { moves, waits } = decision.unwrap_or_default();
         let changes = changing(|| {
@@ -133,8 +135,6 @@ impl Fleet {
             self.state.waits.replace(&subject, waits, self.state.clock.wall());
             moves.into_iter().for_each(|it| act::carry_out(&mut self.state, it));
         });
-        reads.topics.sort_unstable();
-        reads.topics.dedup();
         #[cfg(test)]
         {
             self.reads += reads.topics.len();

@@ -12,6 +12,7 @@
 //! | `act` | Carries out moves: transitions, with the events and orders that go with them. |
 //! | `judge` | The statistics by which a release is found bad. |
 //! | `track`, `agenda` | Note what each decision read, and decide it again when that changes. |
+//! | `standby` | Follows the leader's writes, and does most of a takeover beforehand. |
 //! | `view` | Answers to questions. |
 
 // A new variant must stop the build wherever it matters.
@@ -28,6 +29,7 @@ mod named;
 pub mod planted;
 mod readers;
 pub mod record;
+mod standby;
 mod state;
 #[cfg(test)]
 mod tests;
@@ -38,5 +40,6 @@ mod work;
 
 pub use self::api::*;
 pub use self::fleet::Fleet;
+pub use self::standby::Standby;
 pub use self::state::{LoadError, State, restored};
 pub use self::wait::{CanaryWait, Lack, RouterStep, Wait};

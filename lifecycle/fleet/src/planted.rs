@@ -55,6 +55,10 @@ pub enum Bug {
     ForgottenFollower,
     /// A replica does not wait for its node's own replica of what it needs.
     AnyNodeWillDo,
+    /// A standby that takes over forgets what its rehearsal had left for a leader to do.
+    HalfRehearsed,
+    /// A pinned service that is installed again takes no notice of where it was.
+    NoRemains,
 }
 
 #[cfg(feature = "planted")]

@@ -14,13 +14,14 @@ const VACANT: Place = Place::MAX;
 /// them again. Fewer are cheaper to leave, as most decisions read what they read before.
 const KEPT: usize = 8;
 
+#[derive(Clone)]
 enum Set {
     Few([Place; 3]),
     #[expect(clippy::box_collection, reason = "it keeps every entry at 16 bytes")]
     Many(Box<BTreeSet<Place>>),
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Readers(Lookup<Topic, Set>);
 
 impl Readers {

@@ -16,8 +16,9 @@ use crate::agenda::Subject;
 /// The hash of one thing that can be read and can change. A collision only wakes a subject in vain.
 pub(crate) type Topic = u64;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Reads {
+    /// Sorted, and each once.
     pub topics: Vec<Topic>,
     /// When the first of the times that it found to be in the future comes.
     pub until: Option<Time>,
@@ -37,7 +38,10 @@ thread_local! {
 
 pub(crate) fn reading<T>(work: impl FnOnce() -> T) -> (T, Reads) {
     READS.set(Some(Reads { topics: Vec::with_capacity(64), until: None }));
-    (work(), READS.take().unwrap_or_default())
+    let (result, mut reads) = (work(), READS.take().unwrap_or_default());
+    reads.topics.sort_unstable();
+    reads.topics.dedup();
+    (result, reads)
 }
 
 pub(crate) fn changing(work: impl FnOnce()) -> Changes {

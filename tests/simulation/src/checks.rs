@@ -27,6 +27,8 @@ pub struct Ledger {
     pub published: BTreeSet<UnitId>,
     /// Nothing is promised for these, as the store has forgotten what became of them.
     pub before_restore: BTreeSet<UnitId>,
+    /// The pins of each service that has been removed.
+    pub remains: BTreeMap<StepId, BTreeMap<u32, usher_model::ids::NodeName>>,
     withdrawn: BTreeSet<UnitId>,
     spawned: BTreeSet<UnitId>,
     /// What each unit needed or used when it started.
@@ -248,6 +250,7 @@ impl World {
             self.check_succession(&before.id);
         }
         self.check_pins(changes);
+        self.check_remains(changes);
         self.check_foreign_needs(changes);
         self.check_needs_on_node(changes);
         self.check_pruning(changes);

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use usher_fleet::view::{StepStatus, UnitView};
 use usher_fleet::{Batch, Effect, Fleet, Input, Settings, StreamId};
 use usher_model::agent::Report;
 use usher_model::ids::Epoch;
@@ -39,6 +40,7 @@ pub struct Term {
     frozen: bool,
     /// Nothing but heartbeats has come since the last flush, and at least one.
     routine: Option<bool>,
+    reviewed: Time,
 }
 
 impl Term {
@@ -56,6 +58,25 @@ impl Term {
         self.routine = Some(heartbeat && self.routine != Some(false));
         self.fleet.handle(now, input);
     }
+}
+
+/// How a new leader's fleet stands after its first flush. The numbers of endpoints' revisions are left
+/// out, as they depend on the order of its decisions.
+fn outset(mut fleet: Fleet, now: Now) -> Vec<String> {
+    fleet.flush(now);
+    let mut lines = Vec::new();
+    for plan in fleet.state().statuses() {
+        lines.push(format!("{}: {:?}", plan.name, plan.conditions));
+        for step in plan.steps {
+            let StepStatus { id, state, ready, desired, waits, .. } = &step;
+            lines.push(format!("{id}: {state:?}, {ready} of {desired}, {waits:?}"));
+            lines.extend(step.units.iter().map(|UnitView { unit, state, .. }| {
+                format!("{:?}", (&unit.id, &unit.node, unit.slot, unit.edition, unit.listed, state))
+            }));
+        }
+    }
+    lines.push("the end".to_owned());
+    lines
 }
 
 impl World {
@@ -121,16 +142,14 @@ impl World {
 
     fn load(&mut self, index: usize, epoch: Epoch, deadline: Time, frozen: bool) {
         let now = self.now();
-        let follower = || Fleet::lead(self.store.followed.0.clone(), epoch, now);
+        let follower = || self.store.followed.0.clone().lead(epoch, now);
         let loaded = Fleet::load(SETTINGS, epoch, cluster(), self.store.records.clone(), now);
         let mut fleet = follower();
-        let first = |mut fleet: Fleet| {
-            let Batch { mut writes, effects } = fleet.flush(now);
-            writes.sort();
-            (writes, format!("{effects:?}"), fleet.decisions())
-        };
-        if first(follower()) != first(loaded.expect("the fleet reads what it writes")) {
-            self.violate(7, format_args!("a standby that followed acts unlike one that loaded"));
+        let [followed, loaded] =
+            [follower(), loaded.expect("the fleet reads what it writes")].map(|it| outset(it, now));
+        if let Some(pair) = followed.iter().zip(&loaded).find(|(one, other)| one != other) {
+            let what = "a standby that followed acts unlike one that loaded";
+            self.violate(7, format_args!("{what}: {pair:?}"));
         }
         if frozen {
             fleet.freeze("the store is full".to_owned());
@@ -142,6 +161,7 @@ impl World {
             deadline,
             frozen,
             routine: None,
+            reviewed: Time::default(),
             inbox: None,
             wake: None,
         });
@@ -183,9 +203,13 @@ impl World {
     fn flush(&mut self, index: usize, epoch: Epoch) {
         let (now, actor) = (self.now(), Actor::Coordinator(index));
         let Some(term) = self.term(index, epoch).filter(|term| term.is_settled()) else { return };
+        let decisions = term.fleet.decisions();
         let Batch { writes, mut effects } = term.fleet.flush(now);
-        // Most flushes only answer a heartbeat, and a review of each would be most of the time spent.
-        if term.routine.take() != Some(true) || !writes.is_empty() {
+        // Most flushes only answer a heartbeat, or have no input and nothing to decide, so that only
+        // the clock has moved since the last review. One of each would be most of the time spent.
+        let is_idle = term.fleet.decisions() == decisions && now.time < term.reviewed + secs(1);
+        if !term.routine.take().unwrap_or(is_idle) || !writes.is_empty() {
+            term.reviewed = now.time;
             term.fleet.review();
             let again = term.fleet.flush(now);
             self.check_review(&again);

@@ -102,6 +102,38 @@ impl World {
         }
     }
 
+    /// 12: a pinned service that is installed again starts with the pins that it was removed with.
+    pub fn check_remains(&mut self, changes: &Changes) {
+        // A restored store has the pins of its backup, and prefers the instances that it finds.
+        let Self { store, ledger, restores: 0, .. } = self else { return };
+        for old in changes.steps.iter().filter(|it| store.step(&it.id).is_none()) {
+            if old.current.is_some() && !old.pins.is_empty() {
+                ledger.remains.insert(old.id.clone(), old.pins.clone());
+            }
+        }
+        for event in changes.events.iter().filter(|it| it.kind == EventKind::NodeForgotten) {
+            let kept = |_: &u32, node: &mut NodeName| Some(&*node) != event.node.as_ref();
+            ledger.remains.values_mut().for_each(|pins| pins.retain(kept));
+        }
+        let mut astray = None;
+        ledger.remains.retain(|id, pins| {
+            let Some(step) = store.step(id) else { return true };
+            let mut runs = store.runs.values().filter(|run| run.id.plan == id.plan);
+            let consented = runs.any(|run| run.moves.contains(&id.step) && run.ended.is_none());
+            let spec = step.template().map(|it| &it.spec).filter(|it| it.is_pinned());
+            let lost = |(slot, node): (&u32, &NodeName)| {
+                step.pins.get(slot) != Some(node) && !step.pins.values().any(|it| it == node)
+            };
+            if spec.is_some() && step.rolling().is_some() && !consented && pins.iter().any(lost) {
+                astray = Some(id.clone());
+            }
+            false
+        });
+        if let Some(id) = astray {
+            self.violate(12, format_args!("{id} came back away from its data"));
+        }
+    }
+
     /// 3: while one `usher exec` is on its way out, the last that serves does not follow it early.
     pub fn check_relief(&mut self, changes: &Changes) {
         let began = |id: &UnitId| {

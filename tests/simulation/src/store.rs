@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use serde::de::DeserializeOwned;
-use usher_fleet::State;
 use usher_fleet::record::{Action, Event, Installed, Node, PlanRevision, Router, Run, Unit};
+use usher_fleet::{Standby, State};
 use usher_model::ids::{ClusterId, Epoch, StepId, UnitId};
 use usher_model::time::Time;
 
@@ -35,11 +35,11 @@ pub struct Store {
     pub actions: BTreeMap<String, Action>,
 }
 
-pub struct Followed(pub State);
+pub struct Followed(pub Standby);
 
 impl Default for Followed {
     fn default() -> Self {
-        Self(State::empty(SETTINGS, cluster()))
+        Self(Standby::new(State::empty(SETTINGS, cluster())))
     }
 }
 
@@ -129,6 +129,11 @@ impl World {
         }
         self.store.writer = epoch;
         let changes = self.store.apply(writes);
+        // So a takeover finds it at any point of its rehearsal, and some batches behind.
+        let (now, commits) = (self.now(), self.store.commits as usize);
+        if commits.is_multiple_of(7) {
+            self.store.followed.0.rehearse(now, commits % 30);
+        }
         self.check_commit(&changes);
         true
     }

@@ -10,7 +10,7 @@ use super::halt::{freeze, halt};
 use super::{record, trials};
 use crate::decide::{deadline_of, pins};
 use crate::record::{
-    ActionId, ActionState, Event, EventKind, Failure, Phase, Rolling, RunKind, Template,
+    ActionId, ActionState, Event, EventKind, Failure, Phase, Remains, Rolling, RunKind, Template,
 };
 use crate::state::Deadline;
 use crate::{Effect, State};
@@ -46,6 +46,8 @@ fn begin_rolling(state: &mut State, action: &ActionId, spec: &Arc<Step>) {
     let rank = schedule.ranks.get(&id.step).copied().unwrap_or_default();
     let step = state.steps.get(&id);
     let trial = step.and_then(|step| trials::of_action(state, run, step, spec));
+    let revived = pins::revived(state, &id, spec);
+    let step = step.or(revived.as_ref());
     let movable = step.filter(|step| run.moves.contains(&id.step) || !pins::has_data(state, step));
     let unpinned = movable.map(|step| pins::misfits(state, step, spec)).unwrap_or_default();
     let earlier_pins = step.map(|step| step.pins.clone()).unwrap_or_default();
@@ -63,7 +65,7 @@ fn begin_rolling(state: &mut State, action: &ActionId, spec: &Arc<Step>) {
     let (since, restart) = (state.log.last_serial(), keeps_edition && !reload);
     let rolling =
         Rolling { edition, since, restart, only, reload, rereads_env, held, earlier_pins, trial };
-    state.steps.begin_rolling(&id, rolling, template, &unpinned);
+    state.steps.begin_rolling(&id, revived, rolling, template, &unpinned);
     trials::open(state, &id);
 }
 
@@ -143,6 +145,12 @@ fn conclude_step(state: &mut State, action: &ActionId) {
             state.steps.adopt(&id, state.runs.action(action).map_or(&[], |it| &it.targets))
         }
         Phase::Clear | Phase::Remove | Phase::Cleanup => {
+            let left =
+                state.steps.get(&id).filter(|it| it.current.is_some() && !it.pins.is_empty());
+            if let Some(pins) = left.map(|step| step.pins.clone()) {
+                let (step, removed) = (id.clone(), state.clock.wall());
+                state.history.note_remains(Remains { step, pins, removed });
+            }
             state.steps.remove(&id);
             let removal =
                 state.runs.get(&action.run).is_some_and(|run| run.kind == RunKind::Remove);

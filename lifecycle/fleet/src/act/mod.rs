@@ -15,7 +15,8 @@ pub(crate) mod trials;
 pub(crate) mod units;
 
 use usher_model::agent::{Exit, Order};
-use usher_model::ids::StepId;
+use usher_model::ids::{Epoch, StepId};
+use usher_model::time::Now;
 
 pub(crate) use self::halt::{abort, halt};
 pub(crate) use self::routers::send_endpoints;
@@ -195,7 +196,9 @@ pub(crate) fn tell_watchers(state: &mut State, subject: &Subject, moved: bool) {
 }
 
 /// Starts afresh all that the last leader had only in memory: leases, deadlines and schedules.
-pub(crate) fn take_over(state: &mut State) {
+pub(crate) fn take_over(state: &mut State, epoch: Epoch, now: Now) {
+    (state.term.epoch, state.term.began) = (epoch, now.wall);
+    state.clock.set(now);
     let (now, ttl) = (state.clock.now(), state.term.settings.node_ttl);
     // Cloning the state costs nothing, and lets its records be walked while it changes.
     let stored = state.clone();

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use usher_model::ids::NodeName;
+use usher_model::ids::{NodeName, StepId};
 use usher_model::spec::{Replicas, Step};
 
 use super::Move;
@@ -47,7 +47,16 @@ pub(crate) fn misfits(state: &State, step: &Installed, spec: &Step) -> Pins {
 
 /// Whether an instance of it may have written anything.
 pub(crate) fn has_data(state: &State, step: &Installed) -> bool {
-    step.current.is_some() || state.units.own(&step.id, 0).any(|unit| unit.served)
+    step.current.is_some()
+        || state.history.remains(&step.id).is_some()
+        || state.units.own(&step.id, 0).any(|unit| unit.served)
+}
+
+/// A service that was removed, as it is when it is installed again: pinned to the data that it left.
+pub(crate) fn revived(state: &State, id: &StepId, spec: &Step) -> Option<Installed> {
+    let is_new = spec.is_pinned() && state.steps.get(id).is_none();
+    let remains = state.history.remains(id).filter(|_| is_new && !Bug::NoRemains.is_planted())?;
+    Some(Installed { pins: remains.pins.clone(), ..Installed::new(id.clone()) })
 }
 
 /// Pins the slots that have no node: to one that has the data, one where an instance runs, or a new one.

@@ -32,8 +32,8 @@ pub(super) fn refuse_drain(
         return Ok(());
     }
     Err(Rejection::Precondition(format!(
-        "node {name} has {}, so draining it would be an outage; nothing was changed. Add another on \
-         a node that stays, or accept it with --allow-outage",
+        "node {name} has {}, so draining it would be an outage; nothing was changed. Accept that \
+         with --allow-outage, or first have another that can take its clients on a node that stays",
         list(&outages)
     )))
 }
@@ -152,6 +152,7 @@ pub(super) fn forget(
     }
     state.nodes.forget(name);
     state.steps.forget_node(name);
+    state.history.forget_node(name);
     Ok(Answer::Done)
 }
 

@@ -57,7 +57,7 @@ pub(super) fn observe(state: &mut State, node: &NodeName, status: Status) {
         state.trials.note_crash(&id.step);
     }
     if let more @ 1.. = restarts(unit, &status) {
-        state.history.note_restarts(&id.step, more, state.clock.now());
+        state.history.note_restarts(&id, more, state.clock.now());
     }
     state.units.observe(&id, Some(status));
     // Routers see no request in flight to a dead process, and so call its drain done.

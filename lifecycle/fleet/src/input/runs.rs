@@ -194,10 +194,14 @@ fn check(state: &State, plan: &Plan, options: &RunOptions) -> Result<(), Rejecti
     }
     match state.moves(plan).into_iter().find(|(step, _)| !options.moves.contains(step)) {
         Some((step, nodes)) => Err(Rejection::Precondition(format!(
-            "{}/{step} is pinned to {}, where this plan cannot run it; nothing was changed. With \
+            "{}/{step} is pinned to {}, where this plan cannot run it{}; nothing was changed. With \
              `--move {step}` it starts on another node, and its data stays behind",
             plan.name,
             list(&nodes),
+            match state.nodes.eligible(&plan.steps[&step]).next() {
+                Some(_) => "",
+                None => ", and no node in use has the labels under its `nodes`",
+            },
         ))),
         None => Ok(()),
     }

@@ -21,7 +21,7 @@ pub use self::peer::{
 pub(crate) use self::plan::foreign_needs;
 pub use self::plan::{ForeignNeeds, PlanRecord, PlanRevision, PlanState, RevisionId};
 pub use self::run::{Failure, Phase, Run, RunId, RunKind, RunOutcome};
-pub use self::step::{Addresses, Installed, Progress, ResourceCopy, Rolling, Template};
+pub use self::step::{Addresses, Installed, Progress, Remains, ResourceCopy, Rolling, Template};
 pub(crate) use self::trial::ENOUGH;
 pub use self::trial::{Answers, CanaryNumber, Finding, Hang, Leg, Trial, TrialStage};
 pub(crate) use self::unit::CRASH_LOOP;

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use usher_model::ids::{Edition, NodeName, StepId};
 use usher_model::spec::{CanaryStep, Rollout, Step};
+use usher_model::time::WallTime;
 
 use super::{CanaryNumber, Finding, Leg, Trial, Unit};
 
@@ -33,6 +34,14 @@ pub struct Installed {
     /// For each service that it follows, what its instances should have.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub followed: BTreeMap<StepId, Addresses>,
+}
+
+/// Where a pinned service left its data when it was last removed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Remains {
+    pub step: StepId,
+    pub pins: BTreeMap<u32, NodeName>,
+    pub removed: WallTime,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,26 +1,36 @@
-//! What is kept of a step's units once they have gone: where their logs are, why they hung, and how
-//! often they were restarted.
+//! What is kept of a step's units once they have gone: where their logs and their data are, why they
+//! hung, and how often they were restarted.
 
-use usher_model::ids::{PlanName, StepId, UnitId};
+use std::time::Duration;
+
+use usher_model::ids::{NodeName, PlanName, StepId, UnitId};
 use usher_model::time::Time;
 
 use super::steps::first_step;
 use super::table::{Followed, Stored, Table, Write, record};
-use crate::record::{Hang, Past, Unit};
+use crate::record::{Hang, Past, Remains, Unit};
 use crate::track::Map;
 
 const PAST_KEPT: usize = 10;
 const HANGS_KEPT: usize = 5;
+const REMAINS_KEPT: usize = 1000;
+
+/// An instance keeps crashing after this many restarts, each within [`CALM`] of the one before.
+const STREAK: u64 = 3;
+const CALM: Duration = Duration::from_secs(60);
 
 record!(Past in "past" by step: StepId);
 record!(Hang in "hang" by unit: UnitId);
+record!(Remains in "remains" by step: StepId);
 
 #[derive(Clone, Default)]
 pub(crate) struct History {
     pasts: Table<Past>,
     hangs: Table<Hang>,
-    /// Only for metrics, so it is not stored.
+    remains: Table<Remains>,
+    /// No decision reads these two, so they are not stored.
     restarts: Map<StepId, Restarts>,
+    streaks: Map<UnitId, Restarts>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -34,9 +44,46 @@ impl History {
         self.restarts.get(step)
     }
 
-    pub fn note_restarts(&mut self, step: &StepId, more: u64, now: Time) {
-        let count = self.restarts(step).map_or(0, |it| it.count).saturating_add(more);
-        self.restarts.set(step, Some(Restarts { count, last: now }));
+    pub fn note_restarts(&mut self, unit: &UnitId, more: u64, now: Time) {
+        let add = |known: Option<&Restarts>| {
+            let count = known.map_or(0, |it| it.count).saturating_add(more);
+            Some(Restarts { count, last: now })
+        };
+        self.restarts.set(&unit.step, add(self.restarts(&unit.step)));
+        self.streaks.set(unit, add(self.streak(unit, now)));
+    }
+
+    fn streak(&self, unit: &UnitId, now: Time) -> Option<&Restarts> {
+        self.streaks.get(unit).filter(|it| now < it.last + CALM)
+    }
+
+    /// How often it has been restarted in a row, if that is often.
+    pub fn crashes(&self, unit: &UnitId, now: Time) -> Option<u64> {
+        self.streak(unit, now).map(|it| it.count).filter(|count| *count >= STREAK)
+    }
+
+    pub fn remains(&self, step: &StepId) -> Option<&Remains> {
+        self.remains.get(step)
+    }
+
+    pub fn note_remains(&mut self, remains: Remains) {
+        self.remains.put(remains);
+        let oldest = self.remains.range(..).min_by_key(|it| it.removed).map(|it| it.step.clone());
+        if let Some(step) = oldest.filter(|_| self.remains.len() > REMAINS_KEPT) {
+            self.remains.delete(&step);
+        }
+    }
+
+    /// Whatever was on the node is gone with it.
+    pub fn forget_node(&mut self, name: &NodeName) {
+        let here = self.remains.range(..).filter(|it| it.pins.values().any(|node| node == name));
+        for mut remains in here.cloned().collect::<Vec<_>>() {
+            remains.pins.retain(|_, node| node != name);
+            match remains.pins.is_empty() {
+                true => self.remains.delete(&remains.step),
+                false => self.remains.put(remains),
+            };
+        }
     }
 
     pub fn past(&self, step: &StepId) -> Option<&Past> {
@@ -53,6 +100,7 @@ impl History {
 
     /// Only one that ran a command of the user's has logs to find.
     pub fn note_end(&mut self, unit: &Unit) {
+        self.streaks.set(&unit.id, None);
         if unit.last_exit().is_some() && unit.has_logs() && !unit.is_guest() {
             let step = unit.id.step.clone();
             let mut units = self.past(&step).map(|past| past.units.clone()).unwrap_or_default();
@@ -88,11 +136,14 @@ impl History {
 
 impl Stored for History {
     fn follow(&mut self, key: &str, value: Option<&[u8]>) -> Followed {
-        self.pasts.follow_plain(key, value).or_else(|| self.hangs.follow_plain(key, value))
+        (self.pasts.follow_plain(key, value))
+            .or_else(|| self.hangs.follow_plain(key, value))
+            .or_else(|| self.remains.follow_plain(key, value))
     }
 
     fn take_writes(&mut self, writes: &mut Vec<Write>) {
         self.pasts.take_writes(writes);
         self.hangs.take_writes(writes);
+        self.remains.take_writes(writes);
     }
 }

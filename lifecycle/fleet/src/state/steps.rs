@@ -99,6 +99,7 @@ impl Steps {
     pub fn begin_rolling(
         &mut self,
         id: &StepId,
+        revived: Option<Installed>,
         rolling: Rolling,
         template: Option<Template>,
         unpinned: &BTreeMap<u32, NodeName>,
@@ -108,7 +109,7 @@ impl Steps {
             template.as_ref().is_none_or(|new| step.template().map(kind) == Some(kind(new)))
         };
         let known = self.get(id).filter(same_kind).cloned();
-        let mut step = known.unwrap_or_else(|| Installed::new(id.clone()));
+        let mut step = known.or(revived).unwrap_or_else(|| Installed::new(id.clone()));
         step.templates.extend(template.map(|template| (rolling.edition, template)));
         step.pins.retain(|slot, _| !unpinned.contains_key(slot));
         step.progress = Progress::Rolling(rolling);

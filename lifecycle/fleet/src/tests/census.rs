@@ -31,7 +31,7 @@ fn a_services_counts_follow_it_and_go_with_it() {
     come_back(&mut stage, "web");
     // An agent that was cut off reports several at once.
     stage.report("web", |it| it.incarnation.0 += 2);
-    assert_eq!(counts(health(&stage)), (1, 1, Some(true), Some(false), 3));
+    assert_eq!(counts(health(&stage)), (1, 1, Some(true), Some(true), 3));
 
     stage.run(Intent::Apply(plan([("web", version("2"))])));
     assert_eq!(stage.outcome(), Some(RunOutcome::Succeeded));

@@ -100,3 +100,19 @@ fn a_job_that_waits_for_another_plan_names_its_run() {
     assert_eq!((concern.run, &*concern.because), (Some(1), "run 1 (install) is under way"));
     assert!(concern.since.is_some() && concern.waiting_for.starts_with("data/db"));
 }
+
+#[test]
+fn a_plan_stays_degraded_between_the_crashes_of_an_instance_that_keeps_crashing() {
+    let mut stage = Stage::new(&["a"]);
+    stage.run(Intent::Apply(shop(1, |_| ())));
+    let mut crash = |calm| {
+        stage.report("web", |it| it.state = State::Restarting);
+        stage.report("web", |it| {
+            (it.state, it.incarnation.0) = (State::Ready, it.incarnation.0 + 1)
+        });
+        stage.pass(secs(calm));
+        stage.conditions()[2]
+    };
+    let degraded = [61, 61, 3, 3, 3, 59, 61, 3].map(&mut crash);
+    assert_eq!(degraded, [false, false, false, false, true, true, false, false]);
+}

@@ -1,8 +1,7 @@
 //! What an event costs, and what the fleet does when it cannot write.
 
-use usher_model::spec::OnChange;
-
 use super::*;
+use crate::Standby;
 use crate::state::Tag;
 use crate::track::reading;
 
@@ -94,60 +93,47 @@ fn a_copy_of_the_state_can_be_read_on_another_thread_and_does_not_change() {
     assert_eq!((seen.unwrap(), stage.serving().len()), (1, 3));
 }
 
+/// Applies the stage's writes from this one on, and rehearses to the end.
+fn follow(standby: &mut Standby, stage: &Stage, from: usize) {
+    for (key, value) in &stage.writes[from..] {
+        standby.apply(key, value.as_deref()).unwrap();
+    }
+    standby.rehearse(stage.now, usize::MAX);
+}
+
+fn standby() -> Standby {
+    Standby::new(crate::State::empty(SETTINGS, "one".parse().unwrap()))
+}
+
 #[test]
 fn a_standby_that_applies_each_write_can_lead_with_what_it_has() {
-    let mut stage = Stage::new(&["a", "b"]);
-    for replicas in (1..=25).map(|run| run % 3) {
+    let (mut stage, mut standby) = (Stage::new(&["a", "b"]), standby());
+    follow(&mut standby, &stage, 0);
+    for run in 1..=25 {
+        let from = stage.writes.len();
+        let replicas = if run % 4 == 0 { Replicas::All } else { Replicas::Count(run % 3) };
+        stage.run(Intent::Apply(plan([("web", Step { replicas, ..version(&run.to_string()) })])));
+        follow(&mut standby, &stage, from);
+        let both = [standby.clone().lead(Epoch(2), stage.now), load(&stage.records, stage.now)];
+        let [followed, loaded] = both.map(|mut fleet| {
+            assert_eq!(fleet.flush(stage.now).writes, [], "run {run}");
+            let state = fleet.state();
+            let counts = [Tag::Keeper, Tag::Working].map(|tag| state.roster.count(&web(), tag));
+            format!("{:?}", (state.statuses(), state.runs(&web().plan), state.nodes(), counts))
+        });
+        assert_eq!(followed, loaded, "run {run}");
+    }
+}
+
+#[test]
+fn a_standby_that_has_rehearsed_takes_over_with_no_decision_about_a_unit_at_rest() {
+    let decisions = |replicas| {
+        let (mut stage, mut standby) = (Stage::new(&["a", "b"]), standby());
         stage.run(Intent::Apply(shop(replicas, |_| ())));
-    }
-    let mut standby = crate::State::empty(SETTINGS, "one".parse().unwrap());
-    stage.writes.iter().for_each(|(key, value)| standby.apply(key, value.as_deref()).unwrap());
-    let [followed, loaded] =
-        [Fleet::lead(standby, Epoch(2), stage.now), load(&stage.records, stage.now)].map(
-            |mut fleet| {
-                assert_eq!(fleet.flush(stage.now).writes, []);
-                format!(
-                    "{:?}",
-                    (
-                        fleet.state().status(&web().plan),
-                        fleet.state().runs(&web().plan),
-                        fleet.state().nodes()
-                    )
-                )
-            },
-        );
-    assert_eq!(followed, loaded);
-}
-
-#[test]
-fn an_unknown_kind_of_event_does_not_stop_a_load() {
-    let event = br#"{"id":1,"time":1,"kind":"from_the_future","message":"it happened"}"#;
-    let fleet = load(&[("event/1".to_owned(), event.to_vec())].into(), Now::default());
-    assert_eq!(fleet.state().events(0).next().unwrap().message, "it happened");
-}
-
-/// The decisions and the reads that a crash, a recovery and their confirmations take.
-fn crash_in_a_followed_service_of(replicas: u32) -> (u64, usize) {
-    let mut stage = Stage::new(&["a"]);
-    stage.large = true;
-    let follows = [(web(), OnChange::Restart)].into();
-    let follower = Step { follows, ..needing(version("1"), &["web"]) };
-    let followed = Step { replicas: Replicas::Count(replicas), ..version("1") };
-    stage.run(Intent::Apply(plan([("web", followed), ("worker", follower)])));
-    let router = stage.router("lb", false);
-
-    let before = (stage.fleet.decisions(), stage.fleet.reads);
-    for (state, serving) in [(State::Restarting, replicas - 1), (State::Ready, replicas)] {
-        stage.report("web", |status| status.state = state);
-        stage.follow(router);
-        assert_eq!(stage.serving().len(), serving as usize);
-    }
-    let known = &stage.fleet.state().steps.followers(&web()).next().unwrap().followed[&web()];
-    assert_eq!((known.all.len(), stage.stops()), (replicas as usize, 0));
-    (stage.fleet.decisions() - before.0, stage.fleet.reads - before.1)
-}
-
-#[test]
-fn a_crash_costs_the_same_in_a_followed_service_ten_times_the_size() {
-    assert_eq!(crash_in_a_followed_service_of(20), crash_in_a_followed_service_of(200));
+        follow(&mut standby, &stage, 0);
+        let mut fleet = standby.lead(Epoch(2), stage.now);
+        fleet.flush(stage.now);
+        fleet.decisions()
+    };
+    assert_eq!(decisions(3), decisions(30));
 }

@@ -150,3 +150,44 @@ fn a_move_to_every_node_of_another_zone_leaves_no_pin_of_a_node_that_had_two() {
     stage.ask(moving(Intent::Apply(plan([("web", on(pinned(Replicas::All, "1"), "b"))])))).unwrap();
     assert_eq!((stage.outcome(), stage.running("web")), (Some(Succeeded), vec!["b".into()]));
 }
+
+/// The node of each ordinal.
+fn members(stage: &Stage) -> Vec<(Option<u32>, String)> {
+    let units = stage.fleet.state().units.of_step(&web()).filter(|unit| unit.is_wanted());
+    let mut members: Vec<_> = units.map(|unit| (unit.slot, unit.node.to_string())).collect();
+    members.sort();
+    members
+}
+
+#[test]
+fn a_service_that_is_removed_and_installed_again_finds_its_data() {
+    for replicas in [Replicas::Count(2), Replicas::All] {
+        let mut stage = Stage::new(&["c", "d"]);
+        let install = || Intent::Apply(plan([("web", pinned(replicas, "1"))]));
+        stage.run(install());
+        let before = members(&stage);
+        stage.run(Intent::Remove(web().plan));
+        stage.fail_over();
+        ["a", "b", "c", "d"].iter().for_each(|node| stage.connect(node));
+        stage.run(install());
+        assert_eq!((stage.outcome(), &members(&stage)[..2]), (Some(Succeeded), &before[..]));
+    }
+}
+
+#[test]
+fn it_is_installed_away_from_that_data_only_with_consent_or_once_the_node_is_forgotten() {
+    let mut stage = Stage::zoned(&["a", "b"]);
+    stage.run(database("a"));
+    stage.run(Intent::Apply(plan([("other", version("1"))])));
+    assert_refused(stage.ask(Request::Run(database("b"), RunOptions::default())), "--move web");
+    stage.ask(moving(database("b"))).unwrap();
+    assert_eq!(stage.running("web"), ["b"]);
+
+    stage.run(Intent::Remove(web().plan));
+    stage.cut("b");
+    stage.pass(TTL * 2);
+    stage.ask(Request::ForgetNode("b".parse().unwrap())).unwrap();
+    stage.run(database("a"));
+    assert_eq!(stage.running("web"), ["a"]);
+    assert!(!stage.records.contains_key("remains/shop/web"));
+}

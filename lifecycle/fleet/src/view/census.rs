@@ -16,8 +16,7 @@ use crate::record::{DrainOutcome, RunOutcome, StepKind, TrialStage};
 impl State {
     /// It looks at every unit, so take it from a snapshot.
     pub fn census(&self) -> Census {
-        let plans: Vec<_> =
-            self.plan_names().iter().filter_map(|name| self.status(name).ok()).collect();
+        let plans = self.statuses();
         let mut census = Census {
             plans: plans.len(),
             degraded_plans: plans.iter().filter(|plan| plan_health(plan).degraded).count(),

@@ -123,6 +123,7 @@ pub(super) fn of_plan(
         (Reason::RunFailed, failed.unwrap_or_default()),
         of_steps(Reason::RunFailed),
         of_steps(Reason::InstancesDown),
+        of_steps(Reason::Crashing),
         (Reason::NeedDown, clauses(outages)),
         (Reason::RouterDown, clauses(&out)),
         of_steps(Reason::ServiceMissing),

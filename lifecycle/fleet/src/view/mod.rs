@@ -131,21 +131,32 @@ impl State {
     /// The pinned services that applying this plan would move, each with the nodes that it would leave.
     /// A node whose labels have stopped matching an unchanged selector is not among them.
     pub fn moves(&self, plan: &Plan) -> Vec<(StepName, Vec<NodeName>)> {
-        let pinned = self
-            .steps
-            .of_plan(&plan.name)
-            .filter(|it| !it.pins.is_empty() && pins::has_data(self, it));
-        let moves = pinned.filter_map(|step| {
-            let (old, new) = (&step.template()?.spec, plan.steps.get(&step.id.step)?);
-            let borne = pins::misfits(self, step, old);
-            let same = old.nodes == new.nodes && new.is_pinned();
+        let id = |step: &StepName| StepId { plan: plan.name.clone(), step: step.clone() };
+        let revived = plan.steps.iter().filter_map(|(name, it)| pins::revived(self, &id(name), it));
+        let revived: Vec<Installed> = revived.collect();
+        let all = self.steps.of_plan(&plan.name).chain(&revived);
+        let moves = all.filter(|it| !it.pins.is_empty() && pins::has_data(self, it));
+        let moves = moves.filter_map(|step| {
+            let new = plan.steps.get(&step.id.step)?;
+            let same = step.template().filter(|old| old.spec.nodes == new.nodes && new.is_pinned());
+            let borne = same.map(|old| pins::misfits(self, step, &old.spec)).unwrap_or_default();
             let left = pins::misfits(self, step, new)
                 .into_iter()
-                .filter(|(slot, _)| !same || !borne.contains_key(slot));
+                .filter(|(slot, _)| !borne.contains_key(slot));
             let nodes: BTreeSet<NodeName> = left.map(|(_, node)| node).collect();
             Some((step.id.step.clone(), Vec::from_iter(nodes)))
         });
         moves.filter(|(_, nodes)| !nodes.is_empty()).collect()
+    }
+
+    /// The pinned services that have data on this node, each with the ordinals there.
+    pub fn pinned_to(&self, node: &NodeName) -> Vec<(StepId, Vec<u32>)> {
+        let steps = self.plans.all().flat_map(|plan| self.steps.of_plan(&plan.name));
+        let here = |step: &Installed| {
+            let slots = step.pins.iter().filter(|(_, it)| *it == node).map(|(slot, _)| *slot);
+            (step.id.clone(), slots.collect::<Vec<_>>())
+        };
+        steps.map(here).filter(|(_, slots)| !slots.is_empty()).collect()
     }
 
     pub fn revocations(&self) -> impl Iterator<Item = &Revocation> {

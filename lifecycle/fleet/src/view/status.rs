@@ -17,14 +17,14 @@ use crate::state::{Deadline, Tag};
 use crate::{Rejection, State, Wait};
 
 impl State {
-    /// With the names that only `usher exec` or a router uses.
-    pub fn plan_names(&self) -> Vec<PlanName> {
+    /// That of every plan, and of each name that only `usher exec` or a router uses.
+    pub fn statuses(&self) -> Vec<PlanStatus<'_>> {
         let plans = self.plans.all().filter(|plan| !matches!(plan.state, PlanState::Removed(_)));
         let guests = self.units.all().filter(|unit| matches!(unit.role, Role::Guest(_)));
         let names = (plans.map(|plan| &plan.name))
             .chain(guests.map(|unit| &unit.id.step.plan))
             .chain(self.routers.services().map(|service| &service.plan));
-        names.collect::<BTreeSet<_>>().into_iter().cloned().collect()
+        names.collect::<BTreeSet<_>>().into_iter().filter_map(|it| self.status(it).ok()).collect()
     }
 
     pub fn status(&self, name: &PlanName) -> Result<PlanStatus<'_>, Rejection> {
@@ -283,6 +283,13 @@ impl State {
         })
     }
 
+    /// It may be ready just now.
+    fn crashing(&self, unit: &Unit) -> Option<String> {
+        let times =
+            self.history.crashes(&unit.id, self.clock.now()).filter(|_| unit.is_wanted())?;
+        Some(format!("{} has been restarted {times} times in a row", unit.id))
+    }
+
     /// What is down of all that it needs of other plans.
     pub(super) fn outage(&self, step: &Installed) -> Option<String> {
         let down = usher_model::text::list(&foreign::outages(self, step));
@@ -310,6 +317,8 @@ impl State {
             return Some((Reason::NeedDown, message));
         } else if let Some(message) = follow::lag(self, step) {
             return Some((Reason::StaleAddresses, message));
+        } else if let Some(message) = self.units.own(&step.id, 0).find_map(|it| self.crashing(it)) {
+            return Some((Reason::Crashing, message));
         } else if let Some(drift) = upkeep::any_drift(self, step) {
             return Some((
                 Reason::Drifted,
@@ -333,7 +342,7 @@ impl State {
         }
         let nodes: Vec<_> = pins::misfits(self, step, spec).into_values().collect();
         let message = format!(
-            "it stays with its data on {}, which no longer has the labels under `nodes`; mend the \
+            "it stays with its data on {}, which lacks the labels under `nodes`; mend the \
              labels, or apply the plan with `--move {}`",
             usher_model::text::list(&nodes),
             step.id.step

@@ -34,6 +34,7 @@ named! {
         AsExpected = "AsExpected",
         RunFailed = "RunFailed",
         InstancesDown = "InstancesDown",
+        Crashing = "Crashing",
         NeedDown = "NeedDown",
         RouterDown = "RouterDown",
         ServiceMissing = "ServiceMissing",

@@ -79,9 +79,7 @@ impl<'s, 'a> Lists<'s, 'a> {
         let statuses = self.statuses.get_or_init(|| match self.scope {
             Scope { node: Some(_), .. } => Ok(Vec::new()),
             Scope { plan: Some(plan), .. } => Ok(vec![fleet.status(plan)?]),
-            Scope { .. } => {
-                Ok(fleet.plan_names().iter().filter_map(|it| fleet.status(it).ok()).collect())
-            }
+            Scope { .. } => Ok(fleet.statuses()),
         });
         statuses.as_deref().map_err(Clone::clone)
     }

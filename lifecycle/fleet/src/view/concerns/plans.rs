@@ -141,6 +141,8 @@ fn of_condition(step: &StepStatus<'_>, explained: bool) -> Option<Concern> {
     let what = match degraded.reason {
         Reason::InstancesDown if explained => return None,
         Reason::InstancesDown => "its instances to take requests",
+        Reason::Crashing if explained => return None,
+        Reason::Crashing => "its instances to stay up",
         Reason::ServiceMissing => "its service",
         Reason::StaleAddresses => "its instances to get the new addresses",
         Reason::RunFailed => "the old release to return",
