@@ -36,6 +36,12 @@ impl Expiries {
         Noted(self, key)
     }
 
+    pub fn connections(&self, holder: &str) -> usize {
+        let peers = self.peers();
+        let own = peers.iter().filter(|((_, identity), _)| identity.to_string() == holder);
+        own.map(|(_, count)| count).sum()
+    }
+
     pub fn warnings(&self) -> Vec<String> {
         let mut warnings = Vec::new();
         if let Some(own) = &self.own {

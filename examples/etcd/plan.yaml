@@ -27,7 +27,9 @@ services:
       last: curl -fsS "http://$USHER_ADDRESS:$PORT/metrics" | grep -x 'etcd_server_is_leader 1'
       permit: |
         own=$USHER_ADDRESS:$PORT
-        for peer in $(echo "$USHER_PEERS" | tr , ' '); do
+        # etcd's own list, which still has a member whose node usher was told to forget.
+        members=$(etcdctl --endpoints "$own" member list) || exit 1
+        for peer in $(echo "$members" | awk -F ', ' '{ print $5 ? $5 : $4 }' | sed s,http://,,); do
           [ "$peer" != "$own" ] || continue
           if ! curl -fs --max-time 5 -o /dev/null "http://$peer/health"; then
             echo "$peer is not healthy, so the quorum needs this member"

@@ -76,7 +76,11 @@ pub async fn run(args: Args, globals: &Globals) -> Result<(), Error> {
         Command::Forget { node } => {
             let response =
                 call!(client, forget_node, ForgetNodeRequest { node: node.to_string() })?;
-            output::either(globals.json, &response, |_| format!("node {node} is forgotten\n"))
+            output::either(globals.json, &response, |response| {
+                let warnings =
+                    response.warnings.iter().map(|it| format!("warning: {}\n", safe(it)));
+                format!("node {node} is forgotten\n{}", String::from_iter(warnings))
+            })
         }
     }
 }

@@ -94,8 +94,14 @@ pub async fn run(args: Args, globals: &Globals) -> Result<(), Error> {
             let identity = holder(role, &name)?;
             let request = RevokeRequest { role: role.to_string(), name };
             let response = call!(globals.client()?, revoke, request)?;
-            output::either(globals.json, &response, |_| {
-                format!("The certificates issued to {identity} so far are revoked.\n")
+            output::either(globals.json, &response, |response| {
+                let ended = match response.connections {
+                    0 => {
+                        "Nobody of that role and name was connected, so check their spelling".into()
+                    }
+                    count => format!("Connections ended: {count}"),
+                };
+                format!("The certificates issued to {identity} so far are revoked. {ended}.\n")
             })
         }
     }

@@ -9,11 +9,13 @@ mod credentials;
 mod error;
 mod identity;
 pub mod private;
+mod revocations;
 
 pub use self::authority::Authority;
 pub use self::credentials::{Credentials, HANDSHAKE_DEADLINE, Peer};
 pub use self::error::{Error, HandshakeError};
 pub use self::identity::{BadIdentity, Certificate, Identity, Role};
+pub use self::revocations::Revocations;
 
 /// The certificates of the authorities to trust, in PEM.
 pub const CA: &str = "ca.crt";

@@ -35,6 +35,9 @@ fn roles(method: &str) -> &'static [Role] {
             &[Operator, Viewer, Service]
         }
         ("usher.v1.DiscoveryService", "Route") => &[Agent, Router, Service],
+        ("usher.v1.DiscoveryService", "WatchRevocations") => {
+            &[Operator, Viewer, Agent, Router, Service]
+        }
         ("usher.v1.LeaseService", "Acquire" | "Renew" | "Release") => &[Service],
         ("usher.v1.LeaseService", "ListLeases") => &[Operator, Viewer, Service],
         _ => &[],

@@ -1,16 +1,12 @@
 //! The certificates that an operator has revoked.
 
-use std::collections::HashMap;
-use std::time::{Duration, SystemTime};
-
 use tokio::sync::watch;
 use tonic::Status;
 use usher_fleet::record::Revocation;
-use usher_model::time::WallTime;
 use usher_proto::Invalid;
 use usher_proto::field::parse;
 use usher_telemetry::clock;
-use usher_tls::{Certificate, Identity, Role};
+use usher_tls::{Certificate, Identity, Revocations, Role};
 
 use super::Caller;
 
@@ -28,11 +24,16 @@ pub(crate) fn revocation(role: &str, name: &str) -> Result<Revocation, Invalid> 
 
 /// The leader's copy of what is stored, by holder, where calls can see it without asking the loop.
 #[derive(Clone, Default)]
-pub(crate) struct Revoked(watch::Sender<HashMap<String, WallTime>>);
+pub(crate) struct Revoked(watch::Sender<Revocations>);
 
 impl Revoked {
     pub fn set<'a>(&self, all: impl Iterator<Item = &'a Revocation>) {
-        self.0.send_replace(all.map(|it| (it.holder.clone(), it.issued_until)).collect());
+        let holders = all.map(|it| (it.holder.clone(), it.issued_until));
+        self.0.send_replace(Revocations(holders.collect()));
+    }
+
+    pub fn watch(&self) -> watch::Receiver<Revocations> {
+        self.0.subscribe()
     }
 
     pub fn check(&self, caller: &Caller) -> Result<(), Status> {
@@ -52,9 +53,7 @@ impl Revoked {
         async move { while changes.changed().await.is_ok() && !self.covers(&certificate) {} }
     }
 
-    fn covers(&self, Certificate { identity, issued, .. }: &Certificate) -> bool {
-        let until = self.0.borrow().get(&identity.to_string()).copied();
-        until
-            .is_some_and(|until| *issued <= SystemTime::UNIX_EPOCH + Duration::from_micros(until.0))
+    fn covers(&self, certificate: &Certificate) -> bool {
+        self.0.borrow().covers(certificate)
     }
 }

@@ -165,6 +165,11 @@ impl Leader {
         redirect(&self.0.standing)
     }
 
+    /// Returns when the loop has ended.
+    pub async fn ended(&self) {
+        self.0.messages.closed().await;
+    }
+
     async fn send(&self, message: Message) -> Result<(), Status> {
         self.0.messages.send(message).await.map_err(|_| self.gone())
     }

@@ -9,11 +9,12 @@ use usher_fleet::{Input, StreamId};
 use usher_model::ids::StepId;
 use usher_model::route::{Delta, Hello, Update};
 use usher_proto::FromRouter;
-use usher_proto::field::{all, parse};
+use usher_proto::field::{all, parse, timestamp};
 use usher_proto::v1::discovery_service_server::DiscoveryService;
 use usher_proto::v1::{
     ListEndpointsRequest, ListEndpointsResponse, RouteRequest, RouteResponse,
-    WatchEndpointsRequest, WatchEndpointsResponse,
+    WatchEndpointsRequest, WatchEndpointsResponse, WatchRevocationsRequest,
+    WatchRevocationsResponse,
 };
 
 use super::peer::{Protocol, converse, misplaced_hello};
@@ -25,6 +26,7 @@ use crate::leader::{Outbox, Queue};
 impl DiscoveryService for Api {
     type WatchEndpointsStream = BoxStream<'static, Result<WatchEndpointsResponse, Status>>;
     type RouteStream = BoxStream<'static, Result<RouteResponse, Status>>;
+    type WatchRevocationsStream = BoxStream<'static, Result<WatchRevocationsResponse, Status>>;
 
     async fn list_endpoints(
         &self,
@@ -72,6 +74,26 @@ impl DiscoveryService for Api {
     ) -> Result<Response<Self::RouteStream>, Status> {
         let (leader, caller, requests) = self.enter(request).await?;
         Ok(Response::new(converse(&self.tasks, leader, Route(caller), requests)))
+    }
+
+    async fn watch_revocations(
+        &self,
+        request: Request<WatchRevocationsRequest>,
+    ) -> Result<Response<Self::WatchRevocationsStream>, Status> {
+        let (leader, ..) = self.enter(request).await?;
+        let mut lists = self.seat.revoked().watch();
+        lists.mark_changed();
+        let lists = stream::try_unfold((leader, lists), async |(leader, mut lists)| {
+            tokio::select! {
+                Ok(()) = lists.changed() => {}
+                () = leader.ended() => return Err(leader.gone()),
+            }
+            let holders = lists.borrow_and_update().0.clone().into_iter();
+            let issued_until =
+                holders.filter_map(|(who, at)| Some((who, timestamp(at)?))).collect();
+            Ok(Some((WatchRevocationsResponse { issued_until }, (leader, lists))))
+        });
+        Ok(Response::new(lists.boxed()))
     }
 }
 

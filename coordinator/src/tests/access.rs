@@ -62,8 +62,8 @@ fn allowed(role: Role, method: &str) -> bool {
             Role::Operator => operators || reads,
             Role::Viewer => reads,
             Role::Coordinator => false,
-            Role::Agent => matches!(name, "Attach" | "Route"),
-            Role::Router => name == "Route",
+            Role::Agent => matches!(name, "Attach" | "Route" | "WatchRevocations"),
+            Role::Router => matches!(name, "Route" | "WatchRevocations"),
             Role::Service => !operators,
         }
 }

@@ -9,7 +9,7 @@ use crate::agenda::{Agenda, Subject};
 use crate::decide::{Decision, decide};
 use crate::state::{LoadError, State};
 use crate::track::{changing, reading};
-use crate::{Batch, Input, Settings, act, input};
+use crate::{Batch, Input, Settings, Standby, act, input};
 
 /// A timer this late means that the leader itself was paused, and its peers had no chance to be heard.
 const STALL: Duration = Duration::from_secs(2);
@@ -38,11 +38,8 @@ impl Fleet {
     }
 
     /// Takes over with a state to which every stored write has been [applied](State::apply).
-    pub fn lead(mut state: State, epoch: Epoch, now: Now) -> Self {
-        act::take_over(&mut state, epoch, now);
-        let mut fleet = Self::new(state, Agenda::default(), 0);
-        fleet.review();
-        fleet
+    pub fn lead(state: State, epoch: Epoch, now: Now) -> Self {
+        Standby::new(state).lead(epoch, now)
     }
 
     pub(crate) fn new(state: State, agenda: Agenda, decisions: u64) -> Self {

@@ -72,8 +72,12 @@ impl Standby {
     /// Flush the fleet before anything else.
     pub fn lead(mut self, epoch: Epoch, now: Now) -> Fleet {
         self.change(|state| act::take_over(state, epoch, now));
+        let rest = self.state.subjects().filter(|it| !is_rehearsed(it));
+        let (nodes, rest): (Vec<_>, Vec<_>) = rest.partition(|it| matches!(it, Subject::Node(_)));
+        // Nothing is acted on until the roster is whole, with the slots that are bound to nodes.
+        self.agenda.push(nodes);
         let decisions = self.rehearse(now, usize::MAX) as u64;
-        self.agenda.push(self.state.subjects().filter(|it| !is_rehearsed(it)));
+        self.agenda.push(rest);
         self.agenda.push(self.unfinished.into_iter().filter(|_| !Bug::HalfRehearsed.is_planted()));
         Fleet::new(self.state, self.agenda, decisions)
     }
@@ -85,7 +89,7 @@ fn rating(next: Move) -> Option<Move> {
     if let Move::KeepBoundSlots(step) = next {
         return Some(Move::SetSlots(step, BTreeMap::new()));
     }
-    matches!(next, Move::Rate(..) | Move::SetSlots(..)).then_some(next)
+    matches!(next, Move::Rate(..) | Move::SetSlots(..) | Move::BindSlot(..)).then_some(next)
 }
 
 fn erasure(subject: &Subject) -> Option<Move> {

@@ -11,12 +11,13 @@ mod hub;
 mod ledger;
 mod listener;
 mod resources;
+mod revoked;
 mod session;
 
 use std::io::ErrorKind;
 use std::sync::Arc;
 
-use futures_util::future::try_join_all;
+use futures_util::future::{OptionFuture, try_join_all};
 use tokio_util::task::AbortOnDropHandle;
 use usher_client::route::{Continuity, Fault, Router};
 use usher_client::{Client, Error};
@@ -26,12 +27,15 @@ use usher_model::spec::balancers::Xds;
 use self::balancer::{Crew, Service};
 use self::hub::Hub;
 use self::ledger::Ledger;
+use self::revoked::Revoked;
 use crate::Seat;
 
 /// It listens, and gives no client any endpoints until it [runs](Self::run).
 pub(crate) struct Server {
     hub: Arc<Hub>,
     routers: Vec<(Router, Continuity)>,
+    /// `None` if clients have no certificates.
+    revoked: Option<Revoked>,
     _serving: AbortOnDropHandle<()>,
 }
 
@@ -76,13 +80,17 @@ impl Server {
         };
         let routers = routers.into_iter().map(resumed).collect();
         tracing::info!("listening on {address}");
-        let serving = tokio::spawn(listener::serve(listener, Arc::clone(&hub), credentials));
-        Ok(Self { hub, routers, _serving: AbortOnDropHandle::new(serving) })
+        let revoked = credentials
+            .is_some()
+            .then(|| Revoked::open(seat.folder.join(format!("xds-{address}.revoked"))));
+        let gate = credentials.zip(revoked.as_ref().map(Revoked::list));
+        let serving = tokio::spawn(listener::serve(listener, Arc::clone(&hub), gate));
+        Ok(Self { hub, routers, revoked, _serving: AbortOnDropHandle::new(serving) })
     }
 
     /// Returns once it has retired. Dropping it leaves each client with the endpoints that it has.
     pub async fn run(self, client: &Client) -> Result<(), Error> {
-        let Self { hub, routers, _serving } = self;
+        let Self { hub, routers, revoked, _serving } = self;
         let crew = Crew::new(routers.len());
         let route = async |(index, (router, continuity)): (usize, (Router, Continuity))| {
             let mut service = Service::new(Arc::clone(&hub), index, crew.clone());
@@ -90,7 +98,13 @@ impl Server {
             crew.note_retired(index);
             Ok::<(), Error>(())
         };
-        try_join_all(routers.into_iter().enumerate().map(route)).await.map(drop)
+        // Each connection looks at its certificate when it is woken.
+        let wake = || hub.news.send_replace(());
+        let following = OptionFuture::from(revoked.as_ref().map(|it| it.follow(client, wake)));
+        tokio::select! {
+            all = try_join_all(routers.into_iter().enumerate().map(route)) => all.map(drop),
+            Some(never) = following => match never {},
+        }
     }
 }
 

@@ -251,7 +251,9 @@ fn a_revoked_holder_is_cut_off_and_stays_out_until_it_has_a_new_certificate() {
     let follower = lab.fleet.spawn(&lab.by("data/ca/viewer-vic", &["events", "--follow"]));
     follower.wait_until("it follows", || follower.stdout().contains("joined"));
 
-    lab.run("operator-olga", &["tls", "revoke", "--role=viewer", "--name=vic"]).expect_code(0);
+    let revoke = |name| lab.run("operator-olga", &["tls", "revoke", "--role=viewer", name]);
+    revoke("--name=vik").expect_code(0).expect_text("check their spelling");
+    revoke("--name=vic").expect_code(0).expect_text("Connections ended: 1.");
     assert_eq!(follower.wait().code(), Some(3));
     lab.run("viewer-vic", &["status"]).expect_code(3).expect_text("has been revoked");
     lab.run("viewer-val", &["events"]).expect_code(0).expect_text("viewer vic were revoked");

@@ -189,3 +189,19 @@ fn without_the_permit_a_second_drain_costs_the_quorum_and_writes_fail() {
     wait::until("a write fails", || writer.is_finished());
     writer.join().unwrap().unwrap_err();
 }
+
+#[test]
+fn a_member_whose_node_is_forgotten_is_named_and_the_permit_still_counts_it() {
+    let plan = PLAN.replace("replicas: 3", "replicas: all");
+    let cluster = Cluster::start(&plan, Duration::from_secs(5));
+    let (fleet, [gone, next, _]) = (&cluster.fleet, NODES.map(node));
+    fleet.ok(&["node", "drain", &gone]);
+    assert!(fleet.process(&format!("agent {gone}")).terminate().success());
+    fleet
+        .ok(&["node", "forget", &gone])
+        .expect_text("etcd/member has lost ordinal 0 with its data");
+
+    let second = fleet.run(&["node", "drain", &next, "--deadline=3s"]);
+    second.expect_code(1).expect_text("the quorum needs this member");
+    cluster.ctl(NODES[1], &["put", "a", "b"]);
+}

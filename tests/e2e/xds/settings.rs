@@ -53,7 +53,8 @@ fn beyond_loopback_it_takes_mutual_tls() {
     let fleet = equipped(Fleet::empty());
     let services = echo("echo", 1, "");
     fleet.write("plan.yaml", &format!("name: shop\nvars: {{version: 1}}\nservices:\n{services}"));
-    fleet.spawn(&["up", "plan.yaml"]).wait_for_log("shop is up");
+    let up = fleet.spawn(&["up", "plan.yaml"]);
+    up.wait_for_log("shop is up");
     fleet.ok(&["tls", "init", "--tls-dir=ca"]);
     for holder in
         ["router --name=edge --san=127.0.0.1", "router --name=bare", "service --name=shop/app"]
@@ -98,6 +99,30 @@ fn beyond_loopback_it_takes_mutual_tls() {
     let stranger = fleet.spawn_as("client with a router's certificate", &mut command);
     router.wait_for_log("router bare may not list endpoints");
     assert!(!stranger.stdout().contains("quick ok"));
+    stranger.kill();
+
+    let client = |name| {
+        let mut command = fleet.program("python3");
+        command.args(["client.py", &format!("quick={ECHO}")]).env("GRPC_XDS_BOOTSTRAP", "xds.json");
+        fleet.spawn_as(name, &mut command)
+    };
+    let refused = "the certificate of service shop/app has been revoked";
+    let connected = client("client that is connected");
+    connected.wait_for_log("quick ok");
+    fleet.ok(&["tls", "revoke", "--role=service", "--name=shop/app"]);
+    router.wait_for_log(refused);
+    connected.kill();
+
+    // It remembers, with no leader to tell it.
+    router.terminate();
+    up.freeze();
+    let router = fleet.spawn_as("router", &mut run("--tls-dir=edge --client-tls-dir=shop"));
+    let revoked = client("client with a revoked certificate");
+    router.wait_for_log(refused);
+    assert!(!revoked.stdout().contains("quick ok"));
+    up.thaw();
+    fleet.ok(&["tls", "issue", "--tls-dir=ca", "--role=service", "--name=shop/app", "--out=shop"]);
+    client("client with a new certificate").wait_for_log("quick ok");
 }
 
 #[test]

@@ -60,11 +60,13 @@ impl Term {
     }
 }
 
-/// How a new leader's fleet stands after its first flush. The numbers of endpoints' revisions are left
-/// out, as they depend on the order of its decisions.
+/// What a new leader does in its first flush, and how its fleet then stands.
 fn outset(mut fleet: Fleet, now: Now) -> Vec<String> {
-    fleet.flush(now);
-    let mut lines = Vec::new();
+    let Batch { mut writes, effects } = fleet.flush(now);
+    writes.sort();
+    let text = |value: Option<Vec<u8>>| value.map(String::from_utf8);
+    let writes = writes.into_iter().map(|(key, value)| format!("{key}: {:?}", text(value)));
+    let mut lines: Vec<_> = writes.chain(effects.iter().map(|it| format!("{it:?}"))).collect();
     for plan in fleet.state().statuses() {
         lines.push(format!("{}: {:?}", plan.name, plan.conditions));
         for step in plan.steps {

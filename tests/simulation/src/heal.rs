@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use usher_fleet::record::{Life, Run, Unit};
+use usher_fleet::view::Reason;
 use usher_fleet::{Answer, Intent, Request, RunOptions, State};
 use usher_model::ids::UnitId;
 use usher_model::spec::{Plan, Replicas};
@@ -48,6 +49,14 @@ impl World {
         }
         applied.iter().for_each(|(_, plan)| self.let_followers_catch_up(plan));
         self.run_for(secs(12));
+        // A router is not replaced by a new release, and its crashes are remembered for a minute.
+        let crashing = |fleet: &State| {
+            let mut conditions = fleet.statuses().into_iter().flat_map(|plan| plan.conditions);
+            conditions.any(|condition| condition.reason == Reason::Crashing)
+        };
+        if self.fleet().is_some_and(crashing) {
+            self.run_for(secs(60));
+        }
         applied.iter().for_each(|(index, plan)| self.check_converged(*index, plan));
         self.check_rest();
         self.check_ranks();

@@ -225,8 +225,7 @@ impl OperatorService for Api {
         let (leader, caller, _) = self.enter(request).await?;
         let output = Output::from(&caller);
         let plans = leader.read(move |fleet| {
-            let status = |name| Some(wire::plan(&fleet.status(&name).ok()?, output));
-            fleet.plan_names().into_iter().filter_map(status).collect()
+            fleet.statuses().iter().map(|status| wire::plan(status, output)).collect()
         });
         Ok(Response::new(GetFleetResponse {
             leader: self.seat.address().into(),
@@ -317,8 +316,20 @@ impl OperatorService for Api {
 
     async fn forget_node(&self, request: Request<ForgetNodeRequest>) -> Reply<ForgetNodeResponse> {
         let (leader, caller, request) = self.enter(request).await?;
-        leader.request(caller.on_record(), Ask::ForgetNode(parse("node", &request.node)?)).await?;
-        Ok(Response::new(ForgetNodeResponse {}))
+        let node: NodeName = parse("node", &request.node)?;
+        let name = node.clone();
+        let pinned = leader.read(move |fleet| fleet.pinned_to(&name)).await?;
+        leader.request(caller.on_record(), Ask::ForgetNode(node)).await?;
+        let warning = |(service, ordinals): (_, Vec<u32>)| {
+            format!(
+                "{service} has lost ordinal {} with its data. If its members form a quorum, take that \
+                 one out of their own list or replace it, before any other is stopped",
+                usher_model::text::list(&ordinals)
+            )
+        };
+        Ok(Response::new(ForgetNodeResponse {
+            warnings: pinned.into_iter().map(warning).collect(),
+        }))
     }
 
     async fn list_routers(
@@ -341,8 +352,10 @@ impl OperatorService for Api {
 
     async fn revoke(&self, request: Request<RevokeRequest>) -> Reply<RevokeResponse> {
         let (leader, caller, RevokeRequest { role, name }) = self.enter(request).await?;
-        leader.request(caller.on_record(), Ask::Revoke(revocation(&role, &name)?)).await?;
-        Ok(Response::new(RevokeResponse {}))
+        let revocation = revocation(&role, &name)?;
+        let connections = self.expiries.connections(&revocation.holder) as u32;
+        leader.request(caller.on_record(), Ask::Revoke(revocation)).await?;
+        Ok(Response::new(RevokeResponse { connections }))
     }
 
     async fn backup(&self, request: Request<BackupRequest>) -> Reply<Self::BackupStream> {

@@ -94,6 +94,17 @@ fn a_reload_is_ordered_only_once_routers_have_let_go_and_outlasts_the_leader() {
 }
 
 #[test]
+fn a_new_leader_does_not_take_an_instance_that_stands_aside_for_the_last_one() {
+    let mut stage = Stage::configured();
+    stage.run(configured(2));
+    stage.go_on();
+    for _ in 0..3 {
+        assert_eq!(load(&stage.records, stage.now).flush(stage.now).writes, []);
+        stage.reloaded(None);
+    }
+}
+
+#[test]
 fn a_reload_that_fails_ends_the_run_and_one_that_is_cancelled_goes_no_further() {
     for cancelled in [false, true] {
         let mut stage = Stage::configured();
