@@ -10,7 +10,7 @@ use usher_model::time::Now;
 use crate::agenda::{Agenda, Subject};
 use crate::decide::{Move, decide};
 use crate::planted::Bug;
-use crate::state::{LoadError, Standing, State};
+use crate::state::{LoadError, State};
 use crate::track::{changing, reading};
 use crate::{Fleet, act};
 
@@ -54,8 +54,7 @@ impl Standby {
             let Some(subject) = self.agenda.pop() else { return made };
             let (decision, reads) = reading(|| decide(&self.state, &subject));
             let reads = decision.is_some().then_some(reads);
-            // The leader struck what is gone off the roster in an earlier step, which was skipped here.
-            let decision = decision.unwrap_or_else(|| erasure(&subject).into());
+            let decision = decision.unwrap_or_default();
             let count = decision.moves.len();
             let ratings: Vec<_> = decision.moves.into_iter().filter_map(rating).collect();
             if ratings.len() < count || !decision.waits.is_empty() {
@@ -90,14 +89,4 @@ fn rating(next: Move) -> Option<Move> {
         return Some(Move::SetSlots(step, BTreeMap::new()));
     }
     matches!(next, Move::Rate(..) | Move::SetSlots(..) | Move::BindSlot(..)).then_some(next)
-}
-
-fn erasure(subject: &Subject) -> Option<Move> {
-    if let Subject::Unit(id) = subject {
-        Some(Move::Rate(id.clone(), Standing::new()))
-    } else if let Subject::Layout(step) = subject {
-        Some(Move::SetSlots(step.clone(), BTreeMap::new()))
-    } else {
-        None
-    }
 }

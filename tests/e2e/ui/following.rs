@@ -204,7 +204,7 @@ fn a_crash_loop_keeps_its_card_and_its_start_and_shows_in_the_plan_that_needs_it
     };
     (1..=3).for_each(crash);
     let first = start(3);
-    fleet.wait_for_text(&["status", "data"], "service  ready");
+    fleet.wait_for_text(&["status", "data"], "Degraded     yes  Crashing");
     assert_eq!(start(3), first);
     crash(4);
     assert_eq!(start(4), first);

@@ -93,6 +93,9 @@ impl World {
             let Some(step) = step else { continue };
             match event.kind {
                 EventKind::CanaryPromoted => _ = self.ledger.testimony.promoted.insert(step),
+                EventKind::InstanceHung => {
+                    event.unit.iter().for_each(|unit| self.check_diagnosis(unit, changes));
+                }
                 EventKind::DrainStarted => {
                     let before =
                         changes.units.iter().find(|it| Some(&it.id) == event.unit.as_ref());
@@ -110,6 +113,17 @@ impl World {
     fn steady(&self, id: &StepId, changes: &Changes) -> Option<(&Installed, &Step)> {
         let step = self.store.step(id).filter(|_| changes.steps.iter().all(|it| it.id != *id))?;
         Some((step, &step.template()?.spec))
+    }
+
+    /// 15: a hang is stored with the output of the `diagnose` that its step has at that moment.
+    fn check_diagnosis(&mut self, id: &UnitId, changes: &Changes) {
+        let before = changes.steps.iter().filter(|it| it.id == id.step);
+        let mut targets = before.chain(self.store.step(&id.step)).filter_map(Installed::target);
+        if targets.all(|(_, target)| target.spec.diagnose.is_some())
+            && !self.ledger.testimony.diagnosed.contains(id)
+        {
+            self.violate(15, format_args!("{id} is to be replaced with no evidence of its hang"));
+        }
     }
 
     /// 13, 14 and 15, at the start of a drain that usher chose.
@@ -164,9 +178,7 @@ impl World {
             it.is_serving() && counted(it) && step.rolling().is_some_and(|r| r.has_made(it))
         });
         let stored = self.store.records.contains_key(&format!("hang/{id}"));
-        let wrong = if cause == Some(Cause::Hung)
-            && (!stored || spec.diagnose.is_some() && !testimony.diagnosed.contains(id))
-        {
+        let wrong = if cause == Some(Cause::Hung) && !stored {
             Some((15, "was drained with no evidence of its hang"))
         } else if !chosen
             || step.templates.get(&before.edition).is_some_and(|it| it.bad && !it.spec.is_pinned())

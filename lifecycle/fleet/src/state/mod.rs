@@ -38,12 +38,12 @@ pub(crate) use self::runs::{Runs, Schedule};
 pub(crate) use self::steps::Steps;
 pub(crate) use self::stopping::{Barrier, Eviction};
 pub(crate) use self::table::Lookup;
-use self::table::Stored;
+use self::table::{Record, Stored};
 pub(crate) use self::trials::{Evidence, Look, Trials};
 pub(crate) use self::units::Units;
 pub(crate) use self::waits::{Rank, Waits};
 use crate::agenda::Subject;
-use crate::record::{Role, Template, Unit};
+use crate::record::{Installed, Role, Template, Unit};
 use crate::track::Clock;
 use crate::{Batch, Settings};
 
@@ -138,6 +138,16 @@ impl State {
 
     /// Follows one write that a leader has stored. `None` deletes the record.
     pub fn apply(&mut self, key: &str, value: Option<&[u8]>) -> Result<(), LoadError> {
+        // The roster must never name what is not on record.
+        match key.split_once('/').filter(|_| value.is_none()) {
+            Some((Unit::FOLDER, id)) if let Ok(id) = id.parse() => {
+                self.roster.rate(&id, Vec::new())
+            }
+            Some((Installed::FOLDER, id)) if let Ok(id) = id.parse() => {
+                self.roster.set_slots(&id, BTreeMap::new());
+            }
+            Some(_) | None => {}
+        }
         match self.stored().into_iter().find_map(|owner| owner.follow(key, value)) {
             Some(read) => read.map_err(|source| LoadError::Unreadable { key: key.into(), source }),
             None => Err(LoadError::Unknown(key.to_owned())),

@@ -126,6 +126,19 @@ fn a_standby_that_applies_each_write_can_lead_with_what_it_has() {
 }
 
 #[test]
+fn a_standbys_roster_loses_a_unit_with_its_record_before_any_decision_can_look_for_it() {
+    let (mut stage, mut standby) = (Stage::new(&["a"]), standby());
+    stage.run(Intent::Apply(shop(2, |_| ())));
+    follow(&mut standby, &stage, 0);
+    let mut fleet = standby.lead(Epoch(2), stage.now);
+    fleet.flush(stage.now);
+    let mut state = fleet.state().clone();
+    let gone = state.roster.with(&web(), Tag::Keeper).next().unwrap();
+    state.apply(&format!("unit/{gone}"), None).unwrap();
+    assert_eq!(state.roster.count(&web(), Tag::Keeper), 1);
+}
+
+#[test]
 fn a_standby_that_has_rehearsed_takes_over_with_no_decision_about_a_unit_at_rest() {
     let decisions = |replicas| {
         let (mut stage, mut standby) = (Stage::new(&["a", "b"]), standby());
