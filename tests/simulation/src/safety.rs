@@ -1,6 +1,6 @@
 //! Checks on what is never given up unasked: a wake-up, a pin, a key, and a service's last instance.
 
-use usher_fleet::record::{Cause, EventKind, Installed, Life, Unit};
+use usher_fleet::record::{Cause, EventKind, Installed, Life, Role, Unit};
 use usher_fleet::{Batch, Effect};
 use usher_model::agent::{Assignment, Work};
 use usher_model::ids::{NodeName, UnitId};
@@ -157,6 +157,7 @@ impl World {
                 .values()
                 .chain(&changes.units)
                 .filter(|it| it.id.step == last.id.step && it.id != last.id)
+                .filter(|it| matches!(it.role, Role::Instance | Role::Guest(_)))
         };
         let leaving = |it: &Unit| matches!(it.life, Life::Draining(_) | Life::Stopping(_));
         let together =

@@ -178,9 +178,14 @@ fn entries(state: &State, run: &Run, plan: &Plan) -> Vec<Entry> {
         (Phase::Cleanup, _) => {
             let when = if run.failure.is_some() { Cleanup::OnFailure } else { Cleanup::OnSuccess };
             backwards(state, &plan.name, |step| {
-                let mut templates =
-                    step.copies.values().filter_map(|copy| step.templates.get(&copy.edition));
-                templates.any(|template| asks(&template.spec, when))
+                let templates =
+                    step.copies.values().filter_map(|it| step.templates.get(&it.edition));
+                let mut specs = templates.map(|template| &template.spec);
+                // A copy that an earlier revision left elsewhere must not take this one's with it.
+                match specs.clone().find(|spec| Some(*spec) == plan.steps.get(&step.id.step)) {
+                    Some(own) => asks(own, when),
+                    None => specs.any(|spec| asks(spec, when)),
+                }
             })
         }
     }

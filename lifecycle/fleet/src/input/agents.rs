@@ -12,7 +12,7 @@ use super::reports::{answer, observe};
 use crate::act::nodes::{close, depart, ids_on, instruct};
 use crate::act::{leases, record, reloads, units};
 use crate::record::{Event, EventKind, Go, Holder, Life, Node, Presence, Role};
-use crate::state::{Eviction, Peer};
+use crate::state::{Eviction, Evidence, Peer};
 use crate::{State, StreamId};
 
 fn refusal(state: &State, hello: &Hello) -> Option<Refusal> {
@@ -59,6 +59,7 @@ fn admit(state: &mut State, stream: StreamId, hello: Hello) {
     let name = hello.node.clone();
     state.nodes.stream(&name).inspect(|old| close(state, *old));
     enrol(state, &hello);
+    ids_on(state, &name).iter().for_each(|id| doubt_evidence(state, id, Evidence::is_damning));
     // The inventory is taken with no stream, so that nothing is sent twice or before its `Assign`.
     let listed: BTreeSet<UnitId> = hello.units.iter().map(|status| status.unit.clone()).collect();
     let (known, strays): (Vec<_>, Vec<_>) =
@@ -111,17 +112,22 @@ fn take_stock(state: &mut State, id: &UnitId, listed: bool) {
         state.units.observe(id, None);
     }
     if idle && life == Life::Started && awaits_go {
-        // The node's return is no sign that it lived while requests failed there.
-        let scene = state.trials.evidence(&id.step).and_then(|it| it.scene.as_ref());
-        if scene.is_some_and(|(node, _)| *node == state.units[id].node) {
-            state.trials.acquit(&id.step);
-        }
+        doubt_evidence(state, id, |_| true);
         // It waits its turn again, as after a reboot.
         state.units.rewind(id);
         leases::release_singleton(state, id);
     } else if !idle && life == Life::Pending {
         // The store was restored from before its go.
         state.units.start(id);
+    }
+}
+
+/// A node's return is no sign that it lived while requests failed there.
+fn doubt_evidence(state: &mut State, id: &UnitId, which: fn(&Evidence) -> bool) {
+    let evidence = state.trials.evidence(&id.step).filter(|it| which(it));
+    let scene = evidence.and_then(|it| it.scene.as_ref());
+    if scene.is_some_and(|(node, _)| *node == state.units[id].node) {
+        state.trials.acquit(&id.step);
     }
 }
 

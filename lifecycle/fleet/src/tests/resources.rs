@@ -314,3 +314,17 @@ fn a_delete_that_no_run_asked_for_is_stopped_at_the_steps_deadline() {
     stage.pass(secs(2));
     assert!(stage.degraded().starts_with("DeleteFailed"), "{}", stage.degraded());
 }
+
+#[test]
+fn a_temporary_copy_from_a_failed_run_does_not_get_the_lasting_one_cleaned_up() {
+    let mut stage = Stage::zoned(&["a", "b"]);
+    let temporary = Step { replicas: Replicas::All, ..resource("one", &[Cleanup::OnSuccess]) };
+    let seed = needing(job(&[When::Install], 0), &["account"]);
+    stage.run(Intent::Apply(plan([("account", on(temporary, "a")), ("seed", seed)])));
+    stage.end("account", Create, 0);
+    stage.end("seed", TaskKind::Job, 1);
+
+    let lasting = plan([("account", on(resource("two", &[]), "b"))]);
+    stage.succeed(Intent::Apply(lasting), &[("account", Create)]);
+    assert_eq!(stage.tasks(), []);
+}

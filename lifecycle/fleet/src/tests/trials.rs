@@ -128,6 +128,15 @@ fn a_node_that_is_back_from_a_reboot_before_it_was_missed_fails_no_release() {
 }
 
 #[test]
+fn a_hello_is_no_answer_to_the_judges_ping_whatever_it_says_of_the_instances() {
+    let mut stage = Stage::released(&["a"], 3, |_| ());
+    stage.run(release(3, "2", |_| ()));
+    (0..3).for_each(|_| stage.look(10));
+    stage.connect("a");
+    assert_eq!((stage.outcome(), stage.findings()), (None, Vec::new()));
+}
+
+#[test]
 fn a_good_release_rolls_after_fifty_answers_or_its_watch() {
     for (looks, seconds, finding) in [(5, 0, Finding::Passed), (1, 5, Finding::Inconclusive)] {
         let mut stage = Stage::released(&["a"], 3, |_| ());
