@@ -21,8 +21,10 @@ impl World {
     pub fn check_needs_on_node(&mut self, changes: &Changes) {
         let is_unstarted = |need: &StepId, node| {
             let step = self.store.step(need).filter(|it| it.progress == Progress::Steady);
-            let here =
-                |unit: &&Unit| unit.id.step == *need && unit.node == node && unit.is_replica();
+            // After a restore, the node's own may be one that the backup does not know.
+            let here = |unit: &&Unit| {
+                unit.id.step == *need && unit.node == node && (unit.is_replica() || unit.is_stray())
+            };
             let own: Vec<_> = self.store.units.values().filter(here).collect();
             let is_waiting = |it: &&Unit| {
                 it.life == Life::Pending && it.status.as_ref().is_some_and(|it| it.failures == 0)

@@ -118,6 +118,7 @@ fn drain(
     let force = is_forced(state, unit);
     let mut tally = tally(state, unit, barrier, force);
     tally.busy.extend(follow::holders(state, unit));
+    let is_withdrawn = tally.unconfirmed.is_empty();
     // The budget again, and this time a replacement counts only if every router has added it.
     let budgeted = draining.cause.is_budgeted() && would_count(state, unit);
     if let Some(step) = state.steps.get(&unit.id.step).filter(|_| budgeted) {
@@ -128,7 +129,7 @@ fn drain(
                 vec![Move::CancelDrain(id(), "too few other instances are left".to_owned())],
                 Vec::new(),
             );
-        } else if floor > 0 && tally.unconfirmed.is_empty() {
+        } else if floor > 0 && is_withdrawn {
             let lagging = unadded(state, &step.id, budget::strictness(step, !force));
             let lagging = lagging.filter(|(other, _)| state.roster.has(other, Tag::Counted));
             let lagging: Vec<Wait> =
@@ -142,7 +143,10 @@ fn drain(
         let had_applied = times.get(&router.id).is_some_and(|times| times.applied.is_some());
         had_applied && !contact.is_out() && contact.applied().is_none()
     };
-    let patient = draining.cause != Cause::Signal && state.routers.for_unit(unit).any(is_rejoining);
+    // So does one that has yet to add the replacement, as it may have joined only just now.
+    let is_adding = is_withdrawn && !tally.unconfirmed.is_empty();
+    let patient = draining.cause != Cause::Signal
+        && (is_adding || state.routers.for_unit(unit).any(is_rejoining));
     let deadline = if patient { barrier.deadline + SILENCE } else { barrier.deadline };
     let circumstances = Circumstances {
         overdue: state.clock.has_passed(deadline),

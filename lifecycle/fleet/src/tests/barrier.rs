@@ -189,3 +189,18 @@ fn a_router_that_reconnects_at_the_deadline_of_a_busy_drain_fails_no_run() {
         (Some(RunOutcome::Succeeded), vec![DrainOutcome::Forced])
     );
 }
+
+#[test]
+fn a_router_that_joins_at_the_deadline_of_a_busy_drain_gets_a_moment_to_add_the_replacement() {
+    let (mut stage, first) = draining(false, false);
+    stage.apply(first, false);
+    stage.pass(DEADLINE - secs(1));
+    let (second, new) = (stage.router("new", false), stage.serving()[0].socket("").unwrap());
+    let revision = stage.fleet.state().endpoints(&web()).0;
+    let pending = [(new, "its check has not passed".to_owned())].into();
+    let checking = Confirmation::Applied { revision, blind: false, pending };
+    stage.send(Input::RouterConfirmation(second, checking));
+    stage.pass(secs(2));
+    stage.apply(second, false);
+    assert_eq!((stage.outcome(), stage.outcomes()), (Some(RunOutcome::Succeeded), vec![Forced]));
+}
