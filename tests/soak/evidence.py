@@ -107,7 +107,7 @@ def records(operator: Operator) -> tuple[Counter[str], Counter[str]]:
         backup.readline(), backup.readline()
         while not (lengths := backup.readline()).startswith(b"sha256 "):
             key, size = map(int, lengths.split())
-            kind = backup.read(key + size + 2)[:key].decode().split("/")[0].strip()
+            kind = backup.read(key + size + 2)[:key].decode().split("/")[0].lstrip("\0")
             counts[kind] += 1
             sizes[kind] += size
     return counts, sizes
