@@ -29,6 +29,8 @@ FEWEST_ROUNDS = 4
 REST_SECONDS = 45
 SHORTEST_STORM = 15
 COMPLAINTS_SHOWN = 20
+# A long run goes on after one bad round, to find more. This many in a row end it.
+BROKEN_ROUNDS = 3
 
 
 def soak(folder: Path, minutes: float, seed: int) -> int:
@@ -65,7 +67,7 @@ class Run:
         self.set_up()
         load, epoch, start = Load(), self.epoch(), time.monotonic()
         rounds = max(FEWEST_ROUNDS, round(self.minutes / ROUND_MINUTES))
-        complaints = []
+        complaints, broken = [], 0
         for number in range(1, rounds + 1):
             end = start + self.minutes * 60 * number / rounds - REST_SECONDS
             try:
@@ -73,13 +75,16 @@ class Run:
                 self.rest.recover()
                 complaints += self.rest.reconfigure() + self.rest.measure()
                 self.events.collect()
+                broken = 0
             except Broken as error:
                 self.diary.note(self.operator.call("status", "shop").stdout)
                 complaints.append(str(error))
+                print(f"round {number} of {rounds}: {error}", flush=True)
                 # With no leader this fails too, and the complaint above says why.
                 with suppress(Broken):
                     self.events.collect()
-                break
+                if (broken := broken + 1) == BROKEN_ROUNDS:
+                    break
             counts = f"{load.answered.total()} requests answered, {len(load.missed())} failed"
             print(f"round {number} of {rounds}: {counts}", flush=True)
         else:
