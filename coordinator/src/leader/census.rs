@@ -31,6 +31,9 @@ pub(super) async fn keep(leader: Leader, changed: &Notify) -> Infallible {
     loop {
         // The first delay lets agents and routers find the new leader.
         sleep(delay).await;
+        if !metrics::are_served() {
+            continue;
+        }
         let counting = leader.read(|fleet| {
             let began = clock::now().time;
             (fleet.census(), clock::now().time - began)

@@ -5,14 +5,13 @@ use std::time::Duration;
 
 use usher_fleet::{Fleet, Settings, Standby, State};
 use usher_model::ids::ClusterId;
-use usher_store::{Follower, Records, Standing, Store, Term};
-
+use usher_store::{Follower, Standing, Store, Term};
 use usher_telemetry::clock;
 
 use crate::Error;
 
 const INTERVAL: Duration = Duration::from_millis(250);
-/// Decisions in each interval. They take the leader's thread for about a third of it.
+/// Decisions in each interval. An election that is won meanwhile waits for them.
 const REHEARSED: usize = 8000;
 /// Trying again may mean reading everything.
 const AFTER_FAILURE: Duration = Duration::from_secs(5);
@@ -60,8 +59,9 @@ impl Replica {
         })
     }
 
+    /// It decodes on the leader's thread, so that the allocator reuses the last term's memory.
     pub async fn load(&self, term: &Term) -> Result<State, Error> {
-        self.build(term.cluster(), term.load().await?)
+        Ok(State::load(self.settings, term.cluster().clone(), term.load().await?)?)
     }
 
     async fn catch_up(&mut self) -> Result<(), Error> {
@@ -70,7 +70,7 @@ impl Replica {
             followed.standby.rehearse(clock::now(), REHEARSED);
         } else {
             let (cluster, records, follower) = self.store.follow().await?;
-            let standby = Standby::new(self.build(&cluster, records)?);
+            let standby = Standby::new(State::load(self.settings, cluster.clone(), records)?);
             self.followed = Some(Followed { cluster, standby, follower });
         }
         Ok(())
@@ -87,12 +87,5 @@ impl Replica {
             self.followed = Some(followed);
         }
         Ok(())
-    }
-
-    /// On the leader's thread, so that the allocator reuses the last term's memory.
-    fn build(&self, cluster: &ClusterId, records: Records) -> Result<State, Error> {
-        let mut state = State::empty(self.settings, cluster.clone());
-        records.into_iter().try_for_each(|(key, value)| state.apply(&key, Some(&value)))?;
-        Ok(state)
     }
 }

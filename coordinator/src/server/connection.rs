@@ -5,8 +5,9 @@ use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use futures_util::future::select;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use hyper::server::conn::http2;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
@@ -147,13 +148,15 @@ impl Server {
             .max_send_buf_size(limits::SEND_BUFFER)
             .serve_connection(TokioIo::new(stream), TowerToHyperService::new(service));
         let mut connection = Box::pin(connection);
+        // In a set, it is polled only when it has been woken, and not with each heartbeat.
+        let mut over = FuturesUnordered::from_iter([over]);
         tokio::select! {
             ended = &mut connection => {
                 if let Err(error) = ended {
                     tracing::debug!(%error, "a connection broke");
                 }
             }
-            () = over => {
+            _ = over.next() => {
                 connection.as_mut().graceful_shutdown();
                 let _ = timeout(LINGER, connection).await;
             }

@@ -128,6 +128,19 @@ impl Agenda {
         self.due.extend(new);
     }
 
+    /// Files a subject whose decision has read this, and whose moves have made these changes.
+    pub fn decided(&mut self, subject: Subject, reads: Option<Reads>, changes: Changes) {
+        // Most moves change what their decision read. Noting thousands of reads would then be in vain.
+        let was_read =
+            |topic| reads.as_ref().is_some_and(|it| it.topics.binary_search(topic).is_ok());
+        if changes.topics.iter().any(was_read) {
+            self.due.insert(subject);
+        } else {
+            self.sleep(subject, reads);
+        }
+        self.wake(changes);
+    }
+
     /// The subject is decided again once any of this changes. With `None`, it is gone.
     pub fn sleep(&mut self, subject: Subject, reads: Option<Reads>) {
         let place = *self.places.entry(subject).or_insert_with_key(|subject| {

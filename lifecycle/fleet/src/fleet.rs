@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use usher_model::ids::{ClusterId, Epoch};
+use usher_model::ids::Epoch;
 use usher_model::time::{Now, Time};
 
 use crate::agenda::{Agenda, Subject};
 use crate::decide::{Decision, decide};
-use crate::state::{LoadError, State};
+use crate::state::State;
 use crate::track::{changing, reading};
-use crate::{Batch, Input, Settings, Standby, act, input};
+use crate::{Batch, Input, Standby, act, input};
 
 /// A timer this late means that the leader itself was paused, and its peers had no chance to be heard.
 const STALL: Duration = Duration::from_secs(2);
@@ -24,20 +24,7 @@ pub struct Fleet {
 }
 
 impl Fleet {
-    /// Takes over from what the last leader stored. Flush it before anything else.
-    pub fn load(
-        settings: Settings,
-        epoch: Epoch,
-        cluster: ClusterId,
-        records: impl IntoIterator<Item = (String, Vec<u8>)>,
-        now: Now,
-    ) -> Result<Self, LoadError> {
-        let mut state = State::empty(settings, cluster);
-        records.into_iter().try_for_each(|(key, value)| state.apply(&key, Some(&value)))?;
-        Ok(Self::lead(state, epoch, now))
-    }
-
-    /// Takes over with a state to which every stored write has been [applied](State::apply).
+    /// Takes over from all that the last leader stored. Flush it before anything else.
     pub fn lead(state: State, epoch: Epoch, now: Now) -> Self {
         Standby::new(state).lead(epoch, now)
     }
@@ -136,7 +123,6 @@ impl Fleet {
         {
             self.reads += reads.topics.len();
         }
-        self.agenda.sleep(subject, exists.then_some(reads));
-        self.agenda.wake(changes);
+        self.agenda.decided(subject, exists.then_some(reads), changes);
     }
 }

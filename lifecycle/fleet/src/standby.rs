@@ -11,7 +11,7 @@ use crate::agenda::{Agenda, Subject};
 use crate::decide::{Move, decide};
 use crate::planted::Bug;
 use crate::state::{LoadError, State};
-use crate::track::{changing, reading};
+use crate::track::{Changes, changing, reading};
 use crate::{Fleet, act};
 
 #[derive(Clone)]
@@ -26,6 +26,13 @@ fn is_rehearsed(subject: &Subject) -> bool {
     matches!(subject, Subject::Layout(_) | Subject::Unit(_))
 }
 
+/// What `change` changes, less the new subjects that are for a leader.
+fn rehearsed(change: impl FnOnce()) -> Changes {
+    let mut changes = changing(change);
+    changes.new.retain(is_rehearsed);
+    changes
+}
+
 impl Standby {
     pub fn new(state: State) -> Self {
         let mut agenda = Agenda::default();
@@ -36,14 +43,8 @@ impl Standby {
     /// Follows one write that the leader has stored. `None` deletes the record.
     pub fn apply(&mut self, key: &str, value: Option<&[u8]>) -> Result<(), LoadError> {
         let mut applied = Ok(());
-        self.change(|state| applied = state.apply(key, value));
+        self.agenda.wake(rehearsed(|| applied = self.state.apply(key, value)));
         applied
-    }
-
-    fn change(&mut self, change: impl FnOnce(&mut State)) {
-        let mut changes = changing(|| change(&mut self.state));
-        changes.new.retain(is_rehearsed);
-        self.agenda.wake(changes);
     }
 
     /// Makes up to `most` of the decisions that a takeover would, and returns how many it made. Call
@@ -62,15 +63,15 @@ impl Standby {
             } else {
                 self.unfinished.remove(&subject);
             }
-            self.agenda.sleep(subject, reads);
-            self.change(|state| ratings.into_iter().for_each(|it| act::carry_out(state, it)));
+            let rate = || ratings.into_iter().for_each(|it| act::carry_out(&mut self.state, it));
+            self.agenda.decided(subject, reads, rehearsed(rate));
         }
         most
     }
 
     /// Flush the fleet before anything else.
     pub fn lead(mut self, epoch: Epoch, now: Now) -> Fleet {
-        self.change(|state| act::take_over(state, epoch, now));
+        self.agenda.wake(rehearsed(|| act::take_over(&mut self.state, epoch, now)));
         let rest = self.state.subjects().filter(|it| !is_rehearsed(it));
         let (nodes, rest): (Vec<_>, Vec<_>) = rest.partition(|it| matches!(it, Subject::Node(_)));
         // Nothing is acted on until the roster is whole, with the slots that are bound to nodes.

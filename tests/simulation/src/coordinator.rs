@@ -145,7 +145,8 @@ impl World {
     fn load(&mut self, index: usize, epoch: Epoch, deadline: Time, frozen: bool) {
         let now = self.now();
         let follower = || self.store.followed.0.clone().lead(epoch, now);
-        let loaded = Fleet::load(SETTINGS, epoch, cluster(), self.store.records.clone(), now);
+        let loaded = usher_fleet::State::load(SETTINGS, cluster(), &self.store.records)
+            .map(|state| Fleet::lead(state, epoch, now));
         let mut fleet = follower();
         let [followed, loaded] =
             [follower(), loaded.expect("the fleet reads what it writes")].map(|it| outset(it, now));

@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::io;
 use std::net::SocketAddr;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use http::{HeaderValue, Request, Response, StatusCode, header};
@@ -33,6 +34,7 @@ impl Endpoint {
     /// Serves until `stop`, and then finishes the scrapes that have begun. `refresh` is called before
     /// each one.
     pub async fn serve(self, refresh: impl Fn(), stop: CancellationToken) {
+        super::SERVED.store(true, Ordering::Relaxed);
         let mut scrapes = JoinSet::new();
         let accepting = crate::accept(&self.0, &mut scrapes, MOST_SCRAPES, |stream| {
             refresh();

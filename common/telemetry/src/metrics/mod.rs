@@ -8,6 +8,7 @@ pub mod proxy;
 mod series;
 
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use usher_model::census::Census;
@@ -17,6 +18,13 @@ pub use self::endpoint::Endpoint;
 use self::families::Metrics;
 
 static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::new);
+
+static SERVED: AtomicBool = AtomicBool::new(false);
+
+/// Whether this process has an [`Endpoint`]. If not, a metric that is costly to work out can be left out.
+pub fn are_served() -> bool {
+    SERVED.load(Ordering::Relaxed)
+}
 
 pub fn drain_ended(outcome: &str, took: Duration) {
     METRICS.drains.with([outcome]).observe(took.as_secs_f64());

@@ -45,7 +45,11 @@ pub(super) fn begin(state: &mut State, id: &UnitId, cause: Cause) {
     state.deadlines.set(&Deadline::Singleton(id.clone()), None);
 
     let draining = Some(Withdrawal { revision, trace });
-    state.units.list(id, unit.endpoint.clone().map(|it| Endpoint { draining, ..it }), revision);
+    state.units.list(
+        id,
+        unit.endpoint.as_deref().map(|it| Endpoint { draining, ..it.clone() }),
+        revision,
+    );
     instruct(state, &unit.node, Order::Drain { unit: id.clone() });
     let message = format!("{id} on {} is draining ({})", unit.node, cause.name().replace('_', " "));
     record(state, Event { trace, ..Event::new(EventKind::DrainStarted, message).of_unit(&unit) });

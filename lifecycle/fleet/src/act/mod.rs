@@ -22,7 +22,7 @@ pub(crate) use self::halt::{abort, halt};
 pub(crate) use self::routers::send_endpoints;
 use crate::agenda::Subject;
 use crate::decide::{Move, drain_of};
-use crate::record::{Addresses, Event, EventKind, Go, Life, Presence, Reloading};
+use crate::record::{Addresses, Event, EventKind, Failure, Go, Life, Presence, Reloading};
 use crate::state::{Deadline, Topic};
 use crate::work::trace_of;
 use crate::{Effect, State};
@@ -215,7 +215,8 @@ pub(crate) fn take_over(state: &mut State, epoch: Epoch, now: Now) {
         }
     }
     for unit in stored.units.all().filter(|it| it.is_stray() && it.life != Life::Ended) {
-        let status = unit.status.clone().filter(|_| stored.nodes.is_present(&unit.node));
+        let status =
+            unit.status.as_deref().cloned().filter(|_| stored.nodes.is_present(&unit.node));
         status.into_iter().for_each(|status| state.nodes.note_stray(&unit.node, status));
     }
     stored.routers.all().for_each(|router| state.routers.register(router.clone(), None, now));
@@ -231,12 +232,7 @@ pub(crate) fn take_over(state: &mut State, epoch: Epoch, now: Now) {
         // Whatever these runs did after the backup is not on record, and must not be done twice.
         for run in under_way() {
             let message = "the store was restored from a backup taken during this run".to_owned();
-            abort(
-                state,
-                &run.id,
-                crate::record::Failure { cancelled: false, action: None, message },
-                None,
-            );
+            abort(state, &run.id, Failure { cancelled: false, action: None, message }, None);
         }
         stored.units.all().for_each(|unit| units::abandon_task(state, &unit.id));
     }

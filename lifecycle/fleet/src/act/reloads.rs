@@ -57,18 +57,12 @@ pub(super) fn end(state: &mut State, id: &UnitId) {
         format!("the reload of {id} on {} failed, and it has its old files: {why}", unit.node);
     record(state, Event::new(EventKind::AttemptFailed, message.clone()).of_unit(&unit));
     if let Some(action) = action {
-        let (now, node) = (state.clock.wall(), unit.node.clone());
-        let of_reload = evidence != status.last_exit;
-        let (unit, ended, ending) = (id.clone(), Some(now), evidence);
+        let (now, of_reload) = (state.clock.wall(), evidence != status.last_exit);
         let attempt = Attempt {
-            unit,
-            node,
-            target: 0,
-            started: now,
-            ended,
-            succeeded: false,
-            ending,
+            ended: Some(now),
+            ending: evidence,
             of_reload,
+            ..Attempt::new(&unit, 0, now)
         };
         if attempt.ending.is_some() {
             state.runs.add_attempt(&action, attempt);

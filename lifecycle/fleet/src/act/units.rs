@@ -219,19 +219,8 @@ pub(super) fn spawn(state: &mut State, Task { step, node, kind, spec, edition, a
 
 pub(super) fn add_attempt(state: &mut State, action: &ActionId, id: &UnitId, target: usize) {
     state.units.give_to(id, action);
-    let Unit { node, created, .. } = &state.units[id];
-    let (unit, node, started) = (id.clone(), node.clone(), *created);
-    let attempt = Attempt {
-        unit,
-        node,
-        target,
-        started,
-        ended: None,
-        succeeded: false,
-        ending: None,
-        of_reload: false,
-    };
-    state.runs.add_attempt(action, attempt);
+    let unit = &state.units[id];
+    state.runs.add_attempt(action, Attempt::new(unit, target, unit.created));
 }
 
 pub(crate) fn end_attempt(state: &mut State, id: &UnitId, succeeded: bool, ending: Option<Ending>) {

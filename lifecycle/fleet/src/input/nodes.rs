@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use usher_model::agent::Order;
 use usher_model::ids::{NodeName, PlanName, StepId, UnitId};
+use usher_model::spec;
 use usher_model::text::list;
 
 use super::routers;
@@ -64,12 +65,19 @@ fn outage(state: &State, unit: &Unit) -> Option<String> {
         spec.router().filter(|router| unit.role == Role::Router && !router.balancer.is_shared())?;
     // Clients of a proxy cannot turn to HAProxy, nor the other way round.
     let kind = state.routers.get(&unit.router_id()).map(|it| &it.kind);
+    // Nor can they turn to another port. That of a router outside a plan is not known.
+    let port = |router: &spec::Router| router.balancer.listens().map(|at| at.port());
+    let is_alike = |other: &StepId| {
+        let template = state.steps.get(other).and_then(|step| step.template());
+        template.and_then(|it| it.spec.router()).is_some_and(|other| port(other) == port(own))
+    };
     let is_relieved = |service: &&StepId| {
         let mut others = state.routers.of(service).filter(|(it, _)| {
             it.port == own.port && !it.transient && kind.is_none_or(|kind| *kind == it.kind)
         });
         others.any(|(it, contact)| {
-            contact.is_live() && it.id.placement().is_none_or(|(_, node)| stays(&node))
+            contact.is_live()
+                && it.id.placement().is_none_or(|(step, node)| stays(&node) && is_alike(&step))
         })
     };
     let bereft: Vec<&StepId> = own.services().filter(|service| !is_relieved(service)).collect();

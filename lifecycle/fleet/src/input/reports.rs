@@ -139,7 +139,7 @@ fn is_relapse(state: &State, unit: &Unit, status: &Status) -> bool {
     let down =
         |status: &Status| (status.state == Reported::Restarting).then_some(status.incarnation);
     let blameless = |ending: &Ending| matches!(ending.exit, Exit::Code(0) | Exit::LeaseLost);
-    down(status).is_some_and(|it| unit.status.as_ref().and_then(down) != Some(it))
+    down(status).is_some_and(|it| unit.status.as_deref().and_then(down) != Some(it))
         && !status.last_exit.as_ref().is_some_and(blameless)
         && is_relied_on(state, unit)
 }

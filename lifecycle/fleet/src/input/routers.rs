@@ -3,6 +3,7 @@
 use usher_model::agent::Refusal;
 use usher_model::ids::{RouterId, UnitId};
 use usher_model::route::{Confirmation, Hello, Update};
+use usher_model::spec::{Balancer, Plan, Step};
 use usher_model::text::head;
 
 use crate::act::nodes::close;
@@ -161,4 +162,23 @@ pub(super) fn forget(
     }
     remove(state, id, EventKind::RouterForgotten, "was forgotten", Some(&caller.actor));
     Ok(Answer::Done)
+}
+
+/// An xDS client reads its router's address only when it starts, and fails its calls without that router.
+pub(super) fn check_addresses(state: &State, plan: &Plan) -> Result<(), Rejection> {
+    let address = |spec: &Step| {
+        if let Balancer::Xds(xds) = &spec.router()?.balancer { Some(xds.listen) } else { None }
+    };
+    let moved = state.steps.of_plan(&plan.name).find_map(|step| {
+        let old = address(&step.templates.get(&step.current?)?.spec)?;
+        let new = address(plan.steps.get(&step.id.step)?)?;
+        let covers =
+            new.port() == old.port() && (new.ip() == old.ip() || new.ip().is_unspecified());
+        (!covers).then_some((&step.id, old, new))
+    });
+    let Some((id, old, new)) = moved else { return Ok(()) };
+    Err(Rejection::Precondition(format!(
+        "the clients of {id} would not follow it from {old} to {new}; nothing was changed. Add a router \
+         of another name there, restart the clients with its bootstrap file, and then drop this one"
+    )))
 }

@@ -179,6 +179,7 @@ fn is_installed(state: &State, plan: &Plan, options: &RunOptions) -> bool {
 fn check(state: &State, plan: &Plan, options: &RunOptions) -> Result<(), Rejection> {
     check_flags(plan, options)?;
     foreign::check(state, plan)?;
+    super::routers::check_addresses(state, plan)?;
     for step in state.steps.of_plan(&plan.name) {
         let (id, old) = (&step.id, step.template().map(|it| it.spec.kind.name()));
         let exists = !step.copies.is_empty() || state.units.own(id, 0).next().is_some();

@@ -11,7 +11,7 @@ use usher_model::spec::Kind;
 use usher_model::time::WallTime;
 use usher_model::trace::Trace;
 
-use super::{DrainOutcome, DrainReport, Leg, Phase, RunId};
+use super::{DrainOutcome, DrainReport, Leg, Phase, RunId, Unit};
 use crate::named::named;
 
 const WAITS_KEPT: usize = 100;
@@ -228,6 +228,13 @@ pub struct Attempt {
     /// What ended is a command of the instance's reload, and not the instance.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub of_reload: bool,
+}
+
+impl Attempt {
+    pub(crate) fn new(unit: &Unit, target: usize, started: WallTime) -> Self {
+        let (unit, node, ended, ending) = (unit.id.clone(), unit.node.clone(), None, None);
+        Self { unit, node, target, started, ended, succeeded: false, ending, of_reload: false }
+    }
 }
 
 /// It lasted until the next one began, or the action ended.

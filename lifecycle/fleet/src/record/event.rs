@@ -10,7 +10,7 @@ use usher_model::trace::Trace;
 use super::{Cause, Router, RunId, Unit};
 use crate::named::named;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Event {
     /// Rises with each event.
     pub id: u64,
@@ -41,6 +41,7 @@ pub struct Event {
 }
 
 named! {
+    #[derive(Default)]
     pub enum EventKind {
         RunStarted = "run_started",
         RunHalted = "run_halted",
@@ -90,6 +91,7 @@ named! {
         CommandRun = "command_run",
         /// A later usher wrote it. Its message still says what happened.
         #[serde(other)]
+        #[default]
         Unknown = "unknown",
     }
 }
@@ -130,21 +132,7 @@ pub struct RouterTimes {
 impl Event {
     /// It gets its id and its time when it is recorded.
     pub(crate) fn new(kind: EventKind, message: String) -> Self {
-        Self {
-            id: 0,
-            time: WallTime::default(),
-            kind,
-            message,
-            plan: None,
-            step: None,
-            run: None,
-            unit: None,
-            node: None,
-            router: None,
-            actor: None,
-            drain: None,
-            trace: None,
-        }
+        Self { kind, message, ..Self::default() }
     }
 
     pub(crate) fn of_step(self, id: &StepId) -> Self {

@@ -16,6 +16,7 @@ use crate::named::named;
 /// So many crashes in a row, with no readiness between them, are not bad luck.
 pub(crate) const CRASH_LOOP: u32 = 7;
 
+/// Each change makes a copy, so its large parts are shared.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Unit {
     pub id: UnitId,
@@ -32,7 +33,7 @@ pub struct Unit {
     pub owner: Option<ActionId>,
     /// What its agent last reported.
     #[serde(serialize_with = "without_output")]
-    pub status: Option<Status>,
+    pub status: Option<Arc<Status>>,
     /// It has served since its go.
     #[serde(rename = "proven")]
     pub served: bool,
@@ -40,7 +41,7 @@ pub struct Unit {
     #[serde(rename = "doomed", skip_serializing_if = "Option::is_none")]
     pub discarded: Option<Cause>,
     /// What the routers were last told of it. Once there is one, it stops only through the barrier.
-    pub endpoint: Option<Endpoint>,
+    pub endpoint: Option<Arc<Endpoint>>,
     /// Whether `endpoint` is in its service's set.
     pub listed: bool,
     /// The revision of the last change to `endpoint` or `listed`.
@@ -80,15 +81,14 @@ pub enum Reloading {
 
 /// Output is large, and the agent repeats it to each leader. What is evidence is stored with its run.
 fn without_output<S: Serializer>(
-    status: &Option<Status>,
+    status: &Option<Arc<Status>>,
     serializer: S,
 ) -> Result<S::Ok, S::Error> {
     let mut status = status.clone();
-    if let Some(ending) = status.as_mut().and_then(|status| status.last_exit.as_mut()) {
-        ending.output.clear();
-    }
-    if let Some(reloaded) = status.as_mut().and_then(|status| status.reloaded.as_mut()) {
-        reloaded.evidence = None;
+    let has_output = |it: &&mut Arc<Status>| it.last_exit.is_some() || it.reloaded.is_some();
+    if let Some(status) = status.as_mut().filter(has_output).map(Arc::make_mut) {
+        status.last_exit.iter_mut().for_each(|ending| ending.output.clear());
+        status.reloaded.iter_mut().for_each(|reloaded| reloaded.evidence = None);
     }
     status.serialize(serializer)
 }
@@ -248,7 +248,7 @@ impl Unit {
 
     /// Its entry in its service's set, if it has one.
     pub fn listing(&self) -> Option<&Endpoint> {
-        self.endpoint.as_ref().filter(|_| self.listed)
+        self.endpoint.as_deref().filter(|_| self.listed)
     }
 
     pub(crate) fn draining(&self) -> Option<&Draining> {

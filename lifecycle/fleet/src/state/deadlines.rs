@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use smart_default::SmartDefault;
 use usher_model::backoff::Backoff;
 use usher_model::ids::{NodeName, PlanName, StepId, UnitId};
 use usher_model::time::Time;
@@ -44,14 +45,8 @@ pub(crate) enum Deadline {
 }
 
 /// Each is taken out once it has passed.
-#[derive(Clone)]
-pub(crate) struct Deadlines(Map<Deadline, Time>);
-
-impl Default for Deadlines {
-    fn default() -> Self {
-        Self(Map::of(&[Subject::Deadline]))
-    }
-}
+#[derive(Clone, SmartDefault)]
+pub(crate) struct Deadlines(#[default(Map::of(&[Subject::Deadline]))] Map<Deadline, Time>);
 
 /// How long a new instance must last after a crash, before a rollout relies on it again.
 const PROBATION: Duration = Duration::from_secs(10);

@@ -7,7 +7,7 @@ use usher_model::ids::{NodeName, PlanName, StepId, UnitId};
 use usher_model::time::Time;
 
 use super::steps::first_step;
-use super::table::{Followed, Stored, Table, Write, record};
+use super::table::{Table, record, stored};
 use crate::record::{Hang, Past, Remains, Unit};
 use crate::track::Map;
 
@@ -68,9 +68,10 @@ impl History {
 
     pub fn note_remains(&mut self, remains: Remains) {
         self.remains.put(remains);
-        let oldest = self.remains.range(..).min_by_key(|it| it.removed).map(|it| it.step.clone());
-        if let Some(step) = oldest.filter(|_| self.remains.len() > REMAINS_KEPT) {
-            self.remains.delete(&step);
+        if self.remains.len() > REMAINS_KEPT
+            && let Some(oldest) = self.remains.range(..).min_by_key(|it| it.removed).cloned()
+        {
+            self.remains.delete(&oldest.step);
         }
     }
 
@@ -134,16 +135,4 @@ impl History {
     }
 }
 
-impl Stored for History {
-    fn follow(&mut self, key: &str, value: Option<&[u8]>) -> Followed {
-        (self.pasts.follow_plain(key, value))
-            .or_else(|| self.hangs.follow_plain(key, value))
-            .or_else(|| self.remains.follow_plain(key, value))
-    }
-
-    fn take_writes(&mut self, writes: &mut Vec<Write>) {
-        self.pasts.take_writes(writes);
-        self.hangs.take_writes(writes);
-        self.remains.take_writes(writes);
-    }
-}
+stored!(History; plain: pasts, hangs, remains);

@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use imbl::{OrdMap, Vector};
+use smart_default::SmartDefault;
 use usher_model::ids::{LeaseName, NodeName, Nonce, UnitId};
 use usher_model::time::Time;
 
-use super::table::{Followed, Stored, Table, Write, record};
+use super::table::{Table, record, stored};
 use crate::RequestId;
 use crate::agenda::Subject;
 use crate::record::{Holder, Lease};
@@ -23,26 +24,15 @@ pub(crate) struct Waiter {
     pub actor: String,
 }
 
-#[derive(Clone)]
+#[derive(Clone, SmartDefault)]
 pub(crate) struct Leases {
     rows: Table<Lease>,
     /// When each expires, and the node whose heartbeats renew it if it is a singleton's.
+    #[default(Map::of(&[Subject::Lease]))]
     terms: Map<LeaseName, (Time, Option<NodeName>)>,
     on_node: Groups<NodeName, LeaseName>,
     queues: OrdMap<LeaseName, Vector<Waiter>>,
     queued: OrdMap<RequestId, LeaseName>,
-}
-
-impl Default for Leases {
-    fn default() -> Self {
-        Self {
-            rows: Table::default(),
-            terms: Map::of(&[Subject::Lease]),
-            on_node: Groups::default(),
-            queues: OrdMap::new(),
-            queued: OrdMap::new(),
-        }
-    }
 }
 
 impl Leases {
@@ -124,12 +114,4 @@ impl Leases {
     }
 }
 
-impl Stored for Leases {
-    fn follow(&mut self, key: &str, value: Option<&[u8]>) -> Followed {
-        self.rows.follow_plain(key, value)
-    }
-
-    fn take_writes(&mut self, writes: &mut Vec<Write>) {
-        self.rows.take_writes(writes);
-    }
-}
+stored!(Leases; plain: rows);

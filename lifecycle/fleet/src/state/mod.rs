@@ -92,8 +92,7 @@ pub struct State {
 /// Readies a backup's records for a new store.
 pub fn restored(records: &mut BTreeMap<String, Vec<u8>>, now: WallTime) -> Result<(), LoadError> {
     let cluster = "restored".parse().expect("letters make a cluster id");
-    let mut state = State::empty(Settings::default(), cluster);
-    records.iter().try_for_each(|(key, value)| state.apply(key, Some(value)))?;
+    let mut state = State::load(Settings::default(), cluster, &*records)?;
     state.log.skip_ahead(now);
     let writes = state.take_batch().writes.into_iter();
     records.extend(writes.filter_map(|(key, value)| Some((key, value?))));
@@ -101,6 +100,18 @@ pub fn restored(records: &mut BTreeMap<String, Vec<u8>>, now: WallTime) -> Resul
 }
 
 impl State {
+    pub fn load(
+        settings: Settings,
+        cluster: ClusterId,
+        records: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<[u8]>)>,
+    ) -> Result<Self, LoadError> {
+        let mut state = Self::empty(settings, cluster);
+        for (key, value) in records {
+            state.apply(key.as_ref(), Some(value.as_ref()))?;
+        }
+        Ok(state)
+    }
+
     /// The state of a store with no records.
     pub fn empty(settings: Settings, cluster: ClusterId) -> Self {
         Self {

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use smart_default::SmartDefault;
 use usher_model::agent::{State, Status};
 use usher_model::ids::{NodeName, StepId, UnitId};
 use usher_model::spec::Step;
 use usher_model::time::Time;
 
-use super::table::{Change, Followed, Stored, Table, Write, record};
+use super::table::{Change, Table, record, stored};
 use crate::agenda::Subject;
 use crate::planted::Bug;
 use crate::record::{Cordon, Node, NodeState, Presence};
@@ -33,12 +34,13 @@ struct Link {
     examining: Option<u64>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, SmartDefault)]
 pub(crate) struct Nodes {
     rows: Table<Node>,
     /// Those that take work.
     open: Map<NodeName, Arc<Node>>,
     links: Map<NodeName, Link>,
+    #[default(Map::of(&[Subject::NodeLiveness]))]
     heard: Map<NodeName, Time>,
     silent: Map<NodeName>,
     present: usize,
@@ -49,29 +51,11 @@ pub(crate) struct Nodes {
     /// When all nodes last had to find the leader: it took over or stalled, or most were silent.
     recalled: Time,
     /// The deadline of each node's drain.
+    #[default(Map::of(&[Subject::Cordon]))]
     drains: Map<NodeName, Time>,
     /// What each runs that the store does not know.
     strays: Groups<NodeName, UnitId, Status>,
     strays_of: Groups<StepId, (NodeName, UnitId)>,
-}
-
-impl Default for Nodes {
-    fn default() -> Self {
-        Self {
-            rows: Table::default(),
-            open: Map::default(),
-            links: Map::default(),
-            heard: Map::of(&[Subject::NodeLiveness]),
-            silent: Map::default(),
-            present: 0,
-            mass_silence: Map::default(),
-            spared_until: Time::default(),
-            recalled: Time::default(),
-            drains: Map::of(&[Subject::Cordon]),
-            strays: Groups::default(),
-            strays_of: Groups::default(),
-        }
-    }
 }
 
 impl Nodes {
@@ -309,12 +293,4 @@ impl Nodes {
     }
 }
 
-impl Stored for Nodes {
-    fn follow(&mut self, key: &str, value: Option<&[u8]>) -> Followed {
-        Some(self.rows.follow(key, value)?.map(|change| self.reindex(change)))
-    }
-
-    fn take_writes(&mut self, writes: &mut Vec<Write>) {
-        self.rows.take_writes(writes);
-    }
-}
+stored!(Nodes; indexed: rows);

@@ -8,7 +8,7 @@ use usher_model::ids::{NodeName, PlanName, StepId};
 use usher_model::spec::{Labels, Plan, Source};
 use usher_model::time::WallTime;
 
-use super::table::{Change, Followed, Stored, Table, Write, record};
+use super::table::{Change, Table, record, stored};
 use crate::record::{ForeignNeeds, PlanRecord, PlanRevision, PlanState, RevisionId, foreign_needs};
 use crate::track::Groups;
 
@@ -238,14 +238,4 @@ impl Plans {
     }
 }
 
-impl Stored for Plans {
-    fn follow(&mut self, key: &str, value: Option<&[u8]>) -> Followed {
-        let row = self.rows.follow(key, value).map(|read| read.map(|change| self.reindex(change)));
-        row.or_else(|| self.revisions.follow_plain(key, value))
-    }
-
-    fn take_writes(&mut self, writes: &mut Vec<Write>) {
-        self.rows.take_writes(writes);
-        self.revisions.take_writes(writes);
-    }
-}
+stored!(Plans; indexed: rows; plain: revisions);

@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use usher_model::agent::Ending;
-use usher_model::ids::StepId;
-use usher_model::ids::UnitId;
+use usher_model::ids::{StepId, UnitId};
 use usher_model::time::{Now, Time};
 
 use crate::StreamId;

@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use imbl::OrdMap;
+use smart_default::SmartDefault;
 use usher_model::ids::{NodeName, Nonce, Revision, RouterId, StepId};
 use usher_model::route::Pending;
 use usher_model::time::{Time, WallTime};
 
-use super::table::{Change, Followed, Stored, Table, Write, record};
+use super::table::{Change, Table, record, stored};
 use crate::StreamId;
 use crate::agenda::Subject;
 use crate::planted::Bug;
@@ -104,10 +105,11 @@ impl Contact {
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, SmartDefault)]
 pub(crate) struct Routers {
     rows: Table<Router>,
     contacts: Map<RouterId, Contact>,
+    #[default(Map::of(&[Subject::RouterLiveness]))]
     heard: Map<RouterId, Time>,
     /// The first revision that a client has yet to apply, and when it was sent.
     owed: Map<RouterId, (Revision, Time)>,
@@ -118,22 +120,6 @@ pub(crate) struct Routers {
     of_service: Groups<StepId, RouterId>,
     placed_by: Groups<StepId, RouterId>,
     placed_on: Groups<NodeName, RouterId>,
-}
-
-impl Default for Routers {
-    fn default() -> Self {
-        Self {
-            rows: Table::default(),
-            contacts: Map::default(),
-            heard: Map::of(&[Subject::RouterLiveness]),
-            owed: Map::default(),
-            sent: OrdMap::new(),
-            fresh: BTreeSet::new(),
-            of_service: Groups::default(),
-            placed_by: Groups::default(),
-            placed_on: Groups::default(),
-        }
-    }
 }
 
 impl Routers {
@@ -322,12 +308,4 @@ impl Routers {
     }
 }
 
-impl Stored for Routers {
-    fn follow(&mut self, key: &str, value: Option<&[u8]>) -> Followed {
-        Some(self.rows.follow(key, value)?.map(|change| self.reindex(change)))
-    }
-
-    fn take_writes(&mut self, writes: &mut Vec<Write>) {
-        self.rows.take_writes(writes);
-    }
-}
+stored!(Routers; indexed: rows);

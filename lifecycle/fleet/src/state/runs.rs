@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use smart_default::SmartDefault;
 use usher_model::agent::Ending;
 use usher_model::ids::{NodeName, PlanName, StepId, StepName, UnitId};
 use usher_model::time::WallTime;
 
 use super::steps::first_step;
-use super::table::{Followed, Stored, Table, Write, record};
+use super::table::{Table, record, stored};
 use crate::Wait;
 use crate::agenda::Subject;
 use crate::record::{
@@ -42,13 +43,15 @@ impl Schedule {
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, SmartDefault)]
 pub(crate) struct Runs {
     runs: Table<Run>,
     actions: Table<Action>,
     late_drains: Table<LateDrain>,
+    #[default(Map::of(&[Subject::Run]))]
     schedules: Map<PlanName, Arc<Schedule>>,
     /// What each action of the phase that is not over waits for.
+    #[default(Map::of(&[Subject::Action]))]
     unfinished: Map<ActionId, Vec<Wait>>,
     left: Groups<PlanName, StepName>,
     active: Map<StepId, ActionId>,
@@ -57,23 +60,6 @@ pub(crate) struct Runs {
     gate: Groups<PlanName, StepName>,
     /// How many actions have started in this flush.
     started: usize,
-}
-
-impl Default for Runs {
-    fn default() -> Self {
-        Self {
-            runs: Table::default(),
-            actions: Table::default(),
-            late_drains: Table::default(),
-            schedules: Map::of(&[Subject::Run]),
-            unfinished: Map::of(&[Subject::Action]),
-            left: Groups::default(),
-            active: Map::default(),
-            open_levels: Groups::default(),
-            gate: Groups::default(),
-            started: 0,
-        }
-    }
 }
 
 impl Runs {
@@ -352,16 +338,4 @@ impl Runs {
     }
 }
 
-impl Stored for Runs {
-    fn follow(&mut self, key: &str, value: Option<&[u8]>) -> Followed {
-        (self.actions.follow_plain(key, value))
-            .or_else(|| self.runs.follow_plain(key, value))
-            .or_else(|| self.late_drains.follow_plain(key, value))
-    }
-
-    fn take_writes(&mut self, writes: &mut Vec<Write>) {
-        self.runs.take_writes(writes);
-        self.actions.take_writes(writes);
-        self.late_drains.take_writes(writes);
-    }
-}
+stored!(Runs; plain: actions, runs, late_drains);

@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use smart_default::SmartDefault;
 use usher_model::ids::{Edition, NodeName, PlanName, StepId};
 use usher_model::spec::Replicas;
 
-use super::table::{Change, Followed, Stored, Table, Write, record};
+use super::table::{Change, Table, record, stored};
 use crate::agenda::Subject;
 use crate::record::{
     Addresses, Installed, Progress, ResourceCopy, Rolling, Template, Trial, format1,
@@ -26,7 +27,7 @@ pub(super) fn first_step(plan: &PlanName) -> StepId {
     StepId { plan: plan.clone(), step: "0".parse().expect("a digit is a name") }
 }
 
-#[derive(Clone)]
+#[derive(Clone, SmartDefault)]
 pub(crate) struct Steps {
     rows: Table<Installed>,
     /// Those with `replicas: all`.
@@ -34,19 +35,8 @@ pub(crate) struct Steps {
     /// By the service that they follow.
     followers: Groups<StepId, StepId>,
     /// Those that need another plan's.
+    #[default(Map::of(&[Subject::Needs]))]
     dependent: Map<StepId>,
-}
-
-impl Default for Steps {
-    fn default() -> Self {
-        let dependent = Map::of(&[Subject::Needs]);
-        Self {
-            rows: Table::default(),
-            everywhere: Map::default(),
-            followers: Groups::default(),
-            dependent,
-        }
-    }
 }
 
 impl Steps {
@@ -221,17 +211,11 @@ impl Steps {
     }
 
     pub fn set_followed(&mut self, id: &StepId, service: StepId, addresses: Option<Addresses>) {
-        self.edit(id, |step| match addresses {
-            Some(addresses) => _ = step.followed.insert(service, addresses),
-            None => _ = step.followed.remove(&service),
-        });
+        self.edit(id, |step| set(&mut step.followed, service, addresses));
     }
 
     pub fn set_lapse(&mut self, id: &StepId, node: &NodeName, lapse: Option<String>) {
-        self.edit(id, |step| match lapse {
-            Some(lapse) => _ = step.lapses.insert(node.clone(), lapse),
-            None => _ = step.lapses.remove(node),
-        });
+        self.edit(id, |step| set(&mut step.lapses, node.clone(), lapse));
     }
 
     pub fn drop_edition(&mut self, id: &StepId, edition: Edition) {
@@ -239,10 +223,7 @@ impl Steps {
     }
 
     pub fn set_copy(&mut self, id: &StepId, node: &NodeName, copy: Option<ResourceCopy>) {
-        self.edit(id, |step| match copy {
-            Some(copy) => _ = step.copies.insert(node.clone(), copy),
-            None => _ = step.copies.remove(node),
-        });
+        self.edit(id, |step| set(&mut step.copies, node.clone(), copy));
     }
 
     /// Whatever was on the node is gone with it.
@@ -261,12 +242,11 @@ impl Steps {
     }
 }
 
-impl Stored for Steps {
-    fn follow(&mut self, key: &str, value: Option<&[u8]>) -> Followed {
-        Some(self.rows.follow(key, value)?.map(|change| self.reindex(change)))
-    }
+stored!(Steps; indexed: rows);
 
-    fn take_writes(&mut self, writes: &mut Vec<Write>) {
-        self.rows.take_writes(writes);
-    }
+fn set<K: Ord, V>(map: &mut BTreeMap<K, V>, key: K, value: Option<V>) {
+    match value {
+        Some(value) => map.insert(key, value),
+        None => map.remove(&key),
+    };
 }

@@ -68,7 +68,25 @@ macro_rules! record {
         }
     };
 }
-pub(super) use record;
+/// Implements [`Stored`] for an owner. A change in its `indexed` table goes to its `reindex`.
+macro_rules! stored {
+    ($owner:ident $(; indexed: $rows:ident)? $(; plain: $($table:ident),*)?) => {
+        impl super::table::Stored for $owner {
+            fn follow(&mut self, key: &str, value: Option<&[u8]>) -> super::table::Followed {
+                $(if let Some(read) = self.$rows.follow(key, value) {
+                    return Some(read.map(|change| self.reindex(change)));
+                })?
+                None$($(.or_else(|| self.$table.follow_plain(key, value)))*)?
+            }
+
+            fn take_writes(&mut self, writes: &mut Vec<super::table::Write>) {
+                $(self.$rows.take_writes(writes);)?
+                $($(self.$table.take_writes(writes);)*)?
+            }
+        }
+    };
+}
+pub(super) use {record, stored};
 
 pub(super) fn encode(value: &impl Serialize) -> Vec<u8> {
     // Room for most records, which would else be moved as they grow.

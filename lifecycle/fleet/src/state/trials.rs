@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use smart_default::SmartDefault;
 use usher_model::ids::{NodeName, StepId};
 use usher_model::route::LOOK;
 use usher_model::time::{Time, WallTime};
@@ -58,17 +59,12 @@ pub(crate) struct Look {
     pub scene: Option<NodeName>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, SmartDefault)]
 pub(crate) struct Trials {
     /// Apart from the evidence, which changes ten times a second.
+    #[default(Map::of(&[Subject::Canaries, Subject::Trial]))]
     open: Map<StepId>,
     evidence: Map<StepId, Evidence>,
-}
-
-impl Default for Trials {
-    fn default() -> Self {
-        Self { open: Map::of(&[Subject::Canaries, Subject::Trial]), evidence: Map::default() }
-    }
 }
 
 impl Trials {

@@ -3,8 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::ops::Index;
+use std::sync::Arc;
 use std::time::Duration;
 
+use smart_default::SmartDefault;
 use usher_model::agent::Status;
 use usher_model::ids::{Edition, NodeName, PlanName, Revision, RouterId, StepId, UnitId};
 use usher_model::route::Endpoint;
@@ -12,7 +14,7 @@ use usher_model::time::{Now, Time};
 
 use super::steps::first_step;
 use super::stopping::{Barrier, Eviction};
-use super::table::{Change, Followed, Stored, Table, Write, record};
+use super::table::{Change, Table, record, stored};
 use crate::StreamId;
 use crate::agenda::Subject;
 use crate::record::{ActionId, Cause, Displaced, Draining, Go, Life, Reloading, RouterTimes, Unit};
@@ -35,10 +37,12 @@ record!(Unit in "unit" by id: UnitId,
     }
 );
 
-#[derive(Clone)]
+#[derive(Clone, SmartDefault)]
 pub(crate) struct Units {
     rows: Table<Unit>,
+    #[default(Map::of(&[Subject::Barrier]))]
     barriers: Map<UnitId, Barrier>,
+    #[default(Map::of(&[Subject::Eviction]))]
     evictions: Map<UnitId, Eviction>,
     /// When instances under `usher exec` lately ended.
     departures: Map<StepId, Vec<Now>>,
@@ -54,26 +58,6 @@ pub(crate) struct Units {
     returning: Groups<NodeName, UnitId>,
     /// How many units use each edition.
     editions: Groups<StepId, Edition, usize>,
-}
-
-impl Default for Units {
-    fn default() -> Self {
-        Self {
-            rows: Table::default(),
-            barriers: Map::of(&[Subject::Barrier]),
-            evictions: Map::of(&[Subject::Eviction]),
-            departures: Map::default(),
-            relisted: BTreeSet::new(),
-            of_step: Groups::default(),
-            on_node: Groups::default(),
-            in_slot: Map::default(),
-            at_address: Groups::default(),
-            serving: Groups::default(),
-            addressed: Groups::default(),
-            returning: Groups::default(),
-            editions: Groups::default(),
-        }
-    }
 }
 
 impl Index<&UnitId> for Units {
@@ -281,8 +265,8 @@ impl Units {
 
     pub fn observe(&mut self, id: &UnitId, status: Option<Status>) {
         // After a change of leader, every agent repeats what is on record.
-        if self.get(id).is_some_and(|unit| unit.status != status) {
-            self.edit(id, |unit| unit.status = status);
+        if self.get(id).is_some_and(|unit| unit.status.as_deref() != status.as_ref()) {
+            self.edit(id, |unit| unit.status = status.map(Arc::new));
         }
     }
 
@@ -316,7 +300,7 @@ impl Units {
             self.relisted.insert(id.clone());
             self.edit(id, |unit| {
                 (unit.listed, unit.revision) = (endpoint.is_some(), revision);
-                unit.endpoint = endpoint.or(unit.endpoint.take());
+                unit.endpoint = endpoint.map(Arc::new).or(unit.endpoint.take());
             });
         }
     }
@@ -386,11 +370,14 @@ impl Units {
         self.returning.shift(from, to);
 
         let stays = |it: &&Unit| it.is_serving() || (it.is_wanted() && it.discarded.is_none());
-        let address =
-            new.as_deref().filter(stays).and_then(|it| Some((socket(it)?, it.node.clone())));
-        let serves = address.is_some() && new.as_deref().is_some_and(Unit::is_serving);
-        self.serving.set(step, &serial, serves.then_some(()));
-        self.addressed.set(step, &serial, address);
+        let [from, to] =
+            both.map(|unit| unit.filter(stays).and_then(|it| Some((socket(it)?, it.node.clone()))));
+        if from != to {
+            self.addressed.set(step, &serial, to);
+        }
+        let serves = |unit: &&Unit| unit.is_serving() && socket(unit).is_some();
+        let [from, to] = both.map(|unit| unit.filter(serves).map(|_| (step.clone(), serial)));
+        self.serving.shift(from, to);
 
         let [from, to] = both.map(|unit| unit.filter(|unit| unit.is_wanted())?.slot);
         for (slot, holds) in [(from, false), (to, true)].into_iter().filter(|_| from != to) {
@@ -400,20 +387,25 @@ impl Units {
             self.in_slot.set(&key, Some(all).filter(|all| !all.is_empty()));
         }
 
-        let [from, to] = both.map(|unit| -> BTreeSet<SocketAddr> {
-            let endpoint = unit.and_then(|unit| unit.endpoint.as_ref()).into_iter();
-            endpoint.flat_map(|it| it.ports.keys().filter_map(|port| it.socket(port))).collect()
-        });
-        for at in from.symmetric_difference(&to) {
-            self.at_address.set(step, &(*at, serial), to.contains(at).then_some(()));
+        let [from, to] = both.map(|unit| unit?.endpoint.as_ref());
+        if from != to {
+            let [from, to] = [from, to].map(|endpoint| -> BTreeSet<SocketAddr> {
+                let all = endpoint.into_iter();
+                all.flat_map(|it| it.ports.keys().filter_map(|port| it.socket(port))).collect()
+            });
+            for at in from.symmetric_difference(&to) {
+                self.at_address.set(step, &(*at, serial), to.contains(at).then_some(()));
+            }
         }
 
-        let [from, to] = both.map(|unit| -> BTreeSet<Edition> {
-            let own = unit.filter(|unit| unit.life != Life::Ended && !unit.is_exec()).into_iter();
-            let editions =
-                own.flat_map(|it| [Some(it.edition), it.status.as_ref().map(|s| s.edition)]);
-            editions.flatten().collect()
+        let [from, to] = both.map(|unit| {
+            let own = unit.filter(|unit| unit.life != Life::Ended && !unit.is_exec());
+            [own.map(|it| it.edition), own.and_then(|it| Some(it.status.as_ref()?.edition))]
         });
+        if from == to {
+            return;
+        }
+        let [from, to] = [from, to].map(|it| BTreeSet::from_iter(it.into_iter().flatten()));
         for edition in from.symmetric_difference(&to) {
             let users = self.editions.get(step, edition).copied().unwrap_or(0);
             let users = if to.contains(edition) { users + 1 } else { users - 1 };
@@ -422,12 +414,4 @@ impl Units {
     }
 }
 
-impl Stored for Units {
-    fn follow(&mut self, key: &str, value: Option<&[u8]>) -> Followed {
-        Some(self.rows.follow(key, value)?.map(|change| self.reindex(change)))
-    }
-
-    fn take_writes(&mut self, writes: &mut Vec<Write>) {
-        self.rows.take_writes(writes);
-    }
-}
+stored!(Units; indexed: rows);

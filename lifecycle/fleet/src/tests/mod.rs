@@ -89,7 +89,11 @@ struct Stage {
 }
 
 fn load(records: &BTreeMap<String, Vec<u8>>, now: Now) -> Fleet {
-    Fleet::load(SETTINGS, Epoch(1), "one".parse().unwrap(), records.clone(), now).unwrap()
+    Fleet::lead(
+        crate::State::load(SETTINGS, "one".parse().unwrap(), records).unwrap(),
+        Epoch(1),
+        now,
+    )
 }
 
 impl Stage {

@@ -46,6 +46,43 @@ fn the_node_of_a_services_last_router_is_drained_only_with_consent() {
 }
 
 #[test]
+fn a_proxy_on_another_port_does_not_stand_in_for_one_whose_node_is_drained() {
+    for (port, allowed) in [(80, true), (81, false)] {
+        let proxy = |port, zone| {
+            let (listen, trusted_proxies) = (([0, 0, 0, 0], port).into(), Vec::new());
+            on(router_of(Balancer::Http(balancers::Http { listen, trusted_proxies }), |_| ()), zone)
+        };
+        let mut stage = Stage::zoned(&["a", "b"]);
+        let web = on(version("1"), "b");
+        let steps = [("front", proxy(80, "a")), ("other", proxy(port, "b")), ("web", web)];
+        stage.run(Intent::Apply(plan(steps)));
+        stage.router("shop/front@a", false);
+        stage.router("shop/other@b", false);
+        assert_eq!(stage.drain_node("a", false).is_ok(), allowed);
+    }
+}
+
+#[test]
+fn an_xds_router_is_not_moved_out_of_its_clients_reach() {
+    let mesh = |listen: &str| {
+        let xds = balancers::Xds {
+            listen: listen.parse().unwrap(),
+            bootstrap_file: None,
+            client_tls_dir: None,
+            further_services: Vec::new(),
+        };
+        router_of(Balancer::Xds(xds), |_| ())
+    };
+    for (listen, allowed) in [("0.0.0.0:1", true), ("127.0.0.1:2", false), ("10.0.0.1:1", false)] {
+        let (mut stage, _) = routed(mesh("127.0.0.1:1"));
+        let moved = plan([("front", on(mesh(listen), "a")), ("web", on(version("1"), "b"))]);
+        let answer = stage.ask(Request::Run(Intent::Apply(moved), RunOptions::default()));
+        let refusal = answer.err().map(|it| it.to_string().contains("would not follow"));
+        assert_eq!(refusal, (!allowed).then_some(true), "{listen}");
+    }
+}
+
+#[test]
 fn a_router_leaves_a_drained_node_before_the_balancer_that_it_needs() {
     let mut stage = Stage::zoned(&["a", "b"]);
     let front = needing(router_of(haproxy(), |_| ()), &["haproxy"]);
