@@ -4,6 +4,7 @@ mod commands;
 mod error;
 mod follow;
 mod globals;
+mod heap;
 mod html;
 mod no_proxy;
 mod observe;
@@ -77,6 +78,9 @@ fn run(matches: &ArgMatches) -> Result<(), Error> {
         no_proxy::tidy()?;
     }
     let Cli { command, globals } = Cli::from_arg_matches(matches).map_err(Error::input)?;
+    if matches!(command, Command::Coordinator(_)) {
+        heap::keep_small();
+    }
     if command.reloads() {
         steering::block().map_err(Error::failed)?;
     }

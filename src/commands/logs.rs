@@ -184,7 +184,7 @@ impl Printer {
         {
             let kept = if self.since { " They may be older than --since." } else { "" };
             output::note(format_args!(
-                "{instance} has lines with no times, as the first release of usher notes none.{kept}"
+                "{instance} has lines with no times, as usher 0.1 notes none.{kept}"
             ));
         }
         if self.json {

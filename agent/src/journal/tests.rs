@@ -56,6 +56,17 @@ async fn the_sample_of_each_format_opens_and_is_written_back_as_the_latest() {
     }
 }
 
+/// `deploy/scripts/sample-store` takes these from a fleet that uses the keys which format 1 lacks.
+#[test]
+fn the_journal_of_a_real_agent_is_read_whole() {
+    let paths = Vec::from_iter(entries(&samples(file::FORMAT).join("fleet")));
+    assert!(paths.iter().any(|path| fs::read_to_string(path).unwrap().contains("api.conf")));
+    for path in paths {
+        let record: Record = file::read(&path).unwrap();
+        assert_eq!(serde_json::to_value(record).unwrap(), json(&path)["content"]);
+    }
+}
+
 #[tokio::test]
 async fn a_newer_or_damaged_file_is_refused_and_a_half_written_draft_is_not() {
     let (_dir, folder) = sample();

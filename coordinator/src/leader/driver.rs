@@ -20,6 +20,8 @@ use crate::Error;
 
 /// Inputs in one commit. Heartbeats wait for it, and an agent waits for only a few seconds.
 const BATCH: usize = 8192;
+/// The same bound in time, as a hello can cost as much as all the instances of its node.
+const TAKING: Duration = Duration::from_millis(100);
 /// A timer this late means that the process was frozen, or the machine suspended.
 const STALL: Duration = Duration::from_secs(1);
 /// After a stall, the time for heartbeats that wait in sockets to be read before anyone is judged.
@@ -90,7 +92,8 @@ impl<'a> Driver<'a> {
 
     /// Hands the fleet what has arrived, so that one commit covers it.
     fn take_inputs(&mut self) {
-        for _ in 0..BATCH {
+        let until = clock::now().time + TAKING;
+        for _ in (0..BATCH).take_while(|_| clock::now().time < until) {
             let Ok(message) = self.inbox.messages.try_recv() else { break };
             self.take(message);
         }

@@ -9,7 +9,7 @@ use crate::harness::{Fleet, Store};
 use crate::rollout::{Lane, REPLICAS, SERVER, by_usher, show, under_load};
 
 /// The first is Nomad's default.
-const DELAYS: [&str; 5] = ["0s", "2s", "4s", "6s", "8s"];
+const DELAYS: [&str; 5] = ["0s", "4s", "8s", "12s", "16s"];
 /// For jobs that turn off the other waits: `min_healthy_time`, and the template's `wait` and `splay`.
 const TUNED_DELAYS: [&str; 4] = ["500ms", "1s", "1500ms", "2s"];
 

@@ -41,7 +41,7 @@ impl Api {
         let (name, revision) = (id.plan.to_string(), id.number);
         let Some(source) = source else {
             return Err(Status::failed_precondition(format!(
-                "revision {revision} of {name} comes from usher's first release, which kept neither \
+                "revision {revision} of {name} comes from usher 0.1, which kept neither \
                  its file nor its variables. They are kept from the next `usher apply`, which must be \
                  given each --var"
             )));
