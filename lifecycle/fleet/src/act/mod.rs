@@ -60,8 +60,8 @@ pub(crate) fn carry_out(state: &mut State, next: Move) {
         Move::DropCopy(step, node) => state.steps.set_copy(&step, &node, None),
         Move::BeginLeaving(step) => state.steps.begin_leaving(&step),
         Move::Stay(step) => state.steps.stay(&step),
-        Move::Follow { step, service, addresses, since } => {
-            let (all, since) = (addresses.into(), since.unwrap_or_else(|| state.log.new_serial()));
+        Move::Follow { step, service, addresses } => {
+            let (all, since) = (addresses.into(), state.log.new_serial());
             state.steps.set_followed(&step, service, Some(Addresses { all, since }));
         }
         Move::Unfollow(step, service) => state.steps.set_followed(&step, service, None),

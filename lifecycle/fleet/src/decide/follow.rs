@@ -28,14 +28,10 @@ pub(super) fn decide(state: &State, step: &Installed) -> Decision {
 }
 
 fn change(state: &State, step: &Installed, service: &StepId) -> Option<Move> {
-    let fixed = pinned_addresses(state, service);
-    let (addresses, since) = match step.followed.get(service) {
-        // Instances that ran before it followed cannot have the address of a younger one.
+    let addresses = match step.followed.get(service) {
+        // Nothing says what was given to instances that ran before it followed, so they are all behind.
         None => {
-            let serving = || state.units.of_step(service).filter(|unit| unit.is_serving());
-            let movable = serving().filter(|it| socket(it).is_some_and(|it| !fixed.contains(&it)));
-            let since = movable.filter(|it| !it.is_exec()).map(|it| it.id.serial).max();
-            (serving().filter_map(socket).collect(), Some(since.unwrap_or(0)))
+            state.units.of_step(service).filter(|it| it.is_serving()).filter_map(socket).collect()
         }
         // While none serves, the last addresses are as good as any.
         Some(_) if state.units.none_serves(service) && !is_off(state, service) => return None,
@@ -50,14 +46,16 @@ fn change(state: &State, step: &Installed, service: &StepId) -> Option<Move> {
                     || state.units.serves(service, **serial)
             });
             let listed = listed.map(|(_, (address, _))| *address);
-            let addresses: BTreeSet<_> = listed.chain(fixed.into_iter().filter(is_kept)).collect();
+            let addresses: BTreeSet<_> = listed
+                .chain(pinned_addresses(state, service).into_iter().filter(is_kept))
+                .collect();
             if addresses == *known.all {
                 return None;
             }
-            (addresses, None)
+            addresses
         }
     };
-    Some(Move::Follow { step: step.id.clone(), service: service.clone(), addresses, since })
+    Some(Move::Follow { step: step.id.clone(), service: service.clone(), addresses })
 }
 
 /// Whether it is meant to have no instance.

@@ -74,12 +74,11 @@ pub(crate) enum Move {
     DropCopy(StepId, NodeName),
     BeginLeaving(StepId),
     Stay(StepId),
-    /// With no `since`, every instance that runs now is out of date.
+    /// Every instance that runs now is out of date.
     Follow {
         step: StepId,
         service: StepId,
         addresses: BTreeSet<SocketAddr>,
-        since: Option<u64>,
     },
     Unfollow(StepId, StepId),
 

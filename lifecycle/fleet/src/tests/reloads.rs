@@ -131,6 +131,29 @@ fn an_instance_that_is_unready_for_a_while_disturbs_no_follower() {
 }
 
 #[test]
+fn instances_that_ran_before_their_step_followed_are_given_the_present_addresses() {
+    let following = |follows: bool| {
+        let Intent::Apply(mut plan) = configured(1) else { unreachable!() };
+        Arc::make_mut(plan.steps.get_mut(&web().step).unwrap()).follows.retain(|_, _| follows);
+        Arc::make_mut(plan.steps.get_mut(&db().step).unwrap()).replicas =
+            Replicas::Count(if follows { 1 } else { 2 });
+        Intent::Apply(plan)
+    };
+    let mut stage = Stage::new(&["a"]);
+    stage.run(following(false));
+    stage.able_router();
+    stage.run(Intent::Scale { service: db(), replicas: 1, checked: None });
+    assert_eq!((stage.stops(), stage.reloading()), (1, vec![]));
+
+    stage.run(following(true));
+    stage.go_on();
+    for _ in 0..3 {
+        assert_eq!(stage.reloaded(None).1, 1);
+    }
+    assert_eq!(stage.last_run().outcome(), Some(RunOutcome::Succeeded));
+}
+
+#[test]
 fn an_instance_is_stopped_only_once_each_follower_has_reloaded_or_been_replaced() {
     let mut stage = Stage::configured();
     stage.run(Intent::Scale { service: db(), replicas: 1, checked: None });

@@ -7,7 +7,7 @@ use std::fmt;
 
 use serde::Serialize;
 use usher_model::ids::StepName;
-use usher_model::spec::{Kind, Plan, Step, change_of_files};
+use usher_model::spec::{Kind, OnChange, Plan, Step, change_of_files};
 use usher_model::text::printable;
 
 use self::keys::Keys;
@@ -74,12 +74,15 @@ impl Action {
     }
 
     fn between(old: &Step, new: &Step) -> Self {
+        let unfollowed = new.follows.iter().filter(|(it, _)| !old.follows.contains_key(it));
+        let change = unfollowed.map(|(_, how)| *how).chain(change_of_files(&old.files, &new.files));
+        let change = change.max();
         match new.kind {
             _ if old.kind.name() != new.kind.name() => Self::Replace,
             Kind::Job(_) => Self::Update,
             Kind::Resource(_) if !old.runs_the_same(new) => Self::Recreate,
-            _ if !old.runs_the_same(new) => Self::Roll,
-            _ if change_of_files(&old.files, &new.files).is_some() => Self::Reload,
+            _ if !old.runs_the_same(new) || change == Some(OnChange::Restart) => Self::Roll,
+            _ if change.is_some() => Self::Reload,
             _ if (old.replicas, &old.nodes) != (new.replicas, &new.nodes) => Self::Scale,
             Kind::Service(_) | Kind::Resource(_) | Kind::Router(_) => Self::Update,
         }

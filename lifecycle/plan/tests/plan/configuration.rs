@@ -151,3 +151,17 @@ fn a_diff_names_the_files_that_change_and_what_that_takes_but_shows_no_content()
     assert_eq!(change(&[TEMPLATE, HUP], named, named, "hunter2"), changed(Action::Reload));
     assert_eq!(change(&[TEMPLATE, HUP], other, other, "hunter2"), None);
 }
+
+#[test]
+fn a_diff_says_that_a_step_which_begins_to_follow_is_reloaded_or_rolled() {
+    let action = |reload: &[&str], old: &str, new: &str| {
+        let [old, new] = [old, new].map(|follows| {
+            let keys = [&[TEMPLATE, follows], reload].concat();
+            check(&keys, "{{ addrs['my-db'] }}", "1").unwrap().plan
+        });
+        diff(Some(&old), &new).steps[0].action
+    };
+    assert_eq!(action(&[HUP], "follows: []", "follows: my-db"), Action::Reload);
+    assert_eq!(action(&[], "follows: []", "follows: my-db"), Action::Roll);
+    assert_eq!(action(&[], "follows: my-db", "follows: []"), Action::Update);
+}
