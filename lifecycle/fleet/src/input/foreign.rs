@@ -11,13 +11,6 @@ use crate::planted::Bug;
 use crate::record::foreign_needs;
 use crate::{Rejection, State};
 
-impl State {
-    /// Why this plan cannot be installed beside the others, if it cannot.
-    pub fn conflict(&self, plan: &Plan) -> Option<Rejection> {
-        check(self, plan).err()
-    }
-}
-
 pub(super) fn check(state: &State, plan: &Plan) -> Result<(), Rejection> {
     let (name, mut seen) = (&plan.name, BTreeSet::new());
     for (need, steps) in foreign_needs(&plan.steps) {

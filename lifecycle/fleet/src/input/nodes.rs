@@ -82,7 +82,7 @@ fn outage(state: &State, unit: &Unit) -> Option<String> {
     };
     let bereft: Vec<&StepId> = own.services().filter(|service| !is_relieved(service)).collect();
     (!bereft.is_empty())
-        .then(|| format!("{step}, the last router of {} of its kind", list(&bereft)))
+        .then(|| format!("{step}, the last router of {} of its kind and port", list(&bereft)))
 }
 
 pub(super) fn drain(

@@ -6,11 +6,18 @@ use usher_model::ids::{PlanName, StepId};
 use usher_model::spec::Plan;
 use usher_model::text::list;
 
-use super::{foreign, service};
+use super::{foreign, routers, service};
 use crate::act::{self, runs};
 use crate::decide::{pins, upkeep};
 use crate::record::{Failure, PlanRevision, PlanState, Progress, RunKind};
 use crate::{Answer, Caller, Intent, Rejection, RunOptions, State};
+
+impl State {
+    /// Why other plans, or a router's clients, keep this plan from being installed.
+    pub fn conflict(&self, plan: &Plan) -> Option<Rejection> {
+        foreign::check(self, plan).and_then(|()| routers::check_addresses(self, plan)).err()
+    }
+}
 
 pub(super) fn begin(
     state: &mut State,
@@ -178,8 +185,7 @@ fn is_installed(state: &State, plan: &Plan, options: &RunOptions) -> bool {
 
 fn check(state: &State, plan: &Plan, options: &RunOptions) -> Result<(), Rejection> {
     check_flags(plan, options)?;
-    foreign::check(state, plan)?;
-    super::routers::check_addresses(state, plan)?;
+    state.conflict(plan).map_or(Ok(()), Err)?;
     for step in state.steps.of_plan(&plan.name) {
         let (id, old) = (&step.id, step.template().map(|it| it.spec.kind.name()));
         let exists = !step.copies.is_empty() || state.units.own(id, 0).next().is_some();

@@ -76,6 +76,7 @@ fn an_xds_router_is_not_moved_out_of_its_clients_reach() {
     for (listen, allowed) in [("0.0.0.0:1", true), ("127.0.0.1:2", false), ("10.0.0.1:1", false)] {
         let (mut stage, _) = routed(mesh("127.0.0.1:1"));
         let moved = plan([("front", on(mesh(listen), "a")), ("web", on(version("1"), "b"))]);
+        assert_eq!(stage.fleet.state().conflict(&moved).is_none(), allowed, "{listen}");
         let answer = stage.ask(Request::Run(Intent::Apply(moved), RunOptions::default()));
         let refusal = answer.err().map(|it| it.to_string().contains("would not follow"));
         assert_eq!(refusal, (!allowed).then_some(true), "{listen}");
