@@ -52,7 +52,10 @@ def failures(cluster: Cluster, load: Load) -> list[Failure]:
         request: Failure("" if it.entry in HAPROXIES else None, it.start, it.end, details[request])
         for request, it in misses.items()
     }
+    tied = {it.after: request for request, it in misses.items() if it.entry.kind == "tcp"}
     for request, backend, received in rows(Path("logs/received.log")):
+        if request in tied:
+            found[tied[request]] = replace(found[tied[request]], tied_to=backend)
         if request in misses:
             found[request] = replace(found[request], backend=backend, start=float(received))
     for haproxy in cluster.haproxies:

@@ -49,6 +49,8 @@ class Miss:
     start: float
     end: float
     seen: str
+    # The request that was answered before it, on the same connection.
+    after: str | None
 
 
 class Client(Protocol):
@@ -124,21 +126,24 @@ class Load:
     def keep_up(self, entry: Entry) -> None:
         while not self.stopping.is_set():
             with closing(connect(entry)) as client:
+                last = None
                 for _ in range(entry.requests_on_a_connection):
                     # Every instance nearly always has a request in flight, and now and then a long one.
                     millis = 1500 if random.random() < 0.02 else random.randrange(20, 400)
-                    if self.stopping.wait(0 if self.send(entry, client, millis) else 0.1):
+                    last = self.send(entry, client, millis, last)
+                    if self.stopping.wait(0 if last else 0.1):
                         break
 
-    def send(self, entry: Entry, client: Client, millis: int) -> bool:
+    def send(self, entry: Entry, client: Client, millis: int, after: str | None = None) -> str | None:
+        """Returns the request's id, if it was answered."""
         request, start = uuid.uuid4().hex, time.time()
         seen = client.ask(request, millis)
         with self.lock:
             if seen == "ok":
                 self.answered[entry.kind] += 1
             else:
-                self.misses[request] = Miss(entry, start, time.time(), seen)
-        return seen == "ok"
+                self.misses[request] = Miss(entry, start, time.time(), seen, after)
+        return request if seen == "ok" else None
 
     def missed(self) -> dict[str, Miss]:
         with self.lock:

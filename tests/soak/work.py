@@ -15,8 +15,8 @@ from .wait import PATIENCE, Broken
 
 BUSY = 4
 COMMANDS = [
-    *["apply", "restart", "drain"] * 2,
-    *["bad release", "promote", "reconfigure", "reload", "replace routers", "rollback", "cancel"],
+    *["apply", "restart", "drain", "promote"] * 2,
+    *["bad release", "reconfigure", "reload", "replace routers", "rollback", "cancel"],
 ]
 
 

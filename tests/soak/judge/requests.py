@@ -19,12 +19,14 @@ class Failure:
     """`backend` is IP:PORT, or empty if HAProxy chose none or logged nothing.
 
     Other routers do not say where they sent a request, so it is None unless a server received it.
+    Through `tcp`, `tied_to` is the backend that answered the last request on the same connection.
     """
 
     backend: str | None
     start: float
     end: float
     detail: str
+    tied_to: str | None = None
 
 
 @dataclass(frozen=True)
@@ -99,12 +101,13 @@ def judge(
     complaints = []
     for failure in sorted(failures, key=lambda failure: failure.end):
         # A port is used again, by a restarted process or by another instance.
-        before = [s for s in servers if s.backend == failure.backend and s.start <= failure.start]
+        backend = failure.backend or failure.tied_to
+        before = [s for s in servers if s.backend == backend and s.start <= failure.start]
         server = max(before, key=lambda server: server.start, default=None)
-        if failure.backend is None:
-            why = cause_on_the_way(failure, drains, harms)
-        else:
-            why = cause(failure, server, drains, harms) if server else UNEXPLAINED
+        why = cause_on_the_way(failure, drains, harms) if failure.backend is None else UNEXPLAINED
+        # An answer that a partition held up can arrive long after its server's end.
+        if server and why == UNEXPLAINED:
+            why = cause(failure, server, drains, harms)
         causes[why] += 1
         if why in (OVER_CLEAN_DRAIN, UNEXPLAINED):
             to = (

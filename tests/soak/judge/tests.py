@@ -75,6 +75,15 @@ class Requests(TestCase):
             drains = [Drain("old", "clean", 0, 30)]
             self.assertEqual(len(requests.judge([failure], [], drains, [harm])[1]), complaints)
 
+    def test_a_request_on_a_tcp_connection_shares_the_fate_of_that_server(self) -> None:
+        def causes(tied_to: str | None, outcome: str) -> list[str]:
+            failure, drain = Failure(None, 30, 30, "reset", tied_to), Drain("old", outcome, 10, 20)
+            return list(requests.judge([failure], self.servers, [drain], [])[0])
+
+        self.assertEqual(causes("10.0.0.1:80", "forced"), ["its drain was forced"])
+        self.assertEqual(causes("10.0.0.1:80", "clean"), [OVER_CLEAN_DRAIN])
+        self.assertEqual(causes(None, "forced"), [UNEXPLAINED])
+
 
 class Configs(TestCase):
     def test_a_server_that_was_missed_or_replaced_is_a_complaint(self) -> None:
