@@ -5,9 +5,11 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 use tokio::task::JoinSet;
+use usher_client::Link;
 use usher_proto::v1::WatchEndpointsRequest;
 use usher_proto::v1::watch_endpoints_response::Update;
 use usher_testkit::wait;
+use usher_tls::Role;
 
 use crate::crowd::Crowd;
 use crate::drain::Drains;
@@ -20,6 +22,8 @@ const AGENTS: usize = 5000;
 const ENDPOINTS_EACH: usize = 10;
 /// Of each service but the first, which has an instance for every agent.
 const REPLICAS: usize = 100;
+/// Below the limit on the streams of one certificate.
+const WATCHES_EACH: usize = 500;
 
 pub fn run(targets: &mut Targets) {
     let small = Installed::new(AGENTS / 10);
@@ -84,11 +88,15 @@ impl Installed {
     fn register(&self, rounds: usize) -> Samples {
         let (seen, mut total) = watch::channel(0);
         let mut watchers = JoinSet::new();
-        let link = self.site.link_to(self.site.leader());
+        let clients = 0..self.services.len().div_ceil(WATCHES_EACH);
+        let clients = clients.map(|it| self.site.client(Role::Service, &format!("bench/w{it}")));
+        let clients: Vec<_> = clients.collect();
         for number in 0..self.services.len() {
-            let request = WatchEndpointsRequest { service: format!("fleet/s{number}") };
-            let stream = self.site.runtime.block_on(link.discovery().watch_endpoints(request));
-            let (mut stream, seen) = (stream.unwrap().into_inner(), seen.clone());
+            let request = || WatchEndpointsRequest { service: format!("fleet/s{number}") };
+            let open =
+                |link: Link| async move { link.discovery().watch_endpoints(request()).await };
+            let stream = self.site.runtime.block_on(clients[number / WATCHES_EACH].call(open));
+            let (mut stream, seen) = (stream.unwrap(), seen.clone());
             let count = async move {
                 while let Ok(Some(message)) = stream.message().await {
                     if let Some(Update::Delta(delta)) = message.update {
