@@ -122,6 +122,10 @@ fn report(
         .for_each(|span| state.outbox.send(Effect::Span(span)));
     if let Some(action) = draining.action.clone().or_else(|| withdrawal(state, &id.step, cause)) {
         state.runs.add_drain(&action, report.clone());
+    } else if matches!(state.units[id].life, Life::Stopping(_))
+        && let Some(action) = state.runs.active(&id.step).cloned()
+    {
+        state.runs.correct_drain(&action, &report);
     }
 
     let unit = &state.units[id];

@@ -325,6 +325,21 @@ impl Runs {
         }
     }
 
+    /// A process turns out to have ended before the go of this action's drain arrived.
+    pub fn correct_drain(&mut self, id: &ActionId, news: &DrainReport) {
+        self.actions.edit(id, |action| {
+            let mut counts = action.outcome_counts();
+            let own = action.drains.iter_mut().rfind(|it| it.unit == news.unit);
+            if let Some(own) = own.filter(|it| it.outcome != DrainOutcome::Cancelled) {
+                counts.entry(own.outcome).and_modify(|count| *count = count.saturating_sub(1));
+                *counts.entry(news.outcome).or_default() += 1;
+                counts.retain(|_, count| *count > 0);
+                (own.outcome, own.reason) = (news.outcome, news.reason.clone());
+                action.outcomes = counts;
+            }
+        });
+    }
+
     pub fn finish(&mut self, id: &ActionId, state: ActionState, message: String, at: WallTime) {
         self.actions.edit(id, |action| {
             (action.state, action.ended) = (state, action.started.and(Some(at)));

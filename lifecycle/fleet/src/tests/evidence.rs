@@ -113,4 +113,9 @@ fn a_death_that_is_reported_after_the_go_corrects_the_record() {
     stage.agents = agents;
     stage.crash(&old);
     assert_eq!(stage.outcomes(), [Clean, Forced]);
+
+    let runs = &stage.fleet.state().runs;
+    let action = runs.action(runs.active(&web()).unwrap()).unwrap();
+    assert_eq!(action.drains.iter().map(|it| it.outcome).collect::<Vec<_>>(), [Forced]);
+    assert_eq!(action.outcome_counts(), [(Forced, 1)].into());
 }
