@@ -1,5 +1,7 @@
 //! What is known of how the requests to a draining address have ended.
 
+use std::collections::BTreeSet;
+
 use usher_client::route::Traffic;
 
 /// Ordered from best to worst, so that `max` adds a finding and forgets none.
@@ -8,8 +10,8 @@ pub(crate) enum Outcome {
     /// Each has ended by itself.
     #[default]
     Whole,
-    /// The balancer may have ended some, and nothing shows whether it has.
-    Doubtful,
+    /// The balancer may have ended some, and nothing shows whether it has. With the reason.
+    Doubtful(&'static str),
     /// With the reason.
     Cut(&'static str),
 }
@@ -18,6 +20,19 @@ impl Outcome {
     pub fn add(&mut self, finding: Self) {
         *self = finding.max(*self);
     }
+
+    pub fn doubtful_if(is_doubtful: bool, why: &'static str) -> Self {
+        if is_doubtful { Self::Doubtful(why) } else { Self::Whole }
+    }
+}
+
+/// The reasons for doubt among these, in a line.
+pub(crate) fn doubts(outcomes: impl Iterator<Item = Outcome>) -> String {
+    let reasons = outcomes.filter_map(|outcome| match outcome {
+        Outcome::Doubtful(why) => Some(why),
+        Outcome::Whole | Outcome::Cut(_) => None,
+    });
+    Vec::from_iter(BTreeSet::from_iter(reasons)).join("; ")
 }
 
 /// The answer for an address that has nothing left in flight.
@@ -25,7 +40,7 @@ impl From<Outcome> for Traffic {
     fn from(outcome: Outcome) -> Self {
         match outcome {
             Outcome::Whole => Self::Idle,
-            Outcome::Doubtful => Self::Unknown,
+            Outcome::Doubtful(_) => Self::Unknown,
             Outcome::Cut(why) => Self::Cut(why),
         }
     }

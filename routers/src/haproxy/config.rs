@@ -8,6 +8,10 @@ use usher_model::text::printable;
 
 use super::layout::Layout;
 
+pub(super) const UNREAD: &str = "cannot read all of HAProxy's configuration";
+pub(super) const PERSISTS: &str =
+    "`option persist` or `force-persist` sends requests to withdrawn servers";
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct Config {
     /// Whether every file could be read. If not, what follows may be set elsewhere too.
@@ -52,14 +56,10 @@ impl Config {
 
     pub fn warn(&self) {
         if !self.is_whole {
-            tracing::warn!(
-                "cannot read all of HAProxy's configuration: a drain that a reload overlaps will end as `assumed`"
-            );
+            tracing::warn!("{UNREAD}: a drain that a reload overlaps will end as `assumed`");
         }
         if self.persists {
-            tracing::warn!(
-                "`option persist` or `force-persist` sends requests to withdrawn servers: drains will end as `assumed`"
-            );
+            tracing::warn!("{PERSISTS}: drains will end as `assumed`");
         }
         for name in &self.hasty_frontends {
             tracing::warn!(

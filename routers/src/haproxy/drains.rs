@@ -6,13 +6,17 @@ use std::net::SocketAddr;
 use usher_process::procfs::Identity;
 
 use super::backend::{Counts, Sight};
-use super::config::Config;
-use crate::outcome::Outcome;
+use super::config::{Config, UNREAD};
+use crate::outcome::{self, Outcome};
 
 pub(super) const FAILED: &str = "a request failed in HAProxy during the drain, by `timeout server` \
     or another error that its log shows";
 pub(super) const MARKED_DOWN: &str = "a sticky request came just as the server went into \
     maintenance, and `on-marked-down shutdown-sessions` may have ended it";
+const ABORTED: &str = "a client broke off a request, or HAProxy timed it out";
+const LET_IN: &str = "HAProxy sent a request to a server in maintenance";
+pub(super) const INHERITED: &str = "it was restarted during the drain";
+const LAST_MOMENT: &str = "a worker of HAProxy was cut short while it could still get a request";
 
 #[derive(Debug, Default)]
 pub(super) struct Drains {
@@ -55,6 +59,10 @@ impl Drains {
         self.drains.iter_mut().map(|(address, drain)| (*address, drain))
     }
 
+    pub fn doubts(&self) -> String {
+        outcome::doubts(self.drains.values().map(|drain| drain.outcome))
+    }
+
     pub fn involve(&self, worker: Identity) -> bool {
         self.drains.values().any(|drain| drain.seen.contains_key(&worker))
     }
@@ -68,13 +76,15 @@ impl Drain {
         match last.and_then(|last| Some((last.is_open, last.counts?))) {
             Some((_, last)) if now.errors > last.errors => self.outcome.add(Outcome::Cut(FAILED)),
             // HAProxy counts a client that leaves like one that it has timed out.
-            Some((_, last)) if now.aborts > last.aborts => self.outcome.add(Outcome::Doubtful),
+            Some((_, last)) if now.aborts > last.aborts => {
+                self.outcome.add(Outcome::Doubtful(ABORTED))
+            }
             // Something sends requests to a server in maintenance, and may do so again.
             Some((false, last)) if last.queued == 0 && now.total > last.total => {
-                self.outcome.add(Outcome::Doubtful);
+                self.outcome.add(Outcome::Doubtful(LET_IN));
             }
             None if self.is_inherited && now.errors + now.aborts > 0 => {
-                self.outcome.add(Outcome::Doubtful);
+                self.outcome.add(Outcome::Doubtful(INHERITED));
             }
             _ => {}
         }
@@ -109,8 +119,11 @@ impl Drain {
                 is_busy = true;
                 continue;
             };
-            // With no request at the last look, one may still have come since.
-            self.outcome.add(if last.is_in_use() { fate } else { fate.min(Outcome::Doubtful) });
+            self.outcome.add(match fate {
+                // With no request at the last look, one may still have come since.
+                Outcome::Cut(_) if !last.is_in_use() => Outcome::Doubtful(LAST_MOMENT),
+                fate => fate,
+            });
             self.seen.insert(
                 worker,
                 Sight { is_open: false, counts: last.counts.map(Counts::idle), ..Sight::NONE },
@@ -123,7 +136,7 @@ impl Drain {
         }
         // The worker that had the server has gone unseen, in a reload or in a crash.
         if self.is_inherited && self.seen.is_empty() && !is_busy {
-            self.outcome.add(Outcome::Doubtful);
+            self.outcome.add(Outcome::Doubtful(INHERITED));
         }
         is_busy
     }
@@ -145,7 +158,7 @@ impl Drain {
         let closes = (is_soft && now.is_idle()) || (!config.cuts && (config.sticks || attracts));
         let harm = match config {
             Config { cuts: true, .. } => Outcome::Cut(MARKED_DOWN),
-            Config { is_whole: false, .. } => Outcome::Doubtful,
+            Config { is_whole: false, .. } => Outcome::Doubtful(UNREAD),
             _ => Outcome::Whole,
         };
         self.closing = closes.then_some((worker, now, harm));
@@ -174,7 +187,7 @@ mod tests {
             (true, true, 5, Outcome::Whole),
             (true, true, 6, Outcome::Cut(MARKED_DOWN)),
             (false, true, 6, Outcome::Whole),
-            (false, false, 6, Outcome::Doubtful),
+            (false, false, 6, Outcome::Doubtful(UNREAD)),
         ] {
             let (mut drain, config) =
                 (Drain::default(), Config { cuts, is_whole, ..Config::default() });
@@ -197,7 +210,7 @@ mod tests {
         let killed = Outcome::Cut("killed");
         for (last, outcome) in [
             (sight(false, counts(1, 1)), killed),
-            (sight(true, counts(0, 1)), Outcome::Doubtful),
+            (sight(true, counts(0, 1)), Outcome::Doubtful(LAST_MOMENT)),
             (sight(false, counts(0, 1)), Outcome::Whole),
         ] {
             let mut drain = Drain::default();

@@ -36,7 +36,7 @@ use usher_telemetry::clock;
 use self::backend::{
     Backend, Sessions, Sight, named_address, server_name, worker_pid, worker_start,
 };
-use self::config::Config;
+use self::config::{Config, PERSISTS};
 use self::counter::Statistics;
 use self::drains::Drains;
 use self::section::Section;
@@ -44,13 +44,15 @@ use self::server_file::ServerFile;
 use self::servers::Servers;
 use self::socket::{Socket, excerpt};
 use self::weights::Weighing;
-use self::workers::{Current, Workers};
+use self::workers::{Current, HIDDEN, Workers};
 use crate::outcome::Outcome;
 use crate::repairs::Repairs;
 
 const NO_BACKEND: &str = "Can't find backend";
 /// Between tries to delete a server, as each lists all of HAProxy's requests.
 const TIDY_PAUSE: Duration = Duration::from_secs(1);
+/// How many workers in a row may seem to end just after they answer, before they count as out of sight.
+const VANISHINGS: usize = 3;
 
 #[derive(Debug)]
 pub struct Haproxy {
@@ -157,6 +159,24 @@ impl Haproxy {
         with_sessions: bool,
         closely: &BTreeSet<String>,
     ) -> Result<Look, Fault> {
+        let asked = clock::now().time;
+        let mut look = self.ask(with_sessions, closely).await?;
+        // Its answer cannot be tied to a process, and its successor's is the one that counts.
+        for _ in 0..VANISHINGS {
+            if self.workers.has_vanished(look.current) {
+                look = self.ask(with_sessions, closely).await?;
+            }
+        }
+        self.workers.forget_ended(|worker| self.drains.involve(worker));
+        self.workers.remember(look.current, &look.backend, asked, &look.config);
+        Ok(look)
+    }
+
+    async fn ask(
+        &mut self,
+        with_sessions: bool,
+        closely: &BTreeSet<String>,
+    ) -> Result<Look, Fault> {
         let Servers { socket, backend: name, .. } = &self.servers;
         let mut line = format!(
             "show cli level; show info; show env HAPROXY_CFGFILES; show servers state {name}"
@@ -164,7 +184,6 @@ impl Haproxy {
         // In this order, a whole table shows that the list of streams is whole too.
         let more = [(!closely.is_empty(), streams::COMMAND), (with_sessions, Sessions::COMMAND)];
         line.extend(more.into_iter().filter(|it| it.0).flat_map(|(_, command)| ["; ", command]));
-        let asked = clock::now().time;
         let answer = socket.ask_keeping(&line, |it| streams::concerns(it, closely)).await?;
         let text = answer.text.trim_start();
         let unreadable = || {
@@ -194,8 +213,6 @@ impl Haproxy {
         streams::note(text, name, &mut sessions);
         let current = Current::new(pid, worker_start(text).unwrap_or_default(), answer.is_near);
         let config = self.config_of(current, text);
-        self.workers.forget_ended(|worker| self.drains.involve(worker));
-        self.workers.remember(current, &backend, asked, &config);
         Ok(Look { current, backend, sessions, config })
     }
 
@@ -251,9 +268,7 @@ impl Haproxy {
         let is_hidden =
             current.process.is_none() || (current.master().is_none() && self.server_file.is_some());
         if is_hidden && !self.workers.has_master_socket() {
-            tracing::warn!(
-                "without master_socket, some of HAProxy's workers may be out of sight: drains will end as `assumed`"
-            );
+            tracing::warn!("{HIDDEN}: drains will end as `assumed`");
         }
         self.set_up = SetUp::Checked;
         Ok(())
@@ -339,15 +354,19 @@ impl Balancer for Haproxy {
             let elsewhere = drain.note_others(current.id, &others.sights(address), fate);
             let traffic = if elsewhere || is_busy(address) || (others.is_reloading && has_file) {
                 Traffic::Busy
-            } else if config.persists || !sees_all {
-                drain.outcome.max(Outcome::Doubtful).into()
             } else {
+                drain.outcome.add(Outcome::doubtful_if(config.persists, PERSISTS));
+                drain.outcome.add(Outcome::doubtful_if(!sees_all, HIDDEN));
                 drain.outcome.into()
             };
             in_flight.insert(address, traffic);
         }
         self.lone_worker = others.is_empty().then_some(current.id);
         Ok(in_flight)
+    }
+
+    fn doubt(&self) -> String {
+        self.drains.doubts()
     }
 
     async fn release(&mut self) -> Result<(), Fault> {

@@ -3,7 +3,6 @@
 //! A reload leaves the old worker running until its clients have gone. It keeps its servers as they
 //! were, takes no more orders, and sends on even new requests that come on a connection it holds.
 
-use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::net::SocketAddr;
@@ -16,7 +15,7 @@ use usher_process::procfs::{Identity, Stat};
 use usher_telemetry::clock;
 
 use super::backend::{Backend, Sessions, Sight, worker_pids};
-use super::config::Config;
+use super::config::{Config, UNREAD};
 use super::exit::Exit;
 use super::socket::{Socket, excerpt};
 use super::streams;
@@ -26,12 +25,17 @@ use crate::status::Status;
 pub(super) const DIED: &str = "HAProxy's worker was killed or crashed during the drain";
 pub(super) const HARD_STOP: &str =
     "HAProxy's `hard-stop-after` ran out for an old worker that may have had requests";
+pub(super) const HIDDEN: &str =
+    "without master_socket, some of HAProxy's workers may be out of sight";
+const UNWATCHED: &str = "a worker of HAProxy has ended, and nothing shows how";
 
 #[derive(Debug)]
 pub(super) struct Workers {
     master: Option<Socket>,
     /// Only workers that `/proc` shows are here.
     known: BTreeMap<Identity, Known>,
+    /// Whether `/proc` showed the last current worker.
+    are_in_sight: bool,
 }
 
 #[derive(Debug)]
@@ -116,17 +120,23 @@ impl Current {
 
 impl Workers {
     pub fn new(master: Option<Socket>) -> Self {
-        Self { master, known: BTreeMap::new() }
+        Self { master, known: BTreeMap::new(), are_in_sight: false }
     }
 
     pub fn has_master_socket(&self) -> bool {
         self.master.is_some()
     }
 
+    /// Whether this one seems to have ended since it answered, as a worker may do at a reload.
+    pub fn has_vanished(&self, current: Current) -> bool {
+        self.are_in_sight && current.process.is_none()
+    }
+
     /// `asked` is a time before the worker answered.
     pub fn remember(&mut self, current: Current, backend: &Backend, asked: Time, config: &Config) {
-        if let Some(known) = self.meet(current.id, config).filter(|_| current.process.is_some()) {
-            known.last_current = Some((backend.addresses(), asked));
+        self.are_in_sight = current.process.is_some();
+        if let Some(process) = current.process {
+            self.meet(process, config).last_current = Some((backend.addresses(), asked));
         }
     }
 
@@ -142,33 +152,28 @@ impl Workers {
         self.known.retain(|&worker, _| is_needed(worker) || worker.is_alive());
     }
 
-    /// `None` if `/proc` has never shown it.
-    fn meet(&mut self, worker: Identity, config: &Config) -> Option<&mut Known> {
-        if let Entry::Vacant(entry) = self.known.entry(worker) {
-            let process = haproxy_process(worker.pid).filter(|it| it.identity == worker)?;
-            let known = Known {
-                last_current: None,
-                was_relieved: false,
-                master: haproxy_process(process.parent).map(|master| master.identity),
-                exit: Exit::watch(worker),
-                config: config.clone(),
-            };
-            entry.insert(known);
-        }
-        self.known.get_mut(&worker)
+    fn meet(&mut self, worker: Stat, config: &Config) -> &mut Known {
+        self.known.entry(worker.identity).or_insert_with(|| Known {
+            last_current: None,
+            was_relieved: false,
+            master: haproxy_process(worker.parent).map(|master| master.identity),
+            exit: Exit::watch(worker.identity),
+            config: config.clone(),
+        })
     }
 
     /// How the requests have ended that a worker had until just now. `None` while it has exited and
     /// its master is yet to collect the status.
     pub fn fate(&self, worker: Identity) -> Option<Outcome> {
-        let Some(known) = self.known.get(&worker) else { return Some(Outcome::Doubtful) };
-        let doubt_if = |doubt| if doubt { Outcome::Doubtful } else { Outcome::Whole };
+        let Some(known) = self.known.get(&worker) else {
+            return Some(Outcome::Doubtful(UNWATCHED));
+        };
         let mut fate = match (known.config.hard_stop_after, &known.last_current) {
             (Some(limit), Some((_, at))) if clock::now().time >= *at + limit => {
                 Outcome::Cut(HARD_STOP)
             }
-            (Some(_), None) => Outcome::Doubtful,
-            _ => doubt_if(!known.config.is_whole),
+            (Some(_), None) => Outcome::Doubtful(UNWATCHED),
+            _ => Outcome::doubtful_if(!known.config.is_whole, UNREAD),
         };
         if !worker.is_alive() {
             let master_lives = known.master.map(Identity::is_alive);
@@ -178,8 +183,8 @@ impl Workers {
             fate.add(match (known.exit.as_ref().and_then(Exit::succeeded), master_lives) {
                 (Some(true), _) => Outcome::Whole,
                 (Some(false), _) | (None, Some(false)) => Outcome::Cut(DIED),
-                (None, Some(true)) => doubt_if(known.config.limits_reloads),
-                (None, None) => doubt_if(!known.was_relieved),
+                (None, Some(true)) => Outcome::doubtful_if(known.config.limits_reloads, UNWATCHED),
+                (None, None) => Outcome::doubtful_if(!known.was_relieved, UNWATCHED),
             });
         }
         Some(fate)
@@ -215,11 +220,15 @@ impl Workers {
     ) -> Result<Others, Fault> {
         let listed = self.listed(current).await?;
         let mut workers = BTreeMap::new();
-        if let Some(master) = &self.master {
+        if let Some(master) = self.master.clone() {
             for &pid in listed.iter().filter(|&&pid| pid != current.pid) {
                 let process = current.process.and_then(|_| haproxy_process(pid));
                 let worker = process.map_or(Identity { pid, start_time: 0 }, |it| it.identity);
-                workers.insert(worker, read(master, pid, backend).await.unwrap_or(Other::Silent));
+                // Before it is asked, as it may end at once afterwards.
+                if let Some(process) = process {
+                    self.meet(process, config);
+                }
+                workers.insert(worker, read(&master, pid, backend).await.unwrap_or(Other::Silent));
             }
         }
         // Before the look at its children, so that a worker which it is starting shows in one of them.
@@ -230,18 +239,17 @@ impl Workers {
             (None, Some(process)) => relatives(process),
             (None, None) => (Vec::new(), false),
         };
+        for relative in relatives {
+            self.meet(relative, config);
+        }
         // These cannot be asked, so each counts until it exits. With a master socket they are the
         // workers of an earlier master.
-        let unlisted = relatives.iter().chain(self.known.keys());
-        let unlisted = unlisted.filter(|one| one.pid != current.pid && !listed.contains(&one.pid));
-        for worker in unlisted.filter(|worker| worker.is_alive()) {
-            let last = self.known.get(worker).and_then(|known| known.last_current.clone());
-            workers.insert(*worker, Other::Closed(last.map(|(addresses, _)| addresses)));
-        }
-        for &worker in workers.keys() {
-            if let Some(known) = self.meet(worker, config) {
-                known.was_relieved = true;
+        for (worker, known) in &mut self.known {
+            if worker.pid != current.pid && !listed.contains(&worker.pid) && worker.is_alive() {
+                let addresses = known.last_current.clone().map(|(addresses, _)| addresses);
+                workers.insert(*worker, Other::Closed(addresses));
             }
+            known.was_relieved |= workers.contains_key(worker);
         }
         let has_master = self.master.is_some() || master.is_some();
         Ok(Others { workers, is_complete, is_reloading, has_master })
@@ -267,10 +275,10 @@ async fn read(master: &Socket, pid: u32, name: &str) -> Option<Other> {
 }
 
 /// The other workers that `/proc` shows, and whether that must be all of them.
-fn relatives(worker: Stat) -> (Vec<Identity>, bool) {
+fn relatives(worker: Stat) -> (Vec<Stat>, bool) {
     let master = haproxy_process(worker.parent);
     let siblings = master.map(|master| master.identity.children()).unwrap_or_default();
-    let siblings = siblings.into_iter().filter(|one| haproxy_process(one.pid).is_some());
+    let siblings = siblings.into_iter().filter_map(|one| haproxy_process(one.pid));
     // With no master, a reload is a new process that names only its last predecessors after `-sf`.
     let Ok(line) = fs::read(format!("/proc/{}/cmdline", worker.identity.pid)) else {
         return (siblings.collect(), false);
@@ -278,7 +286,7 @@ fn relatives(worker: Stat) -> (Vec<Identity>, bool) {
     let line = String::from_utf8_lossy(&line);
     let named = line.split('\0').skip_while(|word| *word != "-sf").skip(1);
     let named: Vec<u32> = named.map_while(|word| word.parse().ok()).collect();
-    let predecessors = named.iter().filter_map(|&pid| Some(haproxy_process(pid)?.identity));
+    let predecessors = named.iter().filter_map(|&pid| haproxy_process(pid));
     (siblings.chain(predecessors).collect(), master.is_some() || named.is_empty())
 }
 

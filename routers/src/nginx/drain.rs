@@ -8,13 +8,17 @@ use usher_model::time::Time;
 use usher_process::procfs::Identity;
 use usher_telemetry::clock;
 
-use super::log::Mark;
+use super::log::{Mark, UNREAD};
 use super::master::Master;
 use crate::outcome::Outcome;
 
 pub(super) const SHUTDOWN_TIMEOUT: &str =
     "nginx's `worker_shutdown_timeout` ran out for an old worker that may have had requests";
 pub(super) const STOPPED: &str = "nginx was stopped or restarted during the drain";
+const UNTIMED: &str =
+    "`worker_shutdown_timeout` may have run out for a worker that an earlier reload told to exit";
+const UNSAFE_RELOAD: &str = "nginx may close keep-alive connections when it reloads, or its configuration or error log \
+    cannot be read: see the router's log";
 
 /// A worker that has been told to exit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -79,7 +83,7 @@ impl Drain {
             self.outcome.add(match limit {
                 Limit::NotBefore(at) if clock::now().time >= at => Outcome::Cut(SHUTDOWN_TIMEOUT),
                 Limit::Never | Limit::NotBefore(_) => Outcome::Whole,
-                Limit::Unknown => Outcome::Doubtful,
+                Limit::Unknown => Outcome::Doubtful(UNTIMED),
             });
             self.leavers.swap(self.ended, index);
             self.ended += 1;
@@ -99,10 +103,13 @@ impl Drain {
             let (logs, pids) = (self.logs.clone(), Vec::from_iter(workers.iter().map(|it| it.pid)));
             let read = move || logs.iter().map(|log| log.findings(address, &pids)).max();
             let findings = tokio::task::spawn_blocking(read).await.ok().flatten();
-            self.outcome.add(findings.unwrap_or(Outcome::Doubtful));
+            self.outcome.add(findings.unwrap_or(Outcome::Doubtful(UNREAD)));
             self.is_over = true;
         }
-        let least = if self.is_doubtful { Outcome::Doubtful } else { Outcome::Whole };
-        Ok(self.outcome.max(least).into())
+        Ok(self.outcome().into())
+    }
+
+    pub fn outcome(&self) -> Outcome {
+        self.outcome.max(Outcome::doubtful_if(self.is_doubtful, UNSAFE_RELOAD))
     }
 }

@@ -14,6 +14,7 @@ use crate::outcome::Outcome;
 pub(super) const TIMED_OUT: &str = "nginx timed a request out during the drain, by \
     `proxy_read_timeout` or the like: see its error log";
 pub(super) const DIED: &str = "an old worker of nginx was killed or crashed during the drain";
+pub(super) const UNREAD: &str = "nginx's error log was rotated, or cannot be read in full";
 
 /// The most that is read of one log for one drain, in bytes.
 const LIMIT: u64 = 64 << 20;
@@ -49,7 +50,7 @@ pub(super) fn marks(master: u32, error_logs: &BTreeSet<String>) -> Vec<Mark> {
 impl Mark {
     /// What has been logged since, of requests to `address` and of these workers.
     pub fn findings(&self, address: SocketAddr, workers: &[u32]) -> Outcome {
-        self.read(address, workers).unwrap_or(Outcome::Doubtful)
+        self.read(address, workers).unwrap_or(Outcome::Doubtful(UNREAD))
     }
 
     fn read(&self, address: SocketAddr, workers: &[u32]) -> io::Result<Outcome> {
@@ -58,7 +59,7 @@ impl Mark {
         let grown = grown.ok_or_else(|| io::Error::other("the log was rotated"))?;
         let mut file = File::open(&self.path)?;
         file.seek(SeekFrom::Start(self.offset))?;
-        let mut outcome = if grown > LIMIT { Outcome::Doubtful } else { Outcome::Whole };
+        let mut outcome = Outcome::doubtful_if(grown > LIMIT, UNREAD);
         for line in BufReader::new(file.take(grown.min(LIMIT))).split(b'\n') {
             outcome.add(judge(&String::from_utf8_lossy(&line?), address, workers));
         }

@@ -32,6 +32,7 @@ use self::drain::{Drain, Leaver, Limit};
 use self::dump::Config;
 use self::master::Master;
 use self::upstream::{History, Loaded, Opens, Stamp, UpstreamFile};
+use crate::outcome;
 use crate::repairs::Repairs;
 
 /// The least time between reloads. All changes that come meanwhile share the next one.
@@ -207,6 +208,10 @@ impl Balancer for Nginx {
             }
         }
         Ok(in_flight)
+    }
+
+    fn doubt(&self) -> String {
+        outcome::doubts(self.history.drains.values().map(Drain::outcome))
     }
 
     /// An address waits for all its workers, so it is enough to watch one at a time. If that fails,

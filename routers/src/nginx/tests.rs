@@ -138,6 +138,7 @@ async fn a_record_with_no_history_costs_no_reload_and_its_old_workers_are_waited
     assert_eq!((real.reloads(), traffic(&mut second, origin.address).await), (2, Traffic::Busy));
     request.finish().await;
     assert_eq!(settled(&mut second, origin.address).await, Traffic::Unknown);
+    assert_ne!(second.doubt(), "");
 }
 
 #[tokio::test]

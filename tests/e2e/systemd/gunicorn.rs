@@ -124,7 +124,8 @@ routers:
         }
         for (plan, drains) in [("site", site_drains), ("shop", shop_drains)] {
             let outcomes = self.host.fleet.drain_outcomes(plan);
-            assert_eq!(outcomes, vec!["clean"; drains], "{phase}: {plan}");
+            let events = || self.host.fleet.ok(&["events", plan]).stdout;
+            assert_eq!(outcomes, vec!["clean"; drains], "{phase}: {}", events());
         }
     }
 

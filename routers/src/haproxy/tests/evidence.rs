@@ -132,6 +132,7 @@ async fn a_cut_is_not_forgotten_and_a_new_router_claims_nothing_of_what_it_has_n
     let mut second = router(&real, MASTER);
     second.apply(&draining).await.unwrap();
     assert_eq!(traffic(&mut second, origin.address).await, Traffic::Unknown);
+    assert_eq!(second.doubt(), drains::INHERITED);
 }
 
 #[tokio::test]

@@ -9,6 +9,7 @@ use super::*;
 use crate::fixtures::{Origin, Request, fault, settled, targets, traffic};
 
 mod evidence;
+mod races;
 mod releases;
 mod retries;
 
@@ -169,6 +170,7 @@ async fn after_a_reload_with_no_master_it_waits_for_what_it_knows_and_claims_no_
     assert_eq!(traffic(&mut router, origin.address).await, Traffic::Busy);
     request.finish().await;
     assert_eq!(settled(&mut router, origin.address).await, Traffic::Unknown);
+    assert_eq!(router.doubt(), workers::HIDDEN);
 }
 
 #[tokio::test]
