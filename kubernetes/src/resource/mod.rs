@@ -109,8 +109,6 @@ impl Resource<'_> {
             Some(bundle) => generated::settle(&session, bundle).await.ok().flatten(),
             None => None,
         };
-        let warnings = settled.iter().flat_map(|it| &it.warnings).filter(|_| verb == Verb::Apply);
-        warnings.for_each(|warning| session.voice.did(format!("warning: {warning}")));
         let bundle = settled.map(|it| it.bundle).or(bundle);
         let outcome = match (verb, &bundle) {
             (Verb::Diagnose, _) => return diagnose::run(&session, bundle.as_ref()).await,

@@ -143,3 +143,66 @@ fn what_a_chart_generates_stays_from_adoption_on_until_it_is_set() {
     assert_eq!(authority(&step), all(&step)[0]["ca.crt"]);
     step.ok(Delete);
 }
+
+const CERTIFICATES: &str = r#"
+{{- $ca := genCA "ca" 1 }}
+{{- range $name := splitList "+" .Values.servers }}
+{{- $signer := ternary (genCA "ca" 1) $ca (eq $name "alone") }}
+{{- $cert := genSignedCert $name nil (list $name) 1 $signer }}
+apiVersion: v1
+kind: Secret
+metadata: {name: {{ $name }} }
+data: {ca.crt: {{ b64enc $signer.Cert }}, tls.crt: {{ b64enc $cert.Cert }}, tls.key: {{ b64enc $cert.Key }} }
+---
+{{- end }}
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: {{ .Values.map }} }
+data: {ca.crt: {{ quote $ca.Cert }} }
+"#;
+
+#[test]
+fn the_certificates_of_one_authority_are_all_kept_or_all_renewed() {
+    let mut step = Step::new("authority");
+    step.cluster.create_namespace(step.namespace);
+    let chart = step.dir.path().join("chart");
+    fs::create_dir_all(chart.join("templates")).unwrap();
+    fs::write(chart.join("Chart.yaml"), "{apiVersion: v2, name: web, version: 1.0.0}").unwrap();
+    fs::write(chart.join("values.yaml"), "{servers: one, map: first}").unwrap();
+    fs::write(chart.join("templates/all.yaml"), CERTIFICATES).unwrap();
+    let helm =
+        Helm { chart: chart.display().to_string(), release: "web".into(), ..Helm::default() };
+    (step.manifests.paths, step.manifests.render) = (Vec::new(), Some(Render::Helm(helm)));
+    let certificate = |step: &Step, name: &str| {
+        let data = &step.get("v1", &format!("secrets/{name}"))["data"];
+        STANDARD.decode(data["tls.crt"].as_str().unwrap()).unwrap()
+    };
+    let is_trusted = |step: &Step, name: &str| {
+        let authority = step.get("v1", "configmaps/second")["data"]["ca.crt"].clone();
+        fs::write(chart.with_file_name("ca.crt"), authority.as_str().unwrap()).unwrap();
+        fs::write(chart.with_file_name("tls.crt"), certificate(step, name)).unwrap();
+        let mut openssl = tool("openssl");
+        openssl.current_dir(step.dir.path()).args(["verify", "-CAfile", "ca.crt", "tls.crt"]);
+        Process::spawn("openssl", &mut openssl).wait().success()
+    };
+    step.ok(Apply);
+    let first = certificate(&step, "one");
+
+    // A new copy of the authority is the installed one, and another authority is its own affair.
+    set(&mut step, "map", "second");
+    set(&mut step, "servers", "one+alone");
+    step.ok(Apply);
+    assert_eq!(["one", "alone"].map(|name| is_trusted(&step, name)), [true, false]);
+
+    set(&mut step, "servers", "one+alone+two");
+    let refusal = step.start(Apply).fails("would not match");
+    assert!(refusal.contains("two") && !refusal.contains("alone"), "{refusal}");
+    assert_eq!(certificate(&step, "one"), first);
+
+    let alone = certificate(&step, "alone");
+    step.cluster.delete("/api/v1/namespaces/authority/secrets/one");
+    step.ok(Apply);
+    assert_eq!(["one", "two"].map(|name| is_trusted(&step, name)), [true, true]);
+    assert_eq!(certificate(&step, "alone"), alone);
+    step.ok(Delete);
+}

@@ -12,7 +12,7 @@ use base64::engine::general_purpose::STANDARD;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub use self::settle::{Lost, Settled};
+pub use self::settle::{AuthorityOf, Lost, Settled};
 use crate::hook::Role;
 use crate::object::{Object, items};
 use crate::remark::{Remark, Topic};

@@ -1,14 +1,15 @@
 //! Puts the values that are installed in the place of those that a chart has generated anew.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::Value;
+use usher_model::text::list;
 
 use super::{Generated, decode, follow, text};
 use crate::bundle::Bundle;
-use crate::object::{Object, Reference, hash};
+use crate::object::{Object, hash};
 
 /// On a workload with a generated checksum: a hash of the data that its pods were made for.
 const MADE_FOR: &str = "usher/configuration";
@@ -18,17 +19,34 @@ pub struct Settled {
     pub bundle: Bundle,
     /// Each generated value in it, to be kept out of messages.
     pub values: Vec<String>,
-    pub warnings: Vec<String>,
 }
 
+/// Why the installed values cannot be kept.
 #[derive(Debug, thiserror::Error)]
-#[error(
-    "{reference}: the chart generates a part of {pointer}, and the installed text is too different \
-     to find that part in it; give the chart that value in `values` or `set`"
-)]
-pub struct Lost {
-    reference: Reference,
-    pointer: String,
+pub enum Lost {
+    #[error(
+        "{reference}: the chart generates a part of {pointer}, and the installed text is too different \
+         to find that part in it; give the chart that value in `values` or `set`"
+    )]
+    Part { reference: String, pointer: String },
+    #[error(
+        "{reference}: the chart generates a certificate for {pointer}, which would not match the \
+         installed ones in {holders}, as their authority is made anew at each rendering. To renew them \
+         all, delete {holders} and apply again; or give the chart its certificates in `values` or `set`"
+    )]
+    Authority { reference: String, pointer: String, holders: String },
+}
+
+/// Names the authority that signed a certificate in PEM form, or that is it. `None` for any other text.
+pub type AuthorityOf = fn(&str) -> Option<Vec<u8>>;
+
+/// The certificates of one authority, which work only together. They are all kept, or all renewed.
+#[derive(Default)]
+struct Family {
+    /// Whether a Secret has one. If so, only Secrets decide whether they are kept.
+    is_secret: bool,
+    /// The objects that decide, and have one installed.
+    holders: BTreeSet<String>,
 }
 
 /// A generated text, and for each of its spans what the object has there now.
@@ -70,7 +88,7 @@ impl<'a> Slot<'a> {
 
 impl Bundle {
     /// `live` has, for each object, what the cluster has of it, or null.
-    pub fn settle(&self, live: &[Value]) -> Result<Settled, Lost> {
+    pub fn settle(&self, live: &[Value], authority_of: AuthorityOf) -> Result<Settled, Lost> {
         let mut bundle = Self { settled_from: Some(self.digest()), ..self.clone() };
         let mut slots = Vec::new();
         for (index, (object, live)) in self.objects.iter().zip(live).enumerate() {
@@ -91,37 +109,37 @@ impl Bundle {
                 known.entry(new).or_insert(installed);
             }
         }
-        let secrets = slots.iter().filter(|slot| slot.object.reference.is_secret());
-        let pems: Vec<_> = secrets.flat_map(Slot::parts).filter(|it| text::is_pem(it.0)).collect();
-        let all_new = pems.iter().all(|(_, installed)| installed.is_none());
+        let mut families = HashMap::<_, Family>::new();
+        for slot in &slots {
+            let reference = &slot.object.reference;
+            for (new, installed) in slot.parts() {
+                let Some(authority) = authority_of(new) else { continue };
+                let family = families.entry(authority).or_default();
+                family.is_secret |= reference.is_secret();
+                if installed.is_some() && family.is_secret == reference.is_secret() {
+                    family.holders.insert(reference.to_string());
+                }
+            }
+        }
 
-        let (mut values, mut warnings) = (Vec::new(), Vec::new());
+        let mut values = Vec::new();
         for slot in &slots {
             let Slot { object, field, .. } = slot;
+            let (reference, pointer) = (object.reference.to_string(), field.pointer.clone());
             let mut chosen = Vec::new();
             for (new, installed) in slot.parts() {
-                let value = match pems.iter().find(|(pem, _)| *pem == new) {
-                    // An authority must be the one that signed the certificates in the Secrets.
-                    Some((_, held)) if field.is_ca_bundle() => held.unwrap_or(new),
-                    None if field.is_ca_bundle() && all_new && !pems.is_empty() => new,
-                    _ if let Some(installed) = installed => installed,
-                    None if field.is_ca_bundle() && !all_new && !known.contains_key(new) => {
-                        warnings.push(format!(
-                            "{} gets a new caBundle, which did not sign the certificates that are \
-                             installed; delete their Secrets and apply again",
-                            object.reference
-                        ));
-                        new
+                let holders = authority_of(new).map(|authority| &families[&authority].holders);
+                // A `caBundle` follows the Secrets, whatever it has now.
+                let own = installed.filter(|_| !field.is_ca_bundle());
+                let value = match (holders, own.or(known.get(new).copied())) {
+                    (Some(holders), _) if holders.is_empty() => new,
+                    (_, Some(kept)) => kept,
+                    (Some(holders), None) => {
+                        let holders = list(&Vec::from_iter(holders));
+                        return Err(Lost::Authority { reference, pointer, holders });
                     }
-                    // A new certificate and key belong with their own authority.
-                    Some(_) if !slot.exists => new,
-                    _ if let Some(elsewhere) = known.get(new) => *elsewhere,
-                    _ if slot.exists => {
-                        let (reference, pointer) =
-                            (object.reference.clone(), field.pointer.clone());
-                        return Err(Lost { reference, pointer });
-                    }
-                    _ => new,
+                    (None, None) if slot.exists => return Err(Lost::Part { reference, pointer }),
+                    (None, None) => new,
                 };
                 chosen.push(value);
             }
@@ -139,7 +157,7 @@ impl Bundle {
             }
             body["metadata"]["annotations"][MADE_FOR] = now.into();
         }
-        Ok(Settled { bundle, values, warnings })
+        Ok(Settled { bundle, values })
     }
 }
 

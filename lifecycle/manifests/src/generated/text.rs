@@ -6,7 +6,7 @@ const PEM: &str = "-----BEGIN ";
 /// Two random texts do not have so many bytes in common at one end.
 const NO_CHANCE: usize = 4;
 
-pub(super) fn is_pem(text: &str) -> bool {
+fn is_pem(text: &str) -> bool {
     text.starts_with(PEM)
 }
 

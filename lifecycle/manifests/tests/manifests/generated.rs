@@ -31,7 +31,7 @@ fn a_generated_part_is_found_in_the_installed_text_or_the_apply_is_refused() {
         let other = rendered([("c", &texts[1]), ("c", &texts[0])]).0;
         assert_eq!((bundle.digest(), warnings), (other.digest(), 0));
         assert_eq!(Bundle::decode(&bundle.encode()).as_ref(), Ok(&bundle));
-        let settled = bundle.settle(&[json!({"data": {"a": live}})]).ok();
+        let settled = bundle.settle(&[json!({"data": {"a": live}})], |_| None).ok();
         let text = settled.map(|it| it.bundle.objects()[0].body["data"]["a"].clone());
         assert_eq!(text, wanted.map(Value::from), "{template}");
     }
