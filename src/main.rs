@@ -78,7 +78,7 @@ fn run(matches: &ArgMatches) -> Result<(), Error> {
         no_proxy::tidy()?;
     }
     let Cli { command, globals } = Cli::from_arg_matches(matches).map_err(Error::input)?;
-    if matches!(command, Command::Coordinator(_)) {
+    if command.is_parallel() {
         heap::keep_small();
     }
     if command.reloads() {

@@ -126,9 +126,9 @@ impl Command {
         }
     }
 
-    /// Whether it has work for more than one core. The built-in proxy starts its own threads.
+    /// Whether it has a coordinator, and so work for more than one thread. The built-in proxy starts its own threads.
     pub fn is_parallel(&self) -> bool {
-        matches!(self, Self::Coordinator(_))
+        matches!(self, Self::Coordinator(_) | Self::Up(_))
     }
 
     /// Whether it executes the binary again on SIGHUP, and so reads its signals from a descriptor.

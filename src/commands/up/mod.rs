@@ -6,10 +6,10 @@ mod session;
 
 use std::io::IsTerminal;
 use std::net::Ipv4Addr;
-use std::pin::pin;
 
 use tokio::signal::unix::SignalKind;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 use usher_agent::{Agent, Controls};
 use usher_client::{Address, Client};
 use usher_coordinator::Coordinator;
@@ -91,15 +91,25 @@ pub async fn run(args: Args, globals: &Globals) -> Result<(), Error> {
 
     let (controls, stop) = (Controls::default(), CancellationToken::new());
     let (interrupted, agent_gone) = (CancellationToken::new(), CancellationToken::new());
-    // Whichever of the three ends first, for whatever reason, sets the others winding down.
-    let coordinate = async {
-        let _over = interrupted.drop_guard_ref();
-        coordinator.run(stop.clone()).await
-    };
-    let work = async {
-        let _over = (interrupted.drop_guard_ref(), agent_gone.drop_guard_ref());
-        agent.run(controls.clone()).await
-    };
+    // Each has a task of its own, as the operator's part blocks while nobody reads its output. Whichever
+    // of the three ends first, for whatever reason, sets the others winding down.
+    let over = || interrupted.clone().drop_guard();
+    let (coordinating, guard) = (coordinator.run(stop.clone()), over());
+    let coordinate = tokio::spawn(async move {
+        let _over = guard;
+        coordinating.await
+    });
+    let (working, guards) =
+        (agent.run(controls.clone()), (over(), agent_gone.clone().drop_guard()));
+    let work = tokio::spawn(async move {
+        let _over = guards;
+        working.await
+    });
+    let _escalating = AbortOnDropHandle::new(tokio::spawn(escalate(
+        stops,
+        interrupted.clone(),
+        controls.clone(),
+    )));
     let operate = async {
         let _over = stop.drop_guard_ref();
         let served = interrupted.run_until_cancelled(session.serve(draft, skip)).await;
@@ -108,26 +118,23 @@ pub async fn run(args: Args, globals: &Globals) -> Result<(), Error> {
         session.narrate_until(&agent_gone).await;
         served.unwrap_or_else(|| session.verdict())
     };
-    let mut all = pin!(async { tokio::join!(coordinate, work, operate) });
-    let (coordinated, worked, operated) = loop {
-        tokio::select! {
-            ended = &mut all => break ended,
-            () = stops.next() => escalate(&interrupted, &controls),
-        }
-    };
-    coordinated?;
-    worked?;
+    let (coordinated, worked, operated) = tokio::join!(coordinate, work, operate);
+    coordinated.map_err(Error::failed)??;
+    worked.map_err(Error::failed)??;
     if controls.force.is_cancelled() { operated.and(Err(Error::Interrupted)) } else { operated }
 }
 
-fn escalate(interrupted: &CancellationToken, controls: &Controls) {
-    if interrupted.is_cancelled() || controls.leave.is_cancelled() {
-        output::note("\nStopping everything at once.");
-        controls.force.cancel();
-    } else {
-        output::note(
-            "\nDraining and stopping, in reverse order. Ctrl-C again stops it all at once.",
-        );
-        interrupted.cancel();
+async fn escalate(mut stops: Stops, interrupted: CancellationToken, controls: Controls) {
+    loop {
+        stops.next().await;
+        if interrupted.is_cancelled() || controls.leave.is_cancelled() {
+            output::note("\nStopping everything at once.");
+            controls.force.cancel();
+        } else {
+            output::note(
+                "\nDraining and stopping, in reverse order. Ctrl-C again stops it all at once.",
+            );
+            interrupted.cancel();
+        }
     }
 }

@@ -1,7 +1,10 @@
 //! `usher up`.
 
+use std::fs::File;
+use std::io::{Read, Write};
 use std::sync::Arc;
 
+use rustix::fs::{CWD, Mode, mkfifoat};
 use usher_testkit::{Load, Process, Signal, pids, wait};
 
 use crate::harness::{Fleet, Instance, shop};
@@ -198,4 +201,25 @@ fn a_bad_plan_is_refused_before_anything_is_made() {
     fleet.write("plan.yaml", "name: shop\nservices: {web: {rnu: x}}\n");
     fleet.run(&["up", "plan.yaml"]).expect_code(2).expect_text("rnu");
     assert!(!fleet.path("data").exists());
+}
+
+#[test]
+fn services_start_and_are_kept_running_while_nobody_reads_the_output() {
+    let fleet = Fleet::empty();
+    fleet.write("plan.yaml", CHAIN);
+    mkfifoat(CWD, fleet.path("out"), Mode::RWXU).unwrap();
+    let mut pipe = File::options().read(true).write(true).open(fleet.path("out")).unwrap();
+    let mut filling = vec![b'\n'; rustix::pipe::fcntl_getpipe_size(&pipe).unwrap()];
+    pipe.write_all(&filling).unwrap();
+    let up = fleet.spawn_as("up", fleet.program("sh").args(["-c", "exec usher up plan.yaml >out"]));
+
+    let starts = || fleet.read("story").matches("start web").count();
+    wait::equal("it has started", 1, starts);
+    wait::until("it is routed", || fleet.endpoints("chain/web").len() == 1);
+    pids::signal(instance(&fleet, "chain/web").pid, Signal::KILL);
+    wait::equal("it has been restarted", 2, starts);
+
+    pipe.read_exact(&mut filling).unwrap();
+    up.terminate();
+    assert!(fleet.read("story").ends_with("stop db\n"));
 }
