@@ -7,7 +7,7 @@ mod systemd;
 use std::ffi::OsString;
 use std::io::IsTerminal;
 use std::net::IpAddr;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use futures_util::future::{Fuse, OptionFuture};
@@ -16,6 +16,7 @@ use usher_client::Client;
 use usher_model::agent::{Assignment, Exit, Instance, Program, State, Work};
 use usher_model::ids::{Edition, NodeName, Nonce, StepId, UnitId};
 use usher_model::spec::{Command, Context, Drain, Labels, Port, Probe, Restart, Signal, Stop};
+use usher_model::text::printable;
 use usher_node::{Effects, Event, Node};
 use usher_process::Signals;
 use usher_telemetry::{clock, notify, trace};
@@ -32,6 +33,8 @@ const LAST_WORDS: usize = 64;
 /// When systemd signals every process, the command's end can be noticed just before usher's own
 /// signal. It is set aside for this long, so that it is not taken for a crash.
 const OVERTAKING: Duration = Duration::from_millis(100);
+/// Most probes fail at first, so the reason is logged only after this long.
+const SLOW_START: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug)]
 pub struct Guest {
@@ -66,6 +69,7 @@ impl Guest {
         let mut set_aside = std::pin::pin!(Fuse::terminated());
         let (mut exit, mut announced) = (Exit::Unknown, false);
         let (mut exposed, mut registered, mut stopping) = (false, false, false);
+        let mut began = Some(Instant::now());
         let mut outcome = driver.carry_out(start).await;
         while outcome.is_none() {
             let event = tokio::select! {
@@ -117,6 +121,13 @@ impl Guest {
             if let Some(status) = driver.node.statuses().next() {
                 if status.state == State::Ready && !std::mem::replace(&mut announced, true) {
                     notify::ready();
+                }
+                let is_unready = !announced && !stopping && !status.note.is_empty();
+                if began.take_if(|at| is_unready && at.elapsed() >= SLOW_START).is_some() {
+                    let why = printable(&status.note);
+                    tracing::warn!(
+                        "the command is not ready after {SLOW_START:?}, so it gets no requests: {why}"
+                    );
                 }
                 exit = status.last_exit.map_or(exit, |ending| ending.exit);
             }

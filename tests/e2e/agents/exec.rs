@@ -234,3 +234,11 @@ fn restart_and_remove_say_that_usher_exec_has_a_supervisor_of_its_own() {
     fleet.apply("name: shop\njobs:\n  greet: {run: 'true'}\n");
     fleet.run(&["restart", "shop/web"]).expect_code(2).expect_text("runs under `usher exec`");
 }
+
+#[test]
+fn a_command_that_does_not_become_ready_is_explained() {
+    let fleet = Fleet::empty();
+    let process = script(&fleet, &[], "echo up; exec sleep 600");
+    process.wait_for_log("so it gets no requests: ");
+    assert!(process.stderr().contains("refused"), "{}", process.log());
+}
