@@ -41,6 +41,11 @@ pub async fn run(file: PlanFile, earlier: EarlierVars, globals: &Globals) -> Res
     let plan = &loaded.checked.plan.name;
     let title = match response.revision {
         0 => format!("{plan} is not installed"),
+        revision if response.partly_installed => {
+            format!(
+                "{plan}, compared with what runs, as revision {revision} is not fully installed"
+            )
+        }
         revision => format!("{plan}, compared with revision {revision}"),
     };
     let steps = response.steps.into_iter().map(step).collect::<Result<_, _>>()?;

@@ -169,6 +169,6 @@ fn a_release_that_answers_nothing_is_withdrawn_behind_haproxy() {
     assert_eq!(apply.wait().code(), Some(1));
     assert!(apply.log().contains("answers nothing"), "{}", apply.log());
     fleet.write("plan.yaml", &plan(1, ""));
-    fleet.ok(&["plan", "diff", "plan.yaml"]).expect_text("no changes");
+    fleet.ok(&["plan", "diff", "plan.yaml"]).expect_text("is not fully installed:\nno changes");
     assert_eq!(serving(&fleet), old);
 }

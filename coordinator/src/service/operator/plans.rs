@@ -63,7 +63,8 @@ impl Api {
                 step: step.to_string(),
                 nodes: nodes.iter().map(ToString::to_string).collect(),
             });
-            let mut diff = usher_plan::diff(fleet.baseline(&new.name).as_ref(), &new);
+            let baseline = fleet.baseline(&new.name);
+            let mut diff = usher_plan::diff(baseline.as_ref(), &new);
             for (name, step) in &new.steps {
                 let id = StepId { plan: new.name.clone(), step: name.clone() };
                 if !fleet.with_edited_env(&id).is_empty() {
@@ -83,6 +84,7 @@ impl Api {
             DiffResponse {
                 plan: new.name.to_string(),
                 revision: installed.map_or(0, |revision| revision.id.number),
+                partly_installed: installed.map(|it| &*it.plan) != baseline.as_ref(),
                 fields: fields(diff.plan),
                 steps: steps.collect(),
                 moves: moves.collect(),
