@@ -12,8 +12,8 @@ use super::nodes::{close, instruct};
 use super::{drop_consent, record, units};
 use crate::decide::{cordon_of, drain_of};
 use crate::record::{
-    ActionId, Cause, DrainOutcome, DrainReport, Draining, Event, EventKind, Go, Life, Phase,
-    RouterTimes,
+    ActionId, Cause, CountedDrain, DrainOutcome, DrainReport, Draining, Event, EventKind, Go, Life,
+    Phase, RouterTimes,
 };
 use crate::state::Deadline;
 use crate::work::trace_of;
@@ -24,7 +24,7 @@ const ROUTERS_REPORTED: usize = 20;
 pub(super) fn begin(state: &mut State, id: &UnitId, cause: Cause) {
     let (unit, eviction) = (state.units[id].clone(), state.units.eviction(id).copied());
     if unit.endpoint.is_none() && eviction.is_none() {
-        return units::stop(state, id, Go { forced: false, trace: trace_of(state, &id.step) });
+        return units::stop(state, id, Go::undrained(trace_of(state, &id.step)));
     }
     let (action, parent) = if cause == Cause::Signal {
         (None, None)
@@ -57,8 +57,9 @@ pub(super) fn begin(state: &mut State, id: &UnitId, cause: Cause) {
 
 pub(super) fn go(state: &mut State, id: &UnitId, outcome: DrainOutcome, reason: String) {
     let Some(draining) = state.units[id].draining().cloned() else { return };
-    report(state, id, &draining, outcome, reason, state.clock.wall());
-    units::stop(state, id, Go { forced: outcome == DrainOutcome::Forced, trace: draining.trace });
+    let counted = report(state, id, &draining, outcome, reason, state.clock.wall());
+    let forced = outcome == DrainOutcome::Forced;
+    units::stop(state, id, Go { forced, trace: draining.trace, counted });
 }
 
 /// Puts a draining instance back into service.
@@ -92,7 +93,7 @@ pub(crate) fn record_forced(state: &mut State, id: &UnitId, why: &str, at: WallT
         why.to_owned(),
         started.max(draining.started),
     );
-    state.units.stop(id, Go { forced: true, trace: draining.trace });
+    state.units.stop(id, Go { forced: true, trace: draining.trace, counted: None });
 }
 
 fn report(
@@ -102,7 +103,7 @@ fn report(
     outcome: DrainOutcome,
     reason: String,
     end: WallTime,
-) {
+) -> Option<CountedDrain> {
     let times = state.units.barrier(id).into_iter().flat_map(|barrier| barrier.times.values());
     let mut routers: Vec<RouterTimes> = times.cloned().collect();
     routers.sort_by_key(|times| std::cmp::Reverse(times.drained.unwrap_or(Duration::MAX)));
@@ -120,13 +121,11 @@ fn report(
     spans(draining, &report, end)
         .into_iter()
         .for_each(|span| state.outbox.send(Effect::Span(span)));
-    if let Some(action) = draining.action.clone().or_else(|| withdrawal(state, &id.step, cause)) {
-        state.runs.add_drain(&action, report.clone());
-    } else if matches!(state.units[id].life, Life::Stopping(_))
-        && let Some(action) = state.runs.active(&id.step).cloned()
-    {
-        state.runs.correct_drain(&action, &report);
+    if let Life::Stopping(Go { counted: Some(earlier), .. }) = state.units[id].life.clone() {
+        state.runs.correct_drain(earlier, &report);
     }
+    let action = draining.action.clone().or_else(|| withdrawal(state, &id.step, cause));
+    let counted = action.and_then(|action| state.runs.add_drain(&action, report.clone()));
 
     let unit = &state.units[id];
     let took = Duration::from_millis(report.took.as_millis().try_into().unwrap_or(u64::MAX));
@@ -144,6 +143,7 @@ fn report(
     }
     let event = Event::new(EventKind::Drain, message).of_unit(unit);
     record(state, Event { drain: Some(report), trace: draining.trace, ..event });
+    counted
 }
 
 /// The action that has failed, if its run still waits for the step's release to be withdrawn. It reports

@@ -49,7 +49,7 @@ fn interrupt(state: &mut State, id: &RunId, failure: Failure, actor: Option<&str
 }
 
 fn stop_task(state: &mut State, id: &UnitId) {
-    units::stop(state, id, Go { forced: false, trace: trace_of(state, &id.step) });
+    units::stop(state, id, Go::undrained(trace_of(state, &id.step)));
 }
 
 /// Ends what an action had under way. With `evidence`, what did not get ready or done is left as it

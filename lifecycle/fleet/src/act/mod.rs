@@ -96,9 +96,7 @@ pub(crate) fn carry_out(state: &mut State, next: Move) {
         Move::SetDisplaced(id, displaced) => state.units.set_displaced(&id, displaced),
         Move::GiveUpReturn(id) => units::give_up_return(state, &id),
         Move::Discard(id, cause) => state.units.discard(&id, cause),
-        Move::Stop(id) => {
-            units::stop(state, &id, Go { forced: false, trace: trace_of(state, &id.step) })
-        }
+        Move::Stop(id) => units::stop(state, &id, Go::undrained(trace_of(state, &id.step))),
         Move::StopStray(node, unit) => nodes::stop_stray(state, &node, unit),
         Move::RetireStray(id) => routers::retire_stray(state, &id),
         Move::TimeOut(id) => units::fail_task(state, &id, Exit::TimedOut),

@@ -107,9 +107,10 @@ pub(crate) fn stop(state: &mut State, id: &UnitId, go: Go) {
     } else if harmless && !state.nodes.is_present(&node) {
         return end(state, id);
     }
+    let order = Order::Stop { unit: id.clone(), trace: go.trace };
     state.units.stop(id, go);
     state.deadlines.set(&Deadline::Singleton(id.clone()), None);
-    instruct(state, &node, Order::Stop { unit: id.clone(), trace: go.trace });
+    instruct(state, &node, order);
 }
 
 pub(super) fn ask(state: &mut State, Ask { unit, topic, command, env, timeout }: Ask) {

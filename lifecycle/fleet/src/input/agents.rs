@@ -236,7 +236,7 @@ fn pre_stop(
     if matches!(unit.life, Life::Stopping(_) | Life::Ended) {
         return;
     } else if unit.role != Role::Instance && !unit.is_guest() {
-        return units::stop(state, id, Go { forced: false, trace });
+        return units::stop(state, id, Go::undrained(trace));
     }
     // The go should reach the agent before it gives up on it.
     let deadline = now + (within - (within / 10).min(Duration::from_millis(100)));

@@ -25,7 +25,9 @@ pub use self::step::{Addresses, Installed, Progress, Remains, ResourceCopy, Roll
 pub(crate) use self::trial::ENOUGH;
 pub use self::trial::{Answers, CanaryNumber, Finding, Hang, Leg, Trial, TrialStage};
 pub(crate) use self::unit::CRASH_LOOP;
-pub use self::unit::{Cause, Displaced, Draining, Go, Life, Past, Reloading, Role, TaskKind, Unit};
+pub use self::unit::{
+    Cause, CountedDrain, Displaced, Draining, Go, Life, Past, Reloading, Role, TaskKind, Unit,
+};
 
 /// Parses an id that ends in `/NUMBER`.
 fn numbered<T: std::str::FromStr, N: std::str::FromStr>(text: &str) -> Option<(T, N)> {

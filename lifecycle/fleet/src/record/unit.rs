@@ -10,7 +10,7 @@ use usher_model::spec::{Drain, Former, Step};
 use usher_model::time::WallTime;
 use usher_model::trace::Trace;
 
-use super::ActionId;
+use super::{ActionId, DrainId, DrainOutcome};
 use crate::named::named;
 
 /// So many crashes in a row, with no readiness between them, are not bad luck.
@@ -151,11 +151,29 @@ pub struct Draining {
 }
 
 /// The go to stop.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Go {
     /// Its drain is on record as forced.
     pub forced: bool,
     pub trace: Option<Trace>,
+    /// Kept so that the run can be corrected, if the process turns out to have ended first.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub counted: Option<CountedDrain>,
+}
+
+impl Go {
+    /// For a unit that needs no drain.
+    pub(crate) fn undrained(trace: Option<Trace>) -> Self {
+        Self { trace, ..Self::default() }
+    }
+}
+
+/// What a run has on record of a drain, even if it keeps no report.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CountedDrain {
+    pub id: DrainId,
+    pub cause: Cause,
+    pub outcome: DrainOutcome,
 }
 
 /// The last few units of a step that have ended, so that their logs can be found.

@@ -13,14 +13,14 @@ use super::table::{Table, record, stored};
 use crate::Wait;
 use crate::agenda::Subject;
 use crate::record::{
-    Action, ActionId, ActionState, Attempt, DrainId, DrainOutcome, DrainReport, Failure, LateDrain,
-    Leg, Phase, Run, RunId,
+    Action, ActionId, ActionState, Attempt, CountedDrain, DrainId, DrainOutcome, DrainReport,
+    Failure, LateDrain, Leg, Phase, Run, RunId,
 };
 use crate::track::{Groups, Map};
 
 const DRAINS_KEPT: usize = 50;
 /// As many as a service can have instances.
-const LATE_DRAINS_KEPT: u32 = 10_000;
+const LATE_DRAINS_KEPT: usize = 10_000;
 
 record!(Run in "run" by id: RunId);
 record!(Action in "action" by id: ActionId);
@@ -311,33 +311,52 @@ impl Runs {
     }
 
     /// Each is counted. The first few are kept, and beyond those every one that is not clean.
-    pub fn add_drain(&mut self, id: &ActionId, report: DrainReport) {
-        let Some(action) = self.action(id) else { return };
-        let (late, mut counts) = (action.drains.len() >= DRAINS_KEPT, action.outcome_counts());
-        let number = counts.values().sum();
-        *counts.entry(report.outcome).or_default() += 1;
-        self.actions.edit(id, |action| {
-            action.outcomes = counts;
-            action.drains.extend((!late).then(|| report.clone()));
-        });
-        if late && report.outcome != DrainOutcome::Clean && number < LATE_DRAINS_KEPT {
-            self.late_drains.put(LateDrain { id: DrainId { action: id.clone(), number }, report });
-        }
+    pub fn add_drain(&mut self, id: &ActionId, report: DrainReport) -> Option<CountedDrain> {
+        let number = self.action(id)?.outcome_counts().values().sum();
+        let (id, cause, outcome) =
+            (DrainId { action: id.clone(), number }, report.cause, report.outcome);
+        self.file_drain(&id, None, report);
+        Some(CountedDrain { id, cause, outcome })
     }
 
-    /// A process turns out to have ended before the go of this action's drain arrived.
-    pub fn correct_drain(&mut self, id: &ActionId, news: &DrainReport) {
-        self.actions.edit(id, |action| {
-            let mut counts = action.outcome_counts();
-            let own = action.drains.iter_mut().rfind(|it| it.unit == news.unit);
-            if let Some(own) = own.filter(|it| it.outcome != DrainOutcome::Cancelled) {
-                counts.entry(own.outcome).and_modify(|count| *count = count.saturating_sub(1));
-                *counts.entry(news.outcome).or_default() += 1;
-                counts.retain(|_, count| *count > 0);
-                (own.outcome, own.reason) = (news.outcome, news.reason.clone());
-                action.outcomes = counts;
+    /// A process turns out to have ended before the go of its drain arrived.
+    pub fn correct_drain(
+        &mut self,
+        CountedDrain { id, cause, outcome }: CountedDrain,
+        news: &DrainReport,
+    ) {
+        let early =
+            self.action(&id.action).and_then(|action| action.drains.get(id.number as usize));
+        let kept = early.or(self.late_drains.get(&id).map(|late| &late.report)).unwrap_or(news);
+        let report = DrainReport {
+            cause,
+            outcome: news.outcome,
+            reason: news.reason.clone(),
+            ..kept.clone()
+        };
+        self.file_drain(&id, Some(outcome), report);
+    }
+
+    /// `was` is the outcome under which it has been counted so far.
+    fn file_drain(&mut self, id: &DrainId, was: Option<DrainOutcome>, report: DrainReport) {
+        let Some(mut counts) = self.action(&id.action).map(Action::outcome_counts) else { return };
+        if let Some(count) = was.and_then(|was| counts.get_mut(&was)) {
+            *count = count.saturating_sub(1);
+        }
+        *counts.entry(report.outcome).or_default() += 1;
+        counts.retain(|_, count| *count > 0);
+        let number = id.number as usize;
+        self.actions.edit(&id.action, |action| {
+            action.outcomes = counts;
+            match action.drains.get_mut(number) {
+                Some(kept) => kept.clone_from(&report),
+                None => action.drains.extend((number < DRAINS_KEPT).then(|| report.clone())),
             }
         });
+        let is_late = (DRAINS_KEPT..LATE_DRAINS_KEPT).contains(&number);
+        if is_late && report.outcome != DrainOutcome::Clean {
+            self.late_drains.put(LateDrain { id: id.clone(), report });
+        }
     }
 
     pub fn finish(&mut self, id: &ActionId, state: ActionState, message: String, at: WallTime) {

@@ -119,3 +119,33 @@ fn a_death_that_is_reported_after_the_go_corrects_the_record() {
     assert_eq!(action.drains.iter().map(|it| it.outcome).collect::<Vec<_>>(), [Forced]);
     assert_eq!(action.outcome_counts(), [(Forced, 1)].into());
 }
+
+#[test]
+fn a_late_death_corrects_the_run_also_where_that_keeps_no_report_of_the_drain() {
+    let mut stage = Stage::new(&["a"]);
+    stage.run(Intent::Apply(shop(60, |_| ())));
+    let router = stage.router("lb", false);
+    stage.run(Intent::Restart(web()));
+    let is_draining = |it: &Endpoint| it.draining.is_some();
+    while stage.outcomes().len() < 52 {
+        stage.apply(router, false);
+        stage.send(Input::RouterConfirmation(router, stage.drained()));
+    }
+    stage.apply(router, false);
+    let old = stage.fleet.state().endpoints(&web()).1.into_iter().find(is_draining).unwrap().unit;
+    let agents = std::mem::take(&mut stage.agents);
+    stage.send(Input::RouterConfirmation(router, stage.drained()));
+    stage.agents = agents;
+    let clean = u32::try_from(stage.outcomes().len()).unwrap() - 1;
+    stage.crash(&old);
+
+    let runs = &stage.fleet.state().runs;
+    let action = runs.action(runs.active(&web()).unwrap()).unwrap();
+    assert_eq!(action.outcome_counts(), [(Clean, clean), (Forced, 1)].into());
+    let late: Vec<_> = runs.late_drains(&action.id).map(|it| &it.report).collect();
+    assert_eq!(late.len(), 1);
+    assert_eq!(
+        (&late[0].unit, late[0].cause, late[0].outcome),
+        (&old, action.drains[0].cause, Forced)
+    );
+}
