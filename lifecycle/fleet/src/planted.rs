@@ -59,6 +59,10 @@ pub enum Bug {
     HalfRehearsed,
     /// A pinned service that is installed again takes no notice of where it was.
     NoRemains,
+    /// A node is drained with no consent, though that takes a service down.
+    UnaskedOutage,
+    /// A plan may move an xds router out of its clients' reach.
+    StrandedClients,
 }
 
 #[cfg(feature = "planted")]

@@ -35,12 +35,14 @@ pub struct Ledger {
     dependencies: BTreeMap<UnitId, Vec<StepName>>,
     tokens: BTreeMap<StepId, u64>,
     waits: BTreeSet<String>,
+    /// By request, the harm for which the leader must refuse it.
+    pub harms: BTreeMap<u64, String>,
     pub testimony: Testimony,
     pub disks: Disks,
 }
 
 impl World {
-    fn spec<'a>(&'a self, unit: &'a Unit) -> Option<&'a Step> {
+    pub fn spec<'a>(&'a self, unit: &'a Unit) -> Option<&'a Step> {
         match &unit.role {
             Role::Task(_, spec) => Some(spec),
             Role::Guest(_) => None,

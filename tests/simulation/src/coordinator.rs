@@ -187,6 +187,13 @@ impl World {
 
     pub fn receive(&mut self, index: usize, stream: Option<StreamId>, input: Input) {
         let now = self.now();
+        let is_stored =
+            |term: &Term| term.is_settled() && !term.frozen && term.epoch == self.store.epoch;
+        if let Input::Request(id, _, request) = &input
+            && self.coordinators[index].term.as_ref().is_some_and(is_stored)
+        {
+            self.foresee(*id, request);
+        }
         let term = self.coordinators[index].term.as_mut();
         let Some(term) = term.filter(|term| stream.is_none_or(|id| term.streams.contains(&id)))
         else {
@@ -293,7 +300,8 @@ impl World {
                     self.send_down(stream, move |world, peer| world.update(peer, stream, update));
                 }
                 Effect::Close(stream) => self.close_down(stream),
-                Effect::Reply(_, answer) => {
+                Effect::Reply(id, answer) => {
+                    self.check_reply(id, &answer);
                     self.say(format_args!("operator hears {answer:?}"));
                     self.operator.answer = Some(answer);
                 }

@@ -120,7 +120,10 @@ impl World {
                 other.as_ref().filter(|_| index == 1).and_then(|it| it.steps.get(&need.step));
             step.is_some_and(|step| step.resource().is_none_or(|it| it.cleanup.is_empty()))
         };
-        let plan = plans::needing_only(plan, lasts);
+        let mut plan = plans::needing_only(plan, lasts);
+        if self.stranding(&plan).is_some() {
+            plan = plans::without_xds(plan);
+        }
         let keeps_resource = |it: &Plan| {
             let mut resources = plan.steps.iter().filter(|(_, step)| step.resource().is_some());
             let revisions = || self.store.revisions.values().filter(|r| r.plan.name == it.name);

@@ -18,6 +18,7 @@ mod one_service;
 mod outages;
 mod plans;
 mod process;
+mod refusals;
 mod releases;
 mod resources;
 mod router;

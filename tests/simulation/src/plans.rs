@@ -108,6 +108,27 @@ pub fn haproxy(service: StepId) -> Router {
     Router { service, port: String::new(), balancer, forget_with_node: false, metrics_listen: None }
 }
 
+fn xds(port: u16) -> Balancer {
+    Balancer::Xds(balancers::Xds {
+        listen: ([127, 0, 0, 1], port).into(),
+        bootstrap_file: None,
+        client_tls_dir: None,
+        further_services: Vec::new(),
+    })
+}
+
+/// With HAProxy in the place of each xds router.
+pub fn without_xds(mut plan: Plan) -> Plan {
+    for step in plan.steps.values_mut().map(Arc::make_mut) {
+        if let Kind::Router(router) = &mut step.kind
+            && matches!(router.balancer, Balancer::Xds(_))
+        {
+            router.balancer = haproxy(router.service.clone()).balancer;
+        }
+    }
+    plan
+}
+
 fn service(rng: &mut Rng, nodes: usize, port: u16, step: &mut Step) -> Kind {
     let fixed = one_in(rng, 3);
     let mut service = plain_service(if fixed { Port::Fixed(port) } else { Port::Auto });
@@ -192,6 +213,7 @@ fn step(rng: &mut Rng, plan: usize, nodes: usize, name: &str, port: u16) -> Step
                         shared: true,
                     })
                 }
+                2 if plan == 0 => router.balancer = xds(port),
                 _ => {}
             }
             Kind::Router(router)
@@ -327,6 +349,9 @@ pub fn release(rng: &mut Rng, plan: &Plan, version: u64, faulty: bool) -> Plan {
                 if version.is_multiple_of(3) {
                     router.service = step_id(0, SERVICES[0]);
                 }
+            }
+            Kind::Router(Router { balancer: Balancer::Xds(xds), .. }) if bad => {
+                xds.listen.set_port(xds.listen.port() ^ 0x400);
             }
             _ => {}
         }

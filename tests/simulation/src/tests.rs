@@ -111,6 +111,8 @@ fn each_bug_that_is_planted_in_the_engine_is_caught_by_its_own_check() {
         (Bug::AnyNodeWillDo, &["before its node's own"]),
         (Bug::HalfRehearsed, &["acts unlike one that loaded", "a wake-up was lost"]),
         (Bug::NoRemains, &["away from its data"]),
+        (Bug::UnaskedOutage, &["nothing stands in for"]),
+        (Bug::StrandedClients, &["strands the clients"]),
     ] {
         let violation = first_violation(Bugs { in_engine: Some(bug), ..Bugs::default() });
         assert!(complaints.iter().any(|it| violation.contains(it)), "{bug:?}: {violation}");

@@ -10,6 +10,7 @@ use usher_model::text::list;
 use super::routers;
 use crate::act::nodes::{depart, end_drain, ids_on, instruct};
 use crate::act::{record, units};
+use crate::planted::Bug;
 use crate::record::{Cause, Cordon, CordonState, Event, EventKind, Node, Presence, Role, Unit};
 use crate::state::Tag;
 use crate::{Answer, Caller, Rejection, State};
@@ -29,6 +30,7 @@ pub(super) fn refuse_drain(
     let unknown = state.nodes.strays(name).filter_map(|it| stray_outage(state, name, &it.unit));
     let outages: Vec<String> =
         running.filter_map(|unit| outage(state, unit)).chain(unknown).collect();
+    let allow_outage = allow_outage || Bug::UnaskedOutage.is_planted();
     if allow_outage || outages.is_empty() || node.is_draining() || !node.is_present() {
         return Ok(());
     }
@@ -66,7 +68,7 @@ fn outage(state: &State, unit: &Unit) -> Option<String> {
     // Clients of a proxy cannot turn to HAProxy, nor the other way round.
     let kind = state.routers.get(&unit.router_id()).map(|it| &it.kind);
     // Nor can they turn to another port. That of a router outside a plan is not known.
-    let port = |router: &spec::Router| router.balancer.listens().map(|at| at.port());
+    let port = |router: &spec::Router| router.address().map(|at| at.port());
     let is_alike = |other: &StepId| {
         let template = state.steps.get(other).and_then(|step| step.template());
         template.and_then(|it| it.spec.router()).is_some_and(|other| port(other) == port(own))

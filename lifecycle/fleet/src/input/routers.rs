@@ -1,16 +1,18 @@
 //! Routers' streams: who is put on record, and what each confirms.
 
+use std::net::SocketAddr;
+
 use usher_model::agent::Refusal;
-use usher_model::ids::{RouterId, UnitId};
+use usher_model::ids::{RouterId, StepId, StepName, UnitId};
 use usher_model::route::{Confirmation, Hello, Update};
-use usher_model::spec::{Balancer, Plan, Step};
+use usher_model::spec::{self, Balancer, Plan, Step};
 use usher_model::text::head;
 
 use crate::act::nodes::close;
 use crate::act::record;
 use crate::act::routers::{disconnect, drop_remnant, process_of, remnant_id, remove, tell};
 use crate::planted::Bug;
-use crate::record::{Event, EventKind, Life, Router, Unit};
+use crate::record::{Event, EventKind, Installed, Life, Router, Unit};
 use crate::state::Peer;
 use crate::{Answer, Caller, Effect, Rejection, State, StreamId};
 
@@ -166,19 +168,33 @@ pub(super) fn forget(
 
 /// An xDS client reads its router's address only when it starts, and fails its calls without that router.
 pub(super) fn check_addresses(state: &State, plan: &Plan) -> Result<(), Rejection> {
-    let address = |spec: &Step| {
-        if let Balancer::Xds(xds) = &spec.router()?.balancer { Some(xds.listen) } else { None }
+    fn xds(spec: &Step) -> Option<(&spec::Router, SocketAddr)> {
+        let router = spec.router()?;
+        if let Balancer::Xds(xds) = &router.balancer { Some((router, xds.listen)) } else { None }
+    }
+    let installed = |name: &StepName| {
+        let step = state.steps.get(&StepId { plan: plan.name.clone(), step: name.clone() })?;
+        xds(&step.templates.get(&step.current?)?.spec)
     };
-    let moved = state.steps.of_plan(&plan.name).find_map(|step| {
-        let old = address(&step.templates.get(&step.current?)?.spec)?;
-        let new = address(plan.steps.get(&step.id.step)?)?;
+    let planned = |name: &StepName| xds(plan.steps.get(name)?);
+    let added = || plan.steps.keys().filter(|it| installed(it).is_none()).filter_map(planned);
+    let moved = state.steps.of_plan(&plan.name).find_map(|Installed { id, .. }| {
+        let (router, old) = installed(&id.step)?;
+        let Some((_, new)) = planned(&id.step) else {
+            // One that takes its place under another name has no client yet either.
+            let mut heirs = added()
+                .filter(|(it, _)| it.services().any(|it| router.services().any(|own| own == it)));
+            return Some((id, old, heirs.next()?.1));
+        };
         let covers =
             new.port() == old.port() && (new.ip() == old.ip() || new.ip().is_unspecified());
-        (!covers).then_some((&step.id, old, new))
+        (!covers).then_some((id, old, new))
     });
+    let moved = moved.filter(|_| !Bug::StrandedClients.is_planted());
     let Some((id, old, new)) = moved else { return Ok(()) };
     Err(Rejection::Precondition(format!(
-        "the clients of {id} would not follow it from {old} to {new}; nothing was changed. Add a router \
-         of another name there, restart the clients with its bootstrap file, and then drop this one"
+        "the clients of {id} at {old} would not follow to a new router at {new}; nothing was changed. \
+         Keep this one while you add a router of another name and address, restart the clients with its \
+         bootstrap file, and then drop this one"
     )))
 }

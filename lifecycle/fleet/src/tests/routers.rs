@@ -45,13 +45,26 @@ fn the_node_of_a_services_last_router_is_drained_only_with_consent() {
     assert_eq!(stage.drain_node("a", false), Ok(Answer::Done));
 }
 
+fn mesh(listen: &str) -> Step {
+    let xds = balancers::Xds {
+        listen: listen.parse().unwrap(),
+        bootstrap_file: None,
+        client_tls_dir: None,
+        further_services: Vec::new(),
+    };
+    router_of(Balancer::Xds(xds), |_| ())
+}
+
 #[test]
-fn a_proxy_on_another_port_does_not_stand_in_for_one_whose_node_is_drained() {
-    for (port, allowed) in [(80, true), (81, false)] {
-        let proxy = |port, zone| {
-            let (listen, trusted_proxies) = (([0, 0, 0, 0], port).into(), Vec::new());
-            on(router_of(Balancer::Http(balancers::Http { listen, trusted_proxies }), |_| ()), zone)
-        };
+fn a_router_on_another_port_does_not_stand_in_for_one_whose_node_is_drained() {
+    fn http(listen: &str) -> Step {
+        let (listen, trusted_proxies) = (listen.parse().unwrap(), Vec::new());
+        router_of(Balancer::Http(balancers::Http { listen, trusted_proxies }), |_| ())
+    }
+    let kinds: [fn(&str) -> Step; 2] = [http, mesh];
+    for (kind, port, allowed) in kinds.into_iter().flat_map(|it| [(it, 80, true), (it, 81, false)])
+    {
+        let proxy = |port, zone| on(kind(&format!("0.0.0.0:{port}")), zone);
         let mut stage = Stage::zoned(&["a", "b"]);
         let web = on(version("1"), "b");
         let steps = [("front", proxy(80, "a")), ("other", proxy(port, "b")), ("web", web)];
@@ -64,15 +77,6 @@ fn a_proxy_on_another_port_does_not_stand_in_for_one_whose_node_is_drained() {
 
 #[test]
 fn an_xds_router_is_not_moved_out_of_its_clients_reach() {
-    let mesh = |listen: &str| {
-        let xds = balancers::Xds {
-            listen: listen.parse().unwrap(),
-            bootstrap_file: None,
-            client_tls_dir: None,
-            further_services: Vec::new(),
-        };
-        router_of(Balancer::Xds(xds), |_| ())
-    };
     for (listen, allowed) in [("0.0.0.0:1", true), ("127.0.0.1:2", false), ("10.0.0.1:1", false)] {
         let (mut stage, _) = routed(mesh("127.0.0.1:1"));
         let moved = plan([("front", on(mesh(listen), "a")), ("web", on(version("1"), "b"))]);
@@ -81,6 +85,17 @@ fn an_xds_router_is_not_moved_out_of_its_clients_reach() {
         let refusal = answer.err().map(|it| it.to_string().contains("would not follow"));
         assert_eq!(refusal, (!allowed).then_some(true), "{listen}");
     }
+
+    let (mut stage, _) = routed(mesh("127.0.0.1:1"));
+    let front = || ("front", on(mesh("127.0.0.1:1"), "a"));
+    let (next, web) =
+        (|| ("next", on(mesh("127.0.0.1:2"), "a")), || ("web", on(version("1"), "b")));
+    assert!(stage.fleet.state().conflict(&plan([next(), web()])).is_some());
+    assert_eq!(stage.fleet.state().conflict(&plan([web()])), None);
+    stage.run(Intent::Apply(plan([front(), next(), web()])));
+    stage.router("shop/next@a", false);
+    assert_eq!(stage.outcome(), Some(Succeeded));
+    assert_eq!(stage.fleet.state().conflict(&plan([next(), web()])), None);
 }
 
 #[test]

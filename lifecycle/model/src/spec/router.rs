@@ -27,13 +27,17 @@ pub struct Router {
 }
 
 impl Router {
-    /// Every address on which its process listens.
-    pub fn addresses(&self) -> impl Iterator<Item = SocketAddr> + use<> {
-        let own = match self.balancer.place() {
+    /// Where its clients reach it, if it serves them itself.
+    pub fn address(&self) -> Option<SocketAddr> {
+        match self.balancer.place() {
             Place::Port(at) | Place::Server(at) => Some(at),
             Place::File { .. } | Place::Remote { .. } => None,
-        };
-        own.into_iter().chain(self.metrics_listen)
+        }
+    }
+
+    /// Every address on which its process listens.
+    pub fn addresses(&self) -> impl Iterator<Item = SocketAddr> + use<> {
+        self.address().into_iter().chain(self.metrics_listen)
     }
 
     /// `service`, and for an `xds` router the rest of its list.
