@@ -82,7 +82,8 @@ impl Server {
         tracing::info!("listening on {address}");
         let revoked = credentials
             .is_some()
-            .then(|| Revoked::open(seat.folder.join(format!("xds-{address}.revoked"))));
+            .then(|| Revoked::open(seat.folder.join(format!("xds-{address}.revoked"))))
+            .transpose()?;
         let gate = credentials.zip(revoked.as_ref().map(Revoked::list));
         let serving = tokio::spawn(listener::serve(listener, Arc::clone(&hub), gate));
         Ok(Self { hub, routers, revoked, _serving: AbortOnDropHandle::new(serving) })
