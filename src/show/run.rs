@@ -184,11 +184,13 @@ pub fn evidence(run: &Run, detail: Detail) -> String {
     paragraphs(failures.chain(diagnoses))
 }
 
-/// The attempt that failed the action. Those that ended after it did were stopped by usher.
+/// The attempt that failed the action. Those that ended after it did were stopped by usher, and of a
+/// withdrawn release's instances the first has had the most requests.
 fn culprit(action: &Action) -> Option<&Attempt> {
     let mut failed = action.attempts.iter().filter(|it| !it.succeeded && it.ending.is_some());
     let in_time = |it: &&Attempt| it.ended.is_some() && wall(it.ended) <= wall(action.ended);
-    failed.clone().filter(in_time).max_by_key(|it| wall(it.ended)).or_else(|| failed.next_back())
+    let last = failed.clone().filter(in_time).max_by_key(|it| wall(it.ended));
+    last.or_else(|| if action.withdrawn { failed.next() } else { failed.next_back() })
 }
 
 fn attempts(attempts: Vec<&Attempt>, detail: Detail) -> String {

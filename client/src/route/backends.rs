@@ -113,6 +113,13 @@ impl<T: Clone + Send + Sync + 'static> Backends<T> {
         self.serving.borrow().iter().flat_map(Rotation::all).cloned().collect()
     }
 
+    /// Waits until some endpoint serves. False if the router ends first.
+    pub async fn stocked(&self) -> bool {
+        let has_any =
+            |set: &Option<Rotation<T>>| set.iter().flat_map(Rotation::all).next().is_some();
+        self.serving.clone().wait_for(has_any).await.is_ok()
+    }
+
     /// Waits for the first set of endpoints, which may be empty. False if the router ends first.
     pub async fn loaded(&self) -> bool {
         self.serving.clone().wait_for(Option::is_some).await.is_ok()

@@ -20,6 +20,8 @@ const OUTAGE_CAP: f64 = 3.3;
 const FLOOR: f64 = -10.0;
 const PROOF: f64 = 300.0;
 const DOUBT: f64 = 1.2;
+/// Fewer errors, or fewer requests with no answer, may be chance.
+pub(crate) const SEVERAL: u64 = 3;
 
 /// The new error rate may be this many times the old.
 const TOLERANCE: f64 = 2.0;
@@ -110,6 +112,16 @@ impl Judge {
 
     pub fn is_over_bound(&self) -> bool {
         self.absolute.ratio() >= PROOF
+    }
+
+    /// The new instances fail nearly every request, and the old ones hardly any. With little traffic
+    /// that falls short of proof, but is no ground for stopping the old ones.
+    pub fn is_one_sided(&self) -> bool {
+        let Self { new, old, .. } = self;
+        new.errors >= SEVERAL
+            && new.error_rate() >= 0.75
+            && old.good() >= SEVERAL
+            && old.error_rate() <= 0.1
     }
 
     /// The evidence leans against the release, and a few more looks may fail it.

@@ -63,6 +63,8 @@ pub enum Bug {
     UnaskedOutage,
     /// A plan may move an xds router out of its clients' reach.
     StrandedClients,
+    /// A drain is clean though a follower may still have requests to the instance.
+    SureOfFollowers,
 }
 
 #[cfg(feature = "planted")]

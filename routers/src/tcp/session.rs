@@ -16,13 +16,16 @@ use usher_telemetry::metrics::proxy::{self, Cause, Wait};
 
 use super::ledger::{Accounted, Ledger};
 use super::relay::{End, Relay, reset};
-use crate::proxy::socket::{ATTEMPTS, FIRST_SET_LIMIT, connect};
+use crate::proxy::socket::{ATTEMPTS, connect};
 use crate::proxy::{Complaints, Host, Onward, Parcel, Protocol, covers};
 
 const MOST_CONNECTIONS: u64 = 50_000;
 
 /// File descriptors for all else: the leader, the last set, a handover, and turning clients away.
 const SPARE_FILES: u64 = 256;
+
+/// How long a client waits while no instance is ready, as when a service's only one is replaced.
+const INSTANCE_LIMIT: Duration = Duration::from_secs(5);
 
 /// What all of a proxy's connections share.
 pub(crate) struct Shared {
@@ -139,7 +142,7 @@ impl Shared {
         let mut tried = Vec::new();
         let mut next = self.backends.pick(&tried);
         if next.is_none() {
-            let _ = Box::pin(timeout(FIRST_SET_LIMIT, self.backends.loaded())).await;
+            let _ = Box::pin(timeout(INSTANCE_LIMIT, self.backends.stocked())).await;
             next = self.backends.pick(&tried);
         }
         while let Some(Backend { address, upstream, flight }) = next {

@@ -191,6 +191,20 @@ async fn an_instance_that_refuses_is_skipped_and_with_none_left_the_client_is_re
 }
 
 #[tokio::test]
+async fn a_client_that_comes_while_no_instance_is_ready_waits_for_the_next() {
+    let mut rig = Rig::start().await;
+    rig.drain().await;
+    let mut client = rig.dial().await;
+    client.write_all(b"hello").await.unwrap();
+    // Time for the proxy to find that it has no instance.
+    tokio::time::sleep(Duration::from_millis(50)).await;
+    rig.serve().await;
+    let (mut instance, _) =
+        usher_testkit::wait::within("it is joined", rig.instance.accept()).await.unwrap();
+    expect(&mut instance, b"hello").await;
+}
+
+#[tokio::test]
 async fn a_client_beyond_the_limit_is_reset_until_another_leaves() {
     let rig = Rig::with(None, 2).await;
     let (first, (mut client, mut instance)) = (rig.connect().await, rig.connect().await);

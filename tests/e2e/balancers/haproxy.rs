@@ -95,7 +95,7 @@ fn a_node_drain_empties_the_only_haproxy_of_a_service_only_when_told_to() {
     let endpoints = fleet.endpoints(SERVICE);
 
     let refusal = fleet.run(&["node", "drain", "edge"]).expect_code(2);
-    refusal.expect_text("shop/front, the last router of shop/web").expect_text("--allow-outage");
+    refusal.expect_text("shop/front (the last router of shop/web").expect_text("--allow-outage");
     assert_eq!(haproxy.serving(), endpoints);
     fleet.ok(&["node", "drain", "edge", "--allow-outage"]);
     assert_eq!(haproxy.serving(), []);

@@ -10,7 +10,7 @@ fn move_upstream(keys: &str) -> (u64, bool, bool) {
     fleet.apply(&format!(
         "name: shop
 services:
-  api: {{run: [server], port: auto, drain: {{deadline: 2m}}}}
+  api: {{run: [server], port: auto, drain: {{deadline: 2m, settle: 1s}}}}
 {}    needs: api
     {keys}
 {}",
@@ -27,6 +27,8 @@ services:
     }
     load.wait_for_more();
     let kept = after.iter().all(|(pid, _)| before.iter().any(|(old, _)| old == pid));
+    // Only a follower that runs on can still have requests to the old instance.
+    assert_eq!(fleet.drain_outcomes("shop").contains(&"assumed".to_owned()), kept);
     (load.stop().failed, kept, true)
 }
 
@@ -43,4 +45,23 @@ fn a_follower_that_cannot_reload_rolls() {
 #[test]
 fn a_step_that_follows_nothing_keeps_the_dead_address() {
     assert!(matches!(move_upstream("follows: []"), (1.., true, false)));
+}
+
+#[test]
+fn a_drain_is_not_clean_if_a_follower_keeps_the_address() {
+    let (fleet, [port, address]) = (fleet(), [(); 2].map(|()| usher_testkit::address()));
+    fleet.write("app.j2", "upstream {{ addrs.api[0] }}");
+    fleet.apply(&format!(
+        "name: shop
+services:
+  api: {{run: [server], port: {}, on_node_loss: wait}}
+{}    needs: api
+routers:
+  front: {{service: api, http: {{listen: '{address}'}}}}",
+        port.port(),
+        web(1)
+    ));
+    fleet.ok(&["restart", "shop/api"]);
+    assert_eq!(fleet.drain_outcomes("shop"), ["unrouted"]);
+    fleet.ok(&["events", "shop"]).expect_text("shop/web keeps its address");
 }

@@ -95,3 +95,38 @@ fn an_instance_that_must_stay_in_service_loses_requests_to_bad_files() {
     fleet.try_apply(&plan, &[]).expect_code(1);
     assert!(load.stop().failed > 0);
 }
+
+#[test]
+fn files_that_nginx_or_haproxy_would_reject_fail_their_reload_with_no_check_in_the_plan() {
+    let nginx = "daemon off; pid {{ env.HOME }}/nginx.pid; error_log stderr; events {}
+        http { {% for kind in ['client_body', 'proxy', 'fastcgi', 'uwsgi', 'scgi'] %}
+        {{ kind }}_temp_path {{ env.HOME }}/temp; {% endfor %}
+        access_log off; server { listen 127.0.0.1:{{ env.PORT }}; return 200; } }\n";
+    let haproxy = "global\n maxconn 10\nfrontend f\n mode http\n bind 127.0.0.1:{{ env.PORT }}
+        timeout client 5s\n http-request return status 200\n";
+    for (program, flags, signal, good) in [
+        ("nginx", "-e stderr -c", "HUP", nginx),
+        ("haproxy", "-W -db -S $HOME/master.sock -f", "USR2", haproxy),
+    ] {
+        let fleet = fleet();
+        fleet.write("conf.j2", good);
+        fleet.apply(&format!(
+            "name: shop
+services:
+  web:
+    run: {} {flags} $USHER_FILES/conf
+    env: {{HOME: {}}}
+    port: auto
+    ready: {{http: /, timeout: 30s}}
+    files: {{conf: {{template: conf.j2}}}}
+    reload: {{signal: {signal}, settle: 100ms}}",
+            usher_testkit::tool_path(program).display(),
+            fleet.dir().display()
+        ));
+        fleet.write("conf.j2", &format!("{good}# sound\n"));
+        fleet.ok(&["apply", "plan.yaml"]);
+        fleet.write("conf.j2", &format!("{good}typo;\n"));
+        let refusal = fleet.run(&["apply", "plan.yaml"]).expect_code(1);
+        refusal.expect_text("`reload.check`").expect_text("typo");
+    }
+}

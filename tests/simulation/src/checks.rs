@@ -288,6 +288,7 @@ impl World {
                 self.ledger.outcomes.insert(drain.unit.clone(), drain.outcome);
                 self.check_budget(drain, changes);
                 self.check_followers_let_go(drain);
+                self.check_followers_requests(drain);
             }
         }
         for (key, before) in &changes.actions {

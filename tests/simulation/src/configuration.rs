@@ -213,6 +213,27 @@ impl World {
         }
     }
 
+    /// 1: no drain is clean while a follower runs on that has had the address.
+    pub fn check_followers_requests(&mut self, drain: &DrainReport) {
+        let (service, is_calm) = (&drain.unit.step, !self.stormy && self.restores == 0);
+        let address = self.store.unit(&drain.unit).and_then(|it| it.endpoint.as_ref()?.socket(""));
+        let Some(address) = address.filter(|_| is_calm && drain.outcome == DrainOutcome::Clean)
+        else {
+            return;
+        };
+        let followers = self.store.steps.values().filter(|it| it.followed.contains_key(service));
+        let mut instances = followers.flat_map(|step| self.instances(&step.id));
+        let exposed = instances.find(|(_, id, read)| {
+            let unit = self.store.unit(&id.unit).filter(|it| it.is_replica() && it.may_run());
+            let how = unit.and_then(|it| self.spec(it)?.follows.get(service));
+            how == Some(&OnChange::Reload)
+                || (how.is_some() && read.addresses(&id.unit.step, service).contains(&address))
+        });
+        if let Some((_, ProcessId { unit, .. }, _)) = exposed {
+            self.violate(1, format_args!("{} was clean, with no word from {unit}", drain.unit));
+        }
+    }
+
     /// What is wrong with the files and addresses of a step's processes, once all is at rest.
     pub fn fault_of_configuration(&self, id: &StepId, step: &Step) -> Option<String> {
         let content = step.files.values().next().and_then(|file| file.content);

@@ -74,6 +74,7 @@ pub(crate) fn carry_out(state: &mut State, next: Move) {
             nodes::instruct(state, &node, Order::Ping);
         }
         Move::NoteSilence(step) => state.trials.note_silence(&step),
+        Move::NoteFailing(step) => state.trials.note_failing(&step),
         Move::Acquit(step) => state.trials.acquit(&step),
         Move::Condemn(action, why) => trials::condemn(state, &action, why),
         Move::Ask(ask) => units::ask(state, ask),

@@ -42,8 +42,8 @@ struct Circumstances<'a> {
     force: bool,
     /// `drain.settle` has passed since the last router let go.
     settled: bool,
-    /// It has a port, and never had a router.
-    unrouted: bool,
+    /// Why clients may reach it that no router knows of.
+    unrouted: Option<&'a str>,
     doubt: Option<&'a str>,
     cut: Option<&'a str>,
 }
@@ -148,13 +148,15 @@ fn drain(
     let patient = draining.cause != Cause::Signal
         && (is_adding || state.routers.for_unit(unit).any(is_rejoining));
     let deadline = if patient { barrier.deadline + SILENCE } else { barrier.deadline };
+    let exposure = follow::exposure(state, unit);
+    let has_port = unit.endpoint.as_ref().is_some_and(|it| !it.ports.is_empty());
     let circumstances = Circumstances {
         overdue: state.clock.has_passed(deadline),
         outside: draining.cause == Cause::Signal,
         force,
         settled: barrier.settled.is_some_and(|at| state.clock.has_passed(at)),
-        unrouted: times.is_empty() && unit.endpoint.as_ref().is_some_and(|it| !it.ports.is_empty()),
-        doubt: draining.doubt.as_deref(),
+        unrouted: (times.is_empty() && has_port).then_some(UNROUTED).or(exposure.keeps.as_deref()),
+        doubt: draining.doubt.as_deref().or(exposure.reloads.as_deref()),
         cut: draining.cut.as_deref(),
     };
     let mut moves = vec![Move::TimeRouters(id(), times)];
@@ -232,7 +234,7 @@ fn judge(
         }
         _ if let Some(cut) = it.cut => forced(cut.to_owned()),
         Some(doubt) => Verdict::Go(DrainOutcome::Assumed, doubt),
-        None if it.unrouted => Verdict::Go(DrainOutcome::Unrouted, UNROUTED.to_owned()),
+        None if let Some(why) = it.unrouted => Verdict::Go(DrainOutcome::Unrouted, why.to_owned()),
         None => Verdict::Go(DrainOutcome::Clean, String::new()),
     }
 }
@@ -301,7 +303,7 @@ mod tests {
                 outside: is("outside"),
                 force: is("force"),
                 settled: is("settled"),
-                unrouted: is("unrouted"),
+                unrouted: is("unrouted").then_some(UNROUTED),
                 doubt: is("doubt").then_some("it was forgotten"),
                 cut: is("cut").then_some("a timeout"),
             };

@@ -111,6 +111,31 @@ pub(super) fn holders(state: &State, unit: &Unit) -> Vec<Wait> {
     state.steps.followers(service).filter(holds).map(|it| Wait::Follower(it.id.clone())).collect()
 }
 
+/// How a follower may lose requests to a draining instance, which no router sees.
+#[derive(Debug, Default)]
+pub(super) struct Exposure {
+    /// One takes its new addresses by a reload, which leaves its earlier requests under way.
+    pub reloads: Option<String>,
+    /// One keeps the address, as that is expected back or is the last.
+    pub keeps: Option<String>,
+}
+
+pub(super) fn exposure(state: &State, unit: &Unit) -> Exposure {
+    let (service, mut exposure) = (&unit.id.step, Exposure::default());
+    let running = state.steps.followers(service).filter(|it| state.roster.any(&it.id, Tag::Member));
+    for follower in running.filter(|_| !Bug::SureOfFollowers.is_planted()) {
+        let (id, known) = (&follower.id, follower.followed.get(service));
+        let mut follows = follower.templates.values().filter_map(|it| it.spec.follows.get(service));
+        if known.zip(socket(unit)).is_some_and(|(known, address)| known.all.contains(&address)) {
+            exposure.keeps =
+                Some(format!("{id} keeps its address, and reaches it through no router"));
+        } else if follows.any(|how| *how == OnChange::Reload) {
+            exposure.reloads = Some(format!("{id} may have requests to it from before its reload"));
+        }
+    }
+    exposure
+}
+
 /// What to say of a step whose instances are behind.
 pub(crate) fn lag(state: &State, step: &Installed) -> Option<String> {
     let stale: Vec<_> = state.roster.with(&step.id, Tag::Stale).collect();

@@ -91,6 +91,8 @@ pub(crate) enum Move {
     },
     /// New instances answer nothing.
     NoteSilence(StepId),
+    /// The watch is over, and new instances have failed nearly all of their few requests.
+    NoteFailing(StepId),
     Ping(StepId, NodeName),
     /// The failures that the judge saw were a node's.
     Acquit(StepId),

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use usher_model::agent::Exit;
 use usher_model::ids::StepId;
+use usher_model::route::IDLE_AFTER;
 use usher_model::spec::{CanaryStep, Promote, Rollout};
 use usher_model::variables;
 
@@ -11,7 +12,7 @@ use super::ask::Ask;
 use super::ready::{Strictness, unadded};
 use super::slots::is_scaled_to_zero;
 use super::{Decision, Move};
-use crate::judge::Standard;
+use crate::judge::{SEVERAL, Standard};
 use crate::planted::Bug;
 use crate::record::{
     ActionId, CanaryNumber, ENOUGH, Finding, Installed, Leg, Trial, TrialStage as Stage,
@@ -24,8 +25,6 @@ const ROUTERS_NAMED: usize = 20;
 const SECOND_LOOK: Duration = Duration::from_secs(60);
 /// How long new instances may hold every request, where no old ones show how long an answer takes.
 const PATIENCE: Duration = Duration::from_secs(30);
-/// Fewer errors, or fewer requests with no answer, may be chance.
-const SEVERAL: u64 = 3;
 
 pub(crate) fn standard(
     state: &State,
@@ -168,7 +167,7 @@ impl Case<'_> {
                 _ if evidence.silent => {
                     format!("a new instance on {node} answers nothing{also}")
                 }
-                Some(most) if !evidence.judge.is_worse() => {
+                Some(most) if !evidence.judge.is_worse() && !evidence.failing => {
                     format!("{figures}; max_errors is {most}")
                 }
                 Some(_) | None => figures,
@@ -219,6 +218,9 @@ impl Case<'_> {
             Some(most) if judge.new.errors >= SEVERAL => {
                 self.condemn(format!("{}; max_errors is {most}", self.figures()))
             }
+            _ if failing && judge.is_one_sided() && !self.evidence.is_damning() => {
+                Ok(Some(Move::NoteFailing(self.id.clone())))
+            }
             Some(_) | None => self.enter(then),
         }
     }
@@ -228,8 +230,10 @@ impl Case<'_> {
         let Self { state, id, evidence, rollout, .. } = *self;
         let mut routers =
             state.routers.of(id).filter(|(it, contact)| it.abilities.counts && !contact.is_out());
-        let idle =
-            !evidence.traffic && routers.all(|(_, it)| it.counting() == Some(Counting::Reporting));
+        // A few idle seconds say nothing of what a longer watch will see.
+        let is_short = rollout.watch <= IDLE_AFTER;
+        let idle = !evidence.traffic
+            && routers.all(|(_, it)| is_short && it.counting() == Some(Counting::Reporting));
         let shown = evidence.judge.new.good() >= ENOUGH && !evidence.judge.has_doubts();
         idle || shown
             || rollout.watch.is_zero()

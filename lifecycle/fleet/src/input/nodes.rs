@@ -48,7 +48,7 @@ fn stray_outage(state: &State, node: &NodeName, id: &UnitId) -> Option<String> {
     let surplus = spec.is_some_and(|spec| !spec.is_pinned())
         && others.any(|other| state.units[&other].node != *node);
     (state.log.is_in_gap(id.serial) && !surplus)
-        .then(|| format!("{id}, which no budget counts until its plan is applied"))
+        .then(|| format!("{id} (which no budget counts until its plan is applied)"))
 }
 
 /// What a service would be left without, if this unit's node were drained.
@@ -61,7 +61,7 @@ fn outage(state: &State, unit: &Unit) -> Option<String> {
         // A singleton's standby takes over, though it does not work yet.
         let others = if spec.is_singleton() { Tag::Keeper } else { Tag::Working };
         let alone = !state.roster.with(step, others).any(|other| stays(&state.units[&other].node));
-        return alone.then(|| format!("the only instance of {step}, which is pinned there"));
+        return alone.then(|| format!("the only instance of {step} (which is pinned there)"));
     }
     let own =
         spec.router().filter(|router| unit.role == Role::Router && !router.balancer.is_shared())?;
@@ -84,7 +84,7 @@ fn outage(state: &State, unit: &Unit) -> Option<String> {
     };
     let bereft: Vec<&StepId> = own.services().filter(|service| !is_relieved(service)).collect();
     (!bereft.is_empty())
-        .then(|| format!("{step}, the last router of {} of its kind and port", list(&bereft)))
+        .then(|| format!("{step} (the last router of {} of its kind and port)", list(&bereft)))
 }
 
 pub(super) fn drain(

@@ -23,6 +23,8 @@ pub(crate) struct Evidence {
     pub judge: Judge,
     /// A new instance has been found to answer nothing.
     pub silent: bool,
+    /// By the end of the watch, the new instances had failed nearly every request.
+    pub failing: bool,
     /// While new instances have answered no request: since when they have held some, and the most.
     pub unanswered: Option<(Time, u64)>,
     /// The requests that old instances held, added up over the looks.
@@ -37,7 +39,7 @@ pub(crate) struct Evidence {
 
 impl Evidence {
     pub fn is_damning(&self) -> bool {
-        self.silent || self.judge.is_worse() || self.judge.is_over_bound()
+        self.silent || self.failing || self.judge.is_worse() || self.judge.is_over_bound()
     }
 
     /// How long the old instances take to answer, by Little's law. `None` if they have answered few.
@@ -116,6 +118,10 @@ impl Trials {
 
     pub fn note_silence(&mut self, step: &StepId) {
         self.evidence.edit(step, |it| it.silent = true);
+    }
+
+    pub fn note_failing(&mut self, step: &StepId) {
+        self.evidence.edit(step, |it| it.failing = true);
     }
 
     pub fn note_ping(&mut self, step: &StepId) {

@@ -2,7 +2,7 @@
 
 use usher_model::agent::Reloaded;
 use usher_model::blob::Digest;
-use usher_model::spec::{File, OnChange, Reload, Signal};
+use usher_model::spec::{Drain, File, OnChange, Reload, Signal};
 
 use super::*;
 use crate::record::Reloading;
@@ -164,6 +164,9 @@ fn an_instance_is_stopped_only_once_each_follower_has_reloaded_or_been_replaced(
     }
     let (failed, _) = stage.reloaded(Some("it exited"));
     assert!(stage.serving().iter().all(|endpoint| endpoint.unit != failed));
+    assert_eq!(stage.stops(), 1, "requests from before the reloads get `drain.settle`");
+    stage.pass(Drain::default().settle);
+    assert_eq!(stage.outcomes(), [DrainOutcome::Clean, DrainOutcome::Assumed]);
     assert_eq!(
         (stage.serving().len(), stage.stops(), stage.why_degraded()),
         (3, 2, Reason::AsExpected)

@@ -169,6 +169,42 @@ fn with_a_request_every_second_a_bad_release_is_watched_until_it_is_found_out() 
 }
 
 #[test]
+fn a_release_that_fails_all_of_its_few_requests_does_not_outwait_the_judge() {
+    for (errors, finding) in [(3, Finding::Bad), (2, Finding::Inconclusive)] {
+        let mut stage = Stage::released(&["a"], 3, |_| ());
+        stage.run(release(3, "2", |_| ()));
+        let (new, old) = (stage.instance("2").id, stage.instance("1").id);
+        let count = |unit: &UnitId, requests, errors| Count {
+            unit: unit.clone(),
+            requests,
+            errors,
+            silent: false,
+            unanswered: 0,
+        };
+        for _ in 0..errors {
+            stage.count(false, vec![count(&new, 1, 1), count(&old, 3, 0)]);
+            stage.pass(secs(1));
+        }
+        for _ in 0..70 {
+            stage.pass(secs(1));
+            stage.go_on();
+        }
+        assert_eq!(stage.findings(), [finding]);
+        assert_eq!(stage.versions(), if finding == Finding::Bad { "111" } else { "222" });
+    }
+}
+
+#[test]
+fn a_long_watch_is_kept_though_the_service_has_been_idle_for_a_while() {
+    let mut stage = Stage::released(&["a"], 3, |_| ());
+    stage.run(release(3, "2", |it| it.rollout.watch = secs(120)));
+    stage.count(true, Vec::new());
+    assert_eq!((stage.versions(), stage.stops()), ("1112".into(), 0));
+    stage.looks(3, 10);
+    assert_eq!(stage.findings(), [Finding::Bad]);
+}
+
+#[test]
 fn nothing_waits_in_an_idle_service_a_restart_a_rollback_or_with_no_judge() {
     let mut stage = Stage::released(&["a"], 3, |_| ());
     stage.run(release(3, "2", |_| ()));

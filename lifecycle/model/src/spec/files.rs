@@ -108,7 +108,7 @@ keys! {
         pub signal: Option<Signal> = Signal.optional(),
         /// Instead of signal: a repeatable command that does so.
         pub run: Option<Command> = Command.optional(),
-        /// Must accept the new files first. Its $USHER_FILES has them.
+        /// Must accept the new files first. Its $USHER_FILES has them. nginx and HAProxy get their own test.
         pub check: Option<Command> = Command.optional(),
         /// How long the instance must then stay ready.
         pub settle: Duration = Duration.or("2s"),

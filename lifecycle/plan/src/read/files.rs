@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use usher_model::ids::{PlanName, StepId};
 use usher_model::keys::Shape;
-use usher_model::spec::{File, FileName, Files, Inputs, OnChange, Reload, Signal, Step};
+use usher_model::spec::{Command, File, FileName, Files, Inputs, OnChange, Reload, Signal, Step};
 use usher_model::variables;
 use usher_template::{Fault, Names};
 
@@ -228,4 +228,32 @@ pub(super) fn reload(value: Value<'_>) -> Option<Reload> {
         return fields.get("signal")?.must_be("a signal that a program can catch", "most take HUP");
     }
     Some(reload)
+}
+
+/// These programs reject bad files and serve on with their old ones, so a reload would seem to work.
+/// Each has a flag that makes the same command line only test them.
+const TESTS: [(&str, &str); 3] = [("haproxy", "-c"), ("nginx", "-t"), ("openresty", "-t")];
+
+/// The `reload.check` of a service that gives none.
+pub(super) fn usual_check(run: &Command) -> Option<Command> {
+    let flag = |program: &str| {
+        TESTS
+            .iter()
+            .find(|(name, _)| program.rsplit('/').next() == Some(name))
+            .map(|(_, flag)| *flag)
+    };
+    Some(match run {
+        Command::Exec(words) => {
+            let (program, rest) = words.split_first()?;
+            Command::Exec([&[program.clone(), flag(program)?.to_owned()], rest].concat())
+        }
+        Command::Shell(script) => {
+            let script = script.trim_start();
+            let script = script.strip_prefix("exec ").unwrap_or(script).trim_start();
+            let (program, rest) =
+                script.split_at(script.find(char::is_whitespace).unwrap_or(script.len()));
+            // With `exec`, no later command of the script runs.
+            Command::Shell(format!("exec {program} {}{rest}", flag(program)?))
+        }
+    })
 }

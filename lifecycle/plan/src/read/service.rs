@@ -29,7 +29,10 @@ pub(super) fn read(fields: Fields<'_>, replicas: Replicas) -> Option<Service> {
         ("reload", json!(fields.read("reload", files::reload))),
         ("pre_stop", json!(pre_stop)),
     ];
-    let service: Service = fields.build(Service::KEYS, others)?;
+    let mut service: Service = fields.build(Service::KEYS, others)?;
+    if let Some(reload) = &mut service.reload {
+        reload.check = reload.check.take().or_else(|| files::usual_check(&service.run));
+    }
     if let Some(hooks) = fields.get("pre_stop").filter(|_| service.stop.grace.is_zero()) {
         hooks.has_no_effect("hooks run inside `stop.grace`, which is 0", "raise `stop.grace`");
     }

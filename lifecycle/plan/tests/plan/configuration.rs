@@ -165,3 +165,26 @@ fn a_diff_says_that_a_step_which_begins_to_follow_is_reloaded_or_rolled() {
     assert_eq!(action(&[], "follows: []", "follows: my-db"), Action::Roll);
     assert_eq!(action(&[], "follows: my-db", "follows: []"), Action::Update);
 }
+
+#[test]
+fn nginx_and_haproxy_check_their_own_files_unless_the_plan_has_a_check() {
+    use usher_model::spec::Command::{Exec, Shell};
+
+    let exec = |line: &str| Some(Exec(line.split(' ').map(str::to_owned).collect()));
+    let shell = |script: &str| Some(Shell(script.to_owned()));
+    for (run, own, wanted) in [
+        ("[/usr/sbin/haproxy, -W, -f, a]", "", exec("/usr/sbin/haproxy -c -W -f a")),
+        ("exec nginx -g 'daemon off;'", "", shell("exec nginx -t -g 'daemon off;'")),
+        ("nginx; rm lock", "", None),
+        ("nginx", "", shell("exec nginx -t")),
+        ("[nginx]", ", check: [lint]", exec("lint")),
+        ("[not-nginx]", "", None),
+    ] {
+        let text =
+            format!("name: a\nservices:\n  web:\n    run: {run}\n    reload: {{signal: HUP{own}}}");
+        let checked =
+            usher_plan::check_with_files("plan.yaml", text.as_bytes(), &Vars::new(), None);
+        let plan = checked.unwrap().plan;
+        assert_eq!(plan.steps.values().next().unwrap().reload().unwrap().check, wanted, "{run}");
+    }
+}
