@@ -65,6 +65,8 @@ pub enum Bug {
     StrandedClients,
     /// A drain is clean though a follower may still have requests to the instance.
     SureOfFollowers,
+    /// Files that are reloaded are not judged.
+    UnjudgedFiles,
 }
 
 #[cfg(feature = "planted")]

@@ -1,7 +1,7 @@
 """Serves its pid and its configuration file, which it reads again on SIGHUP.
 
-It dies of a file that says `fatal`, and answers 500 with one that says `sick`. With `upstream HOST:PORT` it
-asks that for each request. It notes each file that it has read in `seen`.
+It dies of a file that says `fatal`, and answers 500 with one that says `sick`, or but for its probe `erring`.
+With `upstream HOST:PORT` it asks that for each request. It notes each file that it has read in `seen`.
 """
 
 import http.client
@@ -25,7 +25,7 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.rfile.read(int(self.headers.get("content-length", 0)))
         now = config
-        status = 500 if now == "sick" else 200
+        status = 500 if now == "sick" or (now == "erring" and self.path != "/healthz") else 200
         if now.startswith("upstream ") and self.path != "/healthz":
             try:
                 upstream = http.client.HTTPConnection(now.split()[1])

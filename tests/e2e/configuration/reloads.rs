@@ -64,6 +64,26 @@ fn new_files_reach_each_instance_in_turn_and_bad_ones_only_one_with_no_request_l
 }
 
 #[test]
+fn files_that_pass_the_probe_and_fail_requests_reach_one_instance_unless_the_judge_is_off() {
+    for (judge, code, readers, kept) in [(true, 1, 1, "one"), (false, 0, 3, "erring")] {
+        let (fleet, address) = (fleet(), usher_testkit::address());
+        let rollout = if judge { "{watch: 5m}" } else { "{judge: false}" };
+        let keys = format!("{RELOAD}    rollout: {rollout}\n");
+        let plan = format!("name: shop\nservices:\n{}{keys}{}", web(3), front(address));
+        fleet.write("app.j2", "one");
+        fleet.apply(&plan);
+        let (before, _load) = (answers(&fleet), Load::start(address));
+
+        fleet.write("app.j2", "erring");
+        let output = fleet.try_apply(&plan, &[]).expect_code(code);
+        assert_eq!(output.text().contains("is withdrawn"), judge, "{}", output.text());
+        assert_eq!(fleet.read("seen").matches("erring").count(), readers);
+        let wanted: Vec<_> = before.iter().map(|(pid, _)| (*pid, kept.to_owned())).collect();
+        assert_eq!(answers(&fleet), wanted);
+    }
+}
+
+#[test]
 fn an_instance_that_is_set_aside_is_said_to_reload_and_not_to_be_unready() {
     let (fleet, address) = (fleet(), usher_testkit::address());
     let reload =

@@ -25,6 +25,8 @@ const REFUSED: u8 = 1;
 /// The probe fails.
 const SICK: u8 = 2;
 const FATAL: u8 = 3;
+/// The probe passes, and every request fails.
+const ERRING: u8 = 4;
 
 /// A file as it was rendered, with the addresses that went into it.
 #[derive(Clone, Debug, Default)]
@@ -46,7 +48,11 @@ impl Rendered {
     }
 
     pub fn is_harmful(&self) -> bool {
-        self.effect() >= SICK
+        (SICK..=FATAL).contains(&self.effect())
+    }
+
+    pub fn fails_requests(&self) -> bool {
+        self.effect() == ERRING
     }
 
     fn addresses(&self, follower: &StepId, service: &StepId) -> BTreeSet<SocketAddr> {
@@ -97,7 +103,11 @@ pub fn with_configuration(rng: &mut Rng, mut plan: Plan) -> Plan {
 /// For a step that has a file. With `faulty`, it may stay as it is or be a bad one.
 pub fn edit_file(rng: &mut Rng, step: &mut Step, version: u64, faulty: bool) {
     if !step.files.is_empty() && (!faulty || rng.u32(..4) > 0) {
-        set_file(step, if faulty && rng.u32(..4) == 0 { rng.u8(1..=FATAL) } else { GOOD }, version);
+        set_file(
+            step,
+            if faulty && rng.u32(..4) == 0 { rng.u8(1..=ERRING) } else { GOOD },
+            version,
+        );
     }
 }
 
@@ -294,7 +304,8 @@ impl World {
             self.violate(16, format_args!("{id} was not simply reloaded: {fault:?}"));
         }
 
-        let bad = with_file(self.rng.u8(SICK..=FATAL), self.next_id());
+        let worst = if self.is_judged(&id, &good.steps[name]) { ERRING } else { FATAL };
+        let bad = with_file(self.rng.u8(SICK..=worst), self.next_id());
         let content = bad.steps[name].blobs().next().copied();
         let failed =
             self.run_to_end(Intent::Apply(bad), secs(900)).is_some_and(|it| it.failure.is_some());

@@ -46,7 +46,8 @@ impl World {
     }
 
     fn traffic(&mut self, unit: &UnitId) -> Tally {
-        let fails = self.main_process(unit).is_none_or(|process| process.broken);
+        let fails =
+            self.main_process(unit).is_none_or(|it| it.broken || it.config.fails_requests());
         let errors = if fails { 10 } else { 0 };
         let up = self.store.unit(unit).is_some_and(|unit| {
             self.hosts.iter().any(|host| host.config.name == unit.node && host.agent.is_some())
@@ -295,25 +296,22 @@ impl World {
         }
     }
 
+    /// Whether the judge sees the requests of the service's own instances, and of no other.
+    pub fn is_judged(&self, id: &StepId, step: &Step) -> bool {
+        let counts = self.store.routers.values().any(|it| it.service == *id && it.abilities.counts);
+        let serving =
+            || self.store.units.values().filter(|it| it.id.step == *id && it.is_serving());
+        step.service().is_some_and(|it| it.rollout.judge)
+            && counts
+            && serving().next().is_some()
+            && serving().all(Unit::is_replica)
+    }
+
     /// 13: with no fault about, a release that fails every request is withdrawn, and the old one stays whole.
     pub fn check_bad_release(&mut self, plan: &usher_model::spec::Plan) {
-        let counts = |id: &StepId| {
-            self.store.routers.values().any(|it| it.service == *id && it.abilities.counts)
-        };
         let mut bad = plan.clone();
         let judged = bad.steps.iter_mut().find(|(name, step)| {
-            let id = StepId { plan: plan.name.clone(), step: (*name).clone() };
-            let serves = self
-                .store
-                .units
-                .values()
-                .any(|it| it.id.step == id && it.is_replica() && it.is_serving());
-            let guests = self
-                .store
-                .units
-                .values()
-                .any(|it| it.id.step == id && !it.is_replica() && it.is_serving());
-            step.service().is_some_and(|it| it.rollout.judge) && counts(&id) && serves && !guests
+            self.is_judged(&StepId { plan: plan.name.clone(), step: (*name).clone() }, step)
         });
         let Some((name, step)) = judged else { return };
         let id = StepId { plan: plan.name.clone(), step: name.clone() };

@@ -114,6 +114,7 @@ fn each_bug_that_is_planted_in_the_engine_is_caught_by_its_own_check() {
         (Bug::UnaskedOutage, &["nothing stands in for"]),
         (Bug::StrandedClients, &["strands the clients"]),
         (Bug::SureOfFollowers, &["with no word from"]),
+        (Bug::UnjudgedFiles, &["read a bad file"]),
     ] {
         let violation = first_violation(Bugs { in_engine: Some(bug), ..Bugs::default() });
         assert!(complaints.iter().any(|it| violation.contains(it)), "{bug:?}: {violation}");

@@ -56,6 +56,10 @@ pub(super) fn end(state: &mut State, id: &UnitId) {
     let message =
         format!("the reload of {id} on {} failed, and it has its old files: {why}", unit.node);
     record(state, Event::new(EventKind::AttemptFailed, message.clone()).of_unit(&unit));
+    // Files that have been withdrawn meanwhile are no loss.
+    let is_still_wanted = |step: &Installed| {
+        !step.is_halted() && step.target().is_some_and(|(edition, _)| edition == unit.edition)
+    };
     if let Some(action) = action {
         let (now, of_reload) = (state.clock.wall(), evidence != status.last_exit);
         let attempt = Attempt {
@@ -68,7 +72,7 @@ pub(super) fn end(state: &mut State, id: &UnitId) {
             state.runs.add_attempt(&action, attempt);
         }
         actions::fail(state, &action, message);
-    } else if state.steps.get(&id.step).is_some_and(|step| !asked || !step.is_halted()) {
+    } else if !asked || state.steps.get(&id.step).is_some_and(is_still_wanted) {
         state.units.set_reload(id, Some(Reloading::Failed));
     }
 }

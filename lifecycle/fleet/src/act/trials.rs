@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 
 use usher_model::ids::{PlanName, StepId};
-use usher_model::spec::{Rollout, Step};
+use usher_model::spec::{Rollout, Step, change_of_files};
 use usher_model::text::list;
 use usher_model::trace::Span;
 
 use super::{actions, halt, record};
 use crate::decide::trial::leg;
+use crate::planted::Bug;
 use crate::record::{
     ActionId, ActionState, Event, EventKind, Failure, Finding, Installed, Run, RunId, RunKind,
     Trial, TrialStage,
@@ -16,23 +17,32 @@ use crate::record::{
 use crate::state::{Deadline, Topic};
 use crate::{Effect, State};
 
-/// Whether an upgrade to `spec` replaces instances that could tell a bad release from a good one.
+/// What the step's instances run now, if it has any that could tell a bad release from a good one.
+fn predecessor<'a>(state: &State, step: &'a Installed) -> Option<&'a Step> {
+    let current = step.templates.get(&step.current?)?;
+    let mut units = state.units.own(&step.id, 0);
+    units.any(|unit| unit.is_replica() && unit.is_wanted()).then_some(&current.spec)
+}
+
+/// Whether an upgrade to `spec` replaces such instances.
 pub(crate) fn is_release(state: &State, step: &Installed, spec: &Step) -> bool {
-    let current = step.current.and_then(|edition| step.templates.get(&edition));
-    current.is_some_and(|old| !old.spec.runs_the_same(spec))
-        && state.units.own(&step.id, 0).any(|unit| unit.is_replica() && unit.is_wanted())
+    predecessor(state, step).is_some_and(|old| !old.runs_the_same(spec))
 }
 
 pub(super) fn of_action(state: &State, run: &Run, step: &Installed, spec: &Step) -> Option<Trial> {
-    let rollout = &spec.service()?.rollout;
-    let tried = rollout.heeds_errors() || !rollout.canary.is_empty();
+    let rollout = &spec.service().filter(|_| run.kind == RunKind::Upgrade)?.rollout;
+    let (is_tried, first) = if is_release(state, step, spec) {
+        (rollout.heeds_errors() || !rollout.canary.is_empty(), 0)
+    } else {
+        // New files that are reloaded are judged too, but take no canary steps.
+        let reloads = change_of_files(&predecessor(state, step)?.files, &spec.files).is_some();
+        (
+            reloads && rollout.heeds_errors() && !Bug::UnjudgedFiles.is_planted(),
+            rollout.canary.len(),
+        )
+    };
     let (stage, slots) = (TrialStage::Starting, BTreeSet::new());
-    (tried && run.kind == RunKind::Upgrade && is_release(state, step, spec)).then_some(Trial {
-        step: 0,
-        stage,
-        slots,
-        promoted: false,
-    })
+    is_tried.then_some(Trial { step: first, stage, slots, promoted: false })
 }
 
 /// Starts on the step's trial, if it has one, or takes it up from the last leader.

@@ -7,7 +7,7 @@ use super::budget::Budget;
 use super::ready::{Strictness, addition, gets_requests, unadded};
 use super::{Decision, Move, follow};
 use crate::planted::Bug;
-use crate::record::{Installed, Life, Reloading, Unit};
+use crate::record::{Installed, Life, Reloading, TrialStage, Unit};
 use crate::state::{Rank, Standing, Tag};
 use crate::{State, Wait};
 
@@ -26,10 +26,20 @@ fn is_asked_to(step: &Installed, unit: &Unit) -> bool {
     step.rolling().is_some_and(|it| it.reload && unit.may_run() && unit.briefed() <= it.since)
 }
 
+/// Whether the new files have reached another instance, and are still being watched there.
+fn awaits_judge(state: &State, step: &Installed, unit: &Unit) -> bool {
+    let is_watched = step.trial().is_some_and(|(trial, _)| trial.stage != TrialStage::Rolling);
+    is_watched
+        && step.canary().is_none()
+        && !step.tries(unit)
+        && state.roster.any(&step.id, Tag::NewCounted)
+}
+
 /// The edition that it is to reload to, and whether more than addresses calls for that.
 fn owed(state: &State, step: &Installed, unit: &Unit) -> Option<(Edition, bool)> {
     let own = step.templates.get(&unit.edition).filter(|_| unit.life == Life::Started)?;
-    let target = step.target().filter(|_| !step.is_halted() && !step.spares(unit.slot));
+    let waits = step.is_halted() || step.spares(unit.slot) || awaits_judge(state, step, unit);
+    let target = step.target().filter(|_| !waits);
     let asked = target.filter(|(_, target)| {
         change_of_files(&own.spec.files, &target.spec.files) == Some(OnChange::Reload)
             || is_asked_to(step, unit)

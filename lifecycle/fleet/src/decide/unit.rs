@@ -30,7 +30,8 @@ pub(super) fn decide(state: &State, unit: &Unit) -> Decision {
     if let Some(step) = own.then(|| state.steps.get(&unit.id.step)).flatten() {
         if unit.is_replica() && unit.life != Life::Ended {
             replica::decide(state, step, unit, &mut standing, &mut decision);
-            standing.extend((counted && step.tries(unit)).then_some((Tag::NewCounted, 0)));
+            let is_new = step.tries(unit) && !unit.is_changing_files();
+            standing.extend((counted && is_new).then_some((Tag::NewCounted, 0)));
             standing.extend(spread::tag(state, unit).map(|tag| (tag, 0)));
             let stale = follow::remedy(step, unit).is_some() && state.nodes.is_present(&unit.node);
             standing.extend(stale.then_some((Tag::Stale, unit.briefed())));

@@ -28,7 +28,9 @@ pub(super) fn counts(state: &mut State, router: &RouterId, idle: bool, counts: V
             state.units.get(&unit).filter(|it| it.id.step == id && it.role == Role::Instance);
         // What fails on a node that may be lost says nothing of its release.
         let Some(unit) = unit.filter(|unit| !state.nodes.is_suspect(&unit.node)) else { continue };
-        if !step.tries(unit) {
+        if unit.is_changing_files() {
+            continue;
+        } else if !step.tries(unit) {
             look.old += Answers { requests, errors };
             old_is_silent |= silent;
             look.unanswered.1 = look.unanswered.1.saturating_add(unanswered);

@@ -285,6 +285,11 @@ impl Unit {
         self.life == Life::Started && self.reload.is_some_and(|it| it != Reloading::Failed)
     }
 
+    /// Whether a run has ordered its reload, so that its answers may be by the old files or the new.
+    pub(crate) fn is_changing_files(&self) -> bool {
+        matches!(self.reload, Some(Reloading::Ordered { asked: true, .. }))
+    }
+
     /// It knows of no change that has a higher serial.
     pub(crate) fn briefed(&self) -> u64 {
         self.briefed.unwrap_or(self.id.serial)

@@ -2,6 +2,7 @@
 
 use usher_model::agent::Reloaded;
 use usher_model::blob::Digest;
+use usher_model::route::Count;
 use usher_model::spec::{Drain, File, OnChange, Reload, Signal};
 
 use super::*;
@@ -85,6 +86,7 @@ fn a_reload_is_ordered_only_once_routers_have_let_go_and_outlasts_the_leader() {
     stage.orders.clear();
     stage.connect("a");
     stage.able_router();
+    stage.count(true, Vec::new());
     for _ in 0..3 {
         assert_eq!((stage.serving().len(), stage.last_run().outcome()), (2, None));
         stage.reloaded(None);
@@ -94,10 +96,43 @@ fn a_reload_is_ordered_only_once_routers_have_let_go_and_outlasts_the_leader() {
 }
 
 #[test]
+fn new_files_are_watched_on_one_instance_and_taken_back_if_they_fail_requests() {
+    for (errors, reloads, outcome) in [(0, 2, RunOutcome::Succeeded), (10, 1, RunOutcome::Failed)] {
+        let mut stage = Stage::configured();
+        stage.run(configured(2));
+        stage.count(false, Vec::new());
+        let (first, _) = stage.reloaded(None);
+        assert_eq!((stage.serving().len(), stage.reloading()), (3, vec![]));
+        for _ in 0..5 {
+            stage.now.time = stage.now.time + Duration::from_millis(100);
+            let count = |Endpoint { unit, .. }| {
+                let errors = if unit == first { errors } else { 0 };
+                Count { unit, requests: 10, errors, silent: false, unanswered: 0 }
+            };
+            stage.count(false, stage.serving().into_iter().map(count).collect());
+        }
+        stage.pass(secs(1));
+        stage.go_on();
+        for _ in 0..reloads {
+            assert_eq!(stage.last_run().outcome(), None);
+            assert_eq!(stage.reloaded(None).0 == first, errors > 0);
+        }
+        assert_eq!((stage.last_run().outcome(), stage.stops()), (Some(outcome), 0));
+        let state = stage.fleet.state();
+        assert!(
+            state
+                .units
+                .of_step(&web())
+                .all(|it| Some(it.edition) == state.steps.get(&web()).unwrap().current)
+        );
+    }
+}
+
+#[test]
 fn a_new_leader_does_not_take_an_instance_that_stands_aside_for_the_last_one() {
     let mut stage = Stage::configured();
     stage.run(configured(2));
-    stage.go_on();
+    stage.count(true, Vec::new());
     for _ in 0..3 {
         assert_eq!(load(&stage.records, stage.now).flush(stage.now).writes, []);
         stage.reloaded(None);
@@ -196,6 +231,7 @@ fn a_standby_gets_new_files_only_once_the_holder_has_taken_them() {
     assert_eq!(editions(&stage), first);
     stage.run(singleton(3));
     stage.reloaded(None);
+    stage.count(true, Vec::new());
     assert!(editions(&stage).len() == 1 && editions(&stage) != first);
 }
 
