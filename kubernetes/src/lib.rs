@@ -2,6 +2,7 @@
 //! [`resource`] that installs manifests as a step of a plan. Each runs in a process of its own, so
 //! a plan without them pays nothing.
 
+mod certificate;
 mod cluster;
 pub mod resource;
 pub mod router;

@@ -59,7 +59,8 @@ pub fn read(dir: &Path, manifests: &Manifests) -> Result<Source, SourceError> {
         Some(Render::Helm(chart)) => {
             objects = helm::render(dir, chart, namespace.as_deref())?;
             let again = helm::render(dir, chart, namespace.as_deref())?;
-            remarks = usher_manifests::mark_generated(&mut objects, &again);
+            remarks =
+                usher_manifests::mark_generated(&mut objects, &again, crate::certificate::read);
             chart.chart.clone()
         }
     };

@@ -23,7 +23,7 @@ mod secrets;
 
 pub use self::bundle::{Bundle, BundleError};
 pub use self::diff::{Fate, FieldChange, ObjectChange, Side, diff};
-pub use self::generated::{AuthorityOf, Lost, Settled, mark_generated};
+pub use self::generated::{Certificate, Lost, ReadCertificate, Settled, mark_generated};
 pub use self::hook::{Cleanup, Hook, Occasion, Role};
 pub use self::object::{Object, Phase, Place, Reference, hash, keep_mark};
 pub use self::order::{Cycle, Inferred, Party, Reason, StepLink, Wait, infer};

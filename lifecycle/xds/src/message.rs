@@ -35,11 +35,11 @@ impl Listing {
         self.serving.contains_key(address)
     }
 
-    pub(crate) fn has(&self, address: &SocketAddr) -> bool {
+    pub fn has(&self, address: &SocketAddr) -> bool {
         self.serves(address) || self.draining.contains(address)
     }
 
-    pub(crate) fn addresses(&self) -> impl Iterator<Item = &SocketAddr> {
+    pub fn addresses(&self) -> impl Iterator<Item = &SocketAddr> {
         self.serving.keys().chain(&self.draining)
     }
 }

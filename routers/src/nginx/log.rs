@@ -14,7 +14,8 @@ use crate::outcome::Outcome;
 pub(super) const TIMED_OUT: &str = "nginx timed a request out during the drain, by \
     `proxy_read_timeout` or the like: see its error log";
 pub(super) const DIED: &str = "an old worker of nginx was killed or crashed during the drain";
-pub(super) const UNREAD: &str = "nginx's error log was rotated, or cannot be read in full";
+pub(super) const UNREAD: &str =
+    "nginx's error log was rotated, or is no readable file at the level `error`";
 
 /// The most that is read of one log for one drain, in bytes.
 const LIMIT: u64 = 64 << 20;

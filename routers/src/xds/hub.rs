@@ -1,5 +1,6 @@
 //! The machine, shared by the connections and the services' routers.
 
+use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use envoy_types::pb::google::protobuf::Any;
@@ -22,12 +23,15 @@ pub(super) struct Hub {
     state: Mutex<State>,
 }
 
+/// A listing, the addresses that are gone from it, and the two as clients are sent them.
+type Encoded = (Arc<Listing>, Vec<SocketAddr>, Any);
+
 struct State {
     audience: Audience,
     /// `None` once the router has retired.
     ledger: Option<Ledger>,
-    /// Each service's last listing that was sent, so that it is encoded once for all clients.
-    encoded: Vec<Option<(Arc<Listing>, Any)>>,
+    /// Each service's last listing that was sent, with addresses that are gone and without.
+    encoded: Vec<[Option<Encoded>; 2]>,
 }
 
 impl Hub {
@@ -41,7 +45,8 @@ impl Hub {
             audience.recall(now, service, stream, name);
         }
         ledger.begin(&audience.holders())?;
-        let state = State { audience, ledger: Some(ledger), encoded: vec![None; services.len()] };
+        let state =
+            State { audience, ledger: Some(ledger), encoded: vec![[None, None]; services.len()] };
         let (news, stirred) = (watch::Sender::new(()), watch::Sender::new(now));
         Ok(Self { services, news, stirred, state: Mutex::new(state) })
     }
@@ -65,12 +70,15 @@ impl Hub {
         self.services.iter().position(|service| service == name)
     }
 
-    pub fn encode(&self, index: ServiceIndex, listing: Arc<Listing>) -> Any {
-        let slot = &mut self.lock().encoded[index];
-        slot.take_if(|(last, _)| !Arc::ptr_eq(last, &listing));
-        let encoded =
-            || (Arc::clone(&listing), resources::endpoints(&self.services[index], &listing));
-        slot.get_or_insert_with(encoded).1.clone()
+    /// Most clients are sent the same, which is encoded once.
+    pub fn encode(&self, index: ServiceIndex, listing: Arc<Listing>, gone: Vec<SocketAddr>) -> Any {
+        let slot = &mut self.lock().encoded[index][usize::from(gone.is_empty())];
+        slot.take_if(|(last, lost, _)| !Arc::ptr_eq(last, &listing) || *lost != gone);
+        let encoded = || {
+            let encoded = resources::endpoints(&self.services[index], &listing, &gone);
+            (listing, gone, encoded)
+        };
+        slot.get_or_insert_with(encoded).2.clone()
     }
 
     /// No drain will wait for these clients any more.

@@ -1,6 +1,6 @@
 //! What clients are sent for a service: a listener, a cluster and its endpoints.
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use envoy_types::pb::envoy::config::cluster::v3::circuit_breakers::Thresholds;
@@ -141,9 +141,13 @@ pub(super) fn cluster(service: &str) -> Any {
 }
 
 /// Each endpoint is a locality, because gRPC reports and weighs only those.
-pub(super) fn endpoints(service: &str, listing: &Listing) -> Any {
+///
+/// gRPC's C core keeps a locality that it has lost for 15 minutes, and tries its address ever more rarely.
+/// An instance that came back to that address would get no calls for up to two minutes. So each address
+/// in `gone` is given once more, as a locality that leads to port 0 of loopback, which makes the client let go.
+pub(super) fn endpoints(service: &str, listing: &Listing, gone: &[SocketAddr]) -> Any {
     let hostname: Vec<&str> = service.rsplit('/').collect();
-    let locality = |at: &SocketAddr, weight, health: HealthStatus| {
+    let locality = |name: &SocketAddr, at: &SocketAddr, weight, health: HealthStatus| {
         let socket = SocketAddress {
             address: at.ip().to_string(),
             port_specifier: Some(PortSpecifier::PortValue(at.port().into())),
@@ -157,7 +161,7 @@ pub(super) fn endpoints(service: &str, listing: &Listing) -> Any {
         // gRPC follows the locality's weight, and Envoy the endpoint's.
         let load_balancing_weight = Some(UInt32Value { value: weight });
         LocalityLbEndpoints {
-            locality: Some(Locality { sub_zone: at.to_string(), ..Locality::default() }),
+            locality: Some(Locality { sub_zone: name.to_string(), ..Locality::default() }),
             lb_endpoints: vec![LbEndpoint {
                 health_status: health.into(),
                 load_balancing_weight,
@@ -169,11 +173,15 @@ pub(super) fn endpoints(service: &str, listing: &Listing) -> Any {
         }
     };
     let serving =
-        listing.serving.iter().map(|(at, weight)| locality(at, *weight, HealthStatus::Healthy));
-    let draining = listing.draining.iter().map(|at| locality(at, 1, HealthStatus::Draining));
+        listing.serving.iter().map(|(at, weight)| locality(at, at, *weight, HealthStatus::Healthy));
+    let draining = listing.draining.iter().map(|at| locality(at, at, 1, HealthStatus::Draining));
+    // No two endpoints may share an address.
+    let nowhere = (Ipv4Addr::LOCALHOST.to_bits()..).map(|ip| (Ipv4Addr::from_bits(ip), 0).into());
+    let gone =
+        gone.iter().zip(nowhere).map(|(name, at)| locality(name, &at, 1, HealthStatus::Healthy));
     pack_any(ClusterLoadAssignment {
         cluster_name: service.into(),
-        endpoints: serving.chain(draining).collect(),
+        endpoints: serving.chain(draining).chain(gone).collect(),
         ..ClusterLoadAssignment::default()
     })
 }

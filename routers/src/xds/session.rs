@@ -16,7 +16,8 @@ use tokio::sync::mpsc::error::TrySendError;
 use usher_model::text::{head, printable};
 use usher_model::time::Time;
 use usher_xds::{
-    Answer, ClientId, Departure, Heard, INTERVAL, Load, Order, Profile, Report, StreamId,
+    Answer, ClientId, Departure, Heard, INTERVAL, Listing, Load, Order, Profile, Report,
+    ServiceIndex, StreamId,
 };
 
 use super::hub::Hub;
@@ -48,6 +49,8 @@ struct Stream {
     earlier: Option<StreamId>,
     listeners: Fixed,
     clusters: Fixed,
+    /// The last listing of each service that it was sent, if it clings to addresses.
+    offered: BTreeMap<ServiceIndex, Arc<Listing>>,
 }
 
 /// A subscription to resources that never change.
@@ -66,6 +69,8 @@ pub(super) struct Session {
     from: SocketAddr,
     profile: Profile,
     streams: BTreeMap<StreamId, Stream>,
+    /// It keeps trying an address that it has lost, unless it is made to let go.
+    clings: bool,
     is_clogged: bool,
     /// How it has ended, as far as is known.
     departure: Departure,
@@ -79,6 +84,7 @@ impl Session {
             from,
             profile: Profile { name: format!("at {from}"), ..Profile::default() },
             streams: BTreeMap::new(),
+            clings: false,
             is_clogged: false,
             departure: Departure::Lost,
         }
@@ -86,9 +92,11 @@ impl Session {
 
     pub fn open(&mut self, outlet: Outlet) -> StreamId {
         let id = StreamId(fastrand::u64(1..));
-        let (listeners, clusters) = Default::default();
-        self.streams
-            .insert(id, Stream { outlet, has_begun: false, earlier: None, listeners, clusters });
+        let (listeners, clusters, offered) = Default::default();
+        self.streams.insert(
+            id,
+            Stream { outlet, has_begun: false, earlier: None, listeners, clusters, offered },
+        );
         id
     }
 
@@ -128,9 +136,9 @@ impl Session {
         for order in orders {
             match order {
                 Order::Offer { stream, nonce, listings } => {
-                    let resources =
-                        listings.into_iter().map(|(index, it)| self.hub.encode(index, it));
-                    self.respond(stream, ENDPOINTS, nonce, resources.collect());
+                    let encode = |(index, listing)| self.encode(stream, index, listing);
+                    let resources = listings.into_iter().map(encode).collect();
+                    self.respond(stream, ENDPOINTS, nonce, resources);
                 }
                 Order::Ask(stream) => self.ask(stream, INTERVAL),
                 Order::Hush(stream) => self.ask(stream, RARELY),
@@ -138,6 +146,14 @@ impl Session {
             }
         }
         wake_at
+    }
+
+    fn encode(&mut self, id: StreamId, index: ServiceIndex, listing: Arc<Listing>) -> Any {
+        let stream = self.streams.get_mut(&id).filter(|_| self.clings);
+        let last = stream.and_then(|it| it.offered.insert(index, Arc::clone(&listing)));
+        let gone = last.iter().flat_map(|last| last.addresses()).filter(|at| !listing.has(at));
+        let gone = gone.copied().collect();
+        self.hub.encode(index, listing, gone)
     }
 
     fn tell(&self, heard: Heard) {
@@ -148,6 +164,7 @@ impl Session {
     fn meet(&mut self, node: &Node) {
         let (id, agent) = (one_line(&node.id, 64), one_line(&node.user_agent_name, 32));
         self.profile.name = format!("{id} ({agent}) at {}", self.from);
+        self.clings = node.user_agent_name.starts_with("gRPC C-core");
         self.profile.is_envoy = node.user_agent_name == "envoy";
         if let Some(UserAgentVersionType::UserAgentBuildVersion(build)) =
             &node.user_agent_version_type

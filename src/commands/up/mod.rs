@@ -6,6 +6,7 @@ mod session;
 
 use std::io::IsTerminal;
 use std::net::Ipv4Addr;
+use std::time::Duration;
 
 use tokio::signal::unix::SignalKind;
 use tokio_util::sync::CancellationToken;
@@ -28,6 +29,7 @@ use crate::plan_file::PlanFile;
 use crate::signals::Stops;
 
 const NODE: &str = "local";
+const STUCK: Duration = Duration::from_secs(3);
 
 /// Run a plan on this machine, in the foreground
 ///
@@ -110,9 +112,13 @@ pub async fn run(args: Args, globals: &Globals) -> Result<(), Error> {
         interrupted.clone(),
         controls.clone(),
     )));
+    let heeded = CancellationToken::new();
+    let leaving = leave_unheeded(interrupted.clone(), heeded.clone(), controls.clone());
+    let _leaving = AbortOnDropHandle::new(tokio::spawn(leaving));
     let operate = async {
         let _over = stop.drop_guard_ref();
         let served = interrupted.run_until_cancelled(session.serve(draft, skip)).await;
+        heeded.cancel();
         agent_gone.run_until_cancelled(session.cancel_run()).await;
         controls.leave.cancel();
         session.narrate_until(&agent_gone).await;
@@ -122,6 +128,18 @@ pub async fn run(args: Args, globals: &Globals) -> Result<(), Error> {
     coordinated.map_err(Error::failed)??;
     worked.map_err(Error::failed)??;
     if controls.force.is_cancelled() { operated.and(Err(Error::Interrupted)) } else { operated }
+}
+
+/// Drains and stops the services even if the operator's part is stuck in a write.
+async fn leave_unheeded(
+    interrupted: CancellationToken,
+    heeded: CancellationToken,
+    controls: Controls,
+) {
+    interrupted.cancelled().await;
+    if tokio::time::timeout(STUCK, heeded.cancelled()).await.is_err() {
+        controls.leave.cancel();
+    }
 }
 
 async fn escalate(mut stops: Stops, interrupted: CancellationToken, controls: Controls) {

@@ -204,7 +204,7 @@ fn a_bad_plan_is_refused_before_anything_is_made() {
 }
 
 #[test]
-fn services_start_and_are_kept_running_while_nobody_reads_the_output() {
+fn services_start_restart_and_stop_while_nobody_reads_the_output() {
     let fleet = Fleet::empty();
     fleet.write("plan.yaml", CHAIN);
     mkfifoat(CWD, fleet.path("out"), Mode::RWXU).unwrap();
@@ -219,7 +219,8 @@ fn services_start_and_are_kept_running_while_nobody_reads_the_output() {
     pids::signal(instance(&fleet, "chain/web").pid, Signal::KILL);
     wait::equal("it has been restarted", 2, starts);
 
+    up.signal(Signal::TERM);
+    wait::until("all has stopped in order", || fleet.read("story").ends_with("stop db\n"));
     pipe.read_exact(&mut filling).unwrap();
-    up.terminate();
-    assert!(fleet.read("story").ends_with("stop db\n"));
+    up.wait();
 }

@@ -88,3 +88,21 @@ fn the_manual_leads_from_a_plan_to_a_working_python_client() {
     assert_eq!(said.stdout.matches("Hello, you, from hello/greeter/").count(), 50);
     assert_eq!(fleet.drain_outcomes("hello"), ["clean"; 2]);
 }
+
+#[test]
+fn no_call_is_lost_when_a_fixed_port_brings_an_instance_back_to_an_earlier_address() {
+    let (fleet, port) = (equipped(Fleet::start()), usher_testkit::port());
+    fleet.agent_with("a", &["--address=127.0.0.1"]);
+    fleet.agent_with("b", &["--address=127.0.0.2"]);
+    let service = echo("echo", 1, "").replace("grpc: auto", &format!("grpc: {port}"));
+    fleet.apply(&plan(&service, "echo", usher_testkit::address()));
+    let (python, first) =
+        (Caller::python(&fleet, "xds.json", &[("quick", ECHO)]), pids_of(&fleet, "echo"));
+    for _ in 0..4 {
+        fleet.ok(&["restart", "shop/echo"]);
+        python.wait_for_more();
+    }
+    assert_ne!(pids_of(&fleet, "echo"), first);
+    python.assert_no_loss(5);
+    assert_eq!(fleet.drain_outcomes("shop"), ["clean"; 4]);
+}

@@ -31,6 +31,6 @@ methods = {
 }
 server = grpc.server(ThreadPoolExecutor(32), [grpc.method_handlers_generic_handler("Echo", methods)])
 for port in ports.split(","):
-    server.add_insecure_port(f"127.0.0.1:{port}")
+    server.add_insecure_port(f"{os.environ['USHER_ADDRESS']}:{port}")
 server.start()
 server.wait_for_termination()

@@ -148,11 +148,26 @@ const CERTIFICATES: &str = r#"
 {{- $ca := genCA "ca" 1 }}
 {{- range $name := splitList "+" .Values.servers }}
 {{- $signer := ternary (genCA "ca" 1) $ca (eq $name "alone") }}
-{{- $cert := genSignedCert $name nil (list $name) 1 $signer }}
+{{- $cert := genSignedCert $name nil (list $name $.Values.alias) 1 $signer }}
 apiVersion: v1
 kind: Secret
 metadata: {name: {{ $name }} }
 data: {ca.crt: {{ b64enc $signer.Cert }}, tls.crt: {{ b64enc $cert.Cert }}, tls.key: {{ b64enc $cert.Key }} }
+---
+{{- end }}
+{{- $own := genSignedCert "hook" nil nil 1 $ca }}
+apiVersion: v1
+kind: Secret
+metadata:
+  name: hook
+  annotations: {helm.sh/hook: "pre-install,pre-upgrade", helm.sh/hook-delete-policy: hook-succeeded}
+data: {ca.crt: {{ b64enc $ca.Cert }}, tls.crt: {{ b64enc $own.Cert }}, tls.key: {{ b64enc $own.Key }} }
+---
+{{- if .Values.signer }}
+apiVersion: v1
+kind: Secret
+metadata: {name: signer}
+data: {ca.crt: {{ b64enc $ca.Cert }}, ca.key: {{ b64enc $ca.Key }} }
 ---
 {{- end }}
 apiVersion: v1
@@ -168,7 +183,7 @@ fn the_certificates_of_one_authority_are_all_kept_or_all_renewed() {
     let chart = step.dir.path().join("chart");
     fs::create_dir_all(chart.join("templates")).unwrap();
     fs::write(chart.join("Chart.yaml"), "{apiVersion: v2, name: web, version: 1.0.0}").unwrap();
-    fs::write(chart.join("values.yaml"), "{servers: one, map: first}").unwrap();
+    fs::write(chart.join("values.yaml"), "{servers: one, map: first, alias: shop}").unwrap();
     fs::write(chart.join("templates/all.yaml"), CERTIFICATES).unwrap();
     let helm =
         Helm { chart: chart.display().to_string(), release: "web".into(), ..Helm::default() };
@@ -193,6 +208,17 @@ fn the_certificates_of_one_authority_are_all_kept_or_all_renewed() {
     set(&mut step, "servers", "one+alone");
     step.ok(Apply);
     assert_eq!(["one", "alone"].map(|name| is_trusted(&step, name)), [true, false]);
+
+    // Neither a key nor a name can be added to an installed certificate.
+    let digest = |step: &Step| source::bundle(&chart, &step.manifests).unwrap().digest();
+    for (key, value, before) in [("signer", "yes", ""), ("alias", "store", "shop")] {
+        let installed = digest(&step);
+        set(&mut step, key, value);
+        assert_ne!(digest(&step), installed);
+        step.start(Apply).fails("would not match");
+        set(&mut step, key, before);
+        assert_eq!(digest(&step), installed);
+    }
 
     set(&mut step, "servers", "one+alone+two");
     let refusal = step.start(Apply).fails("would not match");

@@ -177,23 +177,24 @@ pub(super) fn check_addresses(state: &State, plan: &Plan) -> Result<(), Rejectio
         xds(&step.templates.get(&step.current?)?.spec)
     };
     let planned = |name: &StepName| xds(plan.steps.get(name)?);
-    let added = || plan.steps.keys().filter(|it| installed(it).is_none()).filter_map(planned);
     let moved = state.steps.of_plan(&plan.name).find_map(|Installed { id, .. }| {
         let (router, old) = installed(&id.step)?;
         let Some((_, new)) = planned(&id.step) else {
             // One that takes its place under another name has no client yet either.
-            let mut heirs = added()
-                .filter(|(it, _)| it.services().any(|it| router.services().any(|own| own == it)));
-            return Some((id, old, heirs.next()?.1));
+            let mut heirs = plan.steps.keys().filter(|name| {
+                let new = planned(name).filter(|_| installed(name).is_none());
+                new.is_some_and(|(new, _)| router.services().any(|service| new.routes(service)))
+            });
+            return Some((id, old, format!("the new router `{}`", heirs.next()?)));
         };
         let covers =
             new.port() == old.port() && (new.ip() == old.ip() || new.ip().is_unspecified());
-        (!covers).then_some((id, old, new))
+        (!covers).then(|| (id, old, new.to_string()))
     });
     let moved = moved.filter(|_| !Bug::StrandedClients.is_planted());
     let Some((id, old, new)) = moved else { return Ok(()) };
     Err(Rejection::Precondition(format!(
-        "the clients of {id} at {old} would not follow to a new router at {new}; nothing was changed. \
+        "the clients of {id} at {old} would not follow it to {new}; nothing was changed. \
          Keep this one while you add a router of another name and address, restart the clients with its \
          bootstrap file, and then drop this one"
     )))

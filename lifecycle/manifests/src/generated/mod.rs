@@ -4,7 +4,7 @@ mod settle;
 mod text;
 
 use std::borrow::Cow;
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::ops::Range;
 
 use base64::Engine;
@@ -12,10 +12,21 @@ use base64::engine::general_purpose::STANDARD;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub use self::settle::{AuthorityOf, Lost, Settled};
+pub use self::settle::{Lost, Settled};
 use crate::hook::Role;
 use crate::object::{Object, items};
 use crate::remark::{Remark, Topic};
+
+/// What a certificate says that does not change from one rendering to the next, and what does.
+pub struct Certificate {
+    /// Names the authority that signed it, or that it is.
+    pub authority: Vec<u8>,
+    /// The host names and addresses that it is good for.
+    pub names: BTreeSet<String>,
+}
+
+/// Reads a certificate in PEM form. `None` for any other text.
+pub type ReadCertificate = fn(&str) -> Option<Certificate>;
 
 /// A field that is generated, wholly or in part.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -26,6 +37,9 @@ pub(crate) struct Generated {
     encoded: bool,
     /// In order. A field that is no text has none.
     spans: Vec<Range<usize>>,
+    /// What its certificates are good for in every rendering.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    names: BTreeSet<String>,
 }
 
 fn decode(text: &str) -> Option<String> {
@@ -61,8 +75,11 @@ impl Object {
         const MASK: &str = "(generated)";
         let mut body = Cow::Borrowed(&self.body);
         for field in &self.generated {
-            let masked = field.text(&self.body).map_or(MASK.to_owned(), |text| {
-                text::replace(&text, &field.spans, std::iter::repeat(MASK))
+            let names = Vec::from_iter(field.names.iter().map(String::as_str)).join(", ");
+            let mask =
+                if names.is_empty() { MASK.to_owned() } else { format!("(generated for {names})") };
+            let masked = field.text(&self.body).map_or(mask.clone(), |text| {
+                text::replace(&text, &field.spans, std::iter::repeat(&*mask))
             });
             field.set(body.to_mut(), masked.into());
         }
@@ -83,7 +100,11 @@ impl Object {
 
 /// Marks what a second rendering of the same chart has otherwise, and warns of the differences that
 /// are more than values.
-pub fn mark_generated(objects: &mut [Object], again: &[Object]) -> Vec<Remark> {
+pub fn mark_generated(
+    objects: &mut [Object],
+    again: &[Object],
+    read: ReadCertificate,
+) -> Vec<Remark> {
     let mut twins = HashMap::<_, VecDeque<_>>::new();
     again.iter().for_each(|it| twins.entry(&it.reference).or_default().push_back(&it.body));
     let renamed = objects.iter().filter(|it| !twins.contains_key(&it.reference));
@@ -91,7 +112,8 @@ pub fn mark_generated(objects: &mut [Object], again: &[Object]) -> Vec<Remark> {
     let mut remarks = Vec::new();
     for object in objects {
         let is_secret = object.reference.is_secret();
-        let mut search = Search { is_secret, renamed: &renamed, found: Vec::new(), flaw: None };
+        let mut search =
+            Search { is_secret, read, renamed: &renamed, found: Vec::new(), flaw: None };
         let reference = object.reference.clone();
         match twins.get_mut(&reference).and_then(VecDeque::pop_front) {
             Some(twin) => search.compare("", &object.body, twin),
@@ -109,6 +131,7 @@ pub fn mark_generated(objects: &mut [Object], again: &[Object]) -> Vec<Remark> {
 
 struct Search<'a> {
     is_secret: bool,
+    read: ReadCertificate,
     /// Names that are generated. What refers to one must follow it, and cannot stay.
     renamed: &'a [String],
     found: Vec<Generated>,
@@ -117,7 +140,12 @@ struct Search<'a> {
 
 impl Search<'_> {
     fn compare(&mut self, pointer: &str, first: &Value, second: &Value) {
-        let field = |encoded, spans| Generated { pointer: pointer.to_owned(), encoded, spans };
+        let field = |encoded, spans| Generated {
+            pointer: pointer.to_owned(),
+            encoded,
+            spans,
+            names: BTreeSet::new(),
+        };
         match (first, second) {
             _ if first == second => {}
             (Value::Object(a), Value::Object(b)) => {
@@ -154,7 +182,11 @@ impl Search<'_> {
                     }
                     text::whole(&a)
                 });
-                self.found.push(field(is_base64, spans));
+                let names_in = |text: &str| -> BTreeSet<String> {
+                    text::pems(text).filter_map(self.read).flat_map(|it| it.names).collect()
+                };
+                let names = &names_in(&a) & &names_in(&b);
+                self.found.push(Generated { names, ..field(is_base64, spans) });
             }
             (Value::Number(_), Value::Number(_)) => self.found.push(field(false, Vec::new())),
             _ => self.reshaped(),

@@ -7,8 +7,9 @@ use base64::engine::general_purpose::STANDARD;
 use serde_json::Value;
 use usher_model::text::list;
 
-use super::{Generated, decode, follow, text};
+use super::{Generated, ReadCertificate, decode, follow, text};
 use crate::bundle::Bundle;
+use crate::hook::{Cleanup, Role};
 use crate::object::{Object, hash};
 
 /// On a workload with a generated checksum: a hash of the data that its pods were made for.
@@ -36,9 +37,6 @@ pub enum Lost {
     )]
     Authority { reference: String, pointer: String, holders: String },
 }
-
-/// Names the authority that signed a certificate in PEM form, or that is it. `None` for any other text.
-pub type AuthorityOf = fn(&str) -> Option<Vec<u8>>;
 
 /// The certificates of one authority, which work only together. They are all kept, or all renewed.
 #[derive(Default)]
@@ -86,9 +84,96 @@ impl<'a> Slot<'a> {
     }
 }
 
+/// What the cluster has in the place of each value that was generated anew.
+struct Installed<'a> {
+    values: HashMap<&'a str, &'a str>,
+    families: HashMap<Vec<u8>, Family>,
+    read: ReadCertificate,
+}
+
+impl<'a> Installed<'a> {
+    /// The slots of Secrets come first.
+    fn new(slots: &[Slot<'_>], values: HashMap<&'a str, &'a str>, read: ReadCertificate) -> Self {
+        let mut families = HashMap::<_, Family>::new();
+        for slot in slots {
+            let reference = &slot.object.reference;
+            for (new, installed) in slot.parts() {
+                let Some(certificate) = read(new) else { continue };
+                let family = families.entry(certificate.authority).or_default();
+                family.is_secret |= reference.is_secret();
+                if installed.is_some() && family.is_secret == reference.is_secret() {
+                    family.holders.insert(reference.to_string());
+                }
+            }
+        }
+        Self { values, families, read }
+    }
+
+    /// `None` unless it is a certificate.
+    fn holders(&self, new: &str) -> Option<&BTreeSet<String>> {
+        Some(&self.families.get(&(self.read)(new)?.authority)?.holders)
+    }
+
+    fn kept(&self, slot: &Slot<'_>, (new, own): (&str, Option<&'a str>)) -> Option<&'a str> {
+        // A `caBundle` follows the Secrets, whatever it has now.
+        own.filter(|_| !slot.field.is_ca_bundle()).or(self.values.get(new).copied())
+    }
+
+    /// The first certificate of one object's slots that must fit installed ones, and cannot.
+    fn misfit(&self, mut slots: impl Iterator<Item = &'a Slot<'a>> + Clone) -> Option<Lost> {
+        let has_new_key = slots.clone().any(|slot| {
+            slot.parts().any(|part| text::is_private_key(part.0) && self.kept(slot, part).is_none())
+        });
+        slots.find_map(|slot| {
+            let holders = slot.parts().find_map(|part @ (new, own)| {
+                let holders = self.holders(new).filter(|holders| !holders.is_empty())?;
+                let wanted = (self.read)(new)?.names;
+                let fits = self.kept(slot, part).is_some_and(|kept| {
+                    let names = (self.read)(kept).map(|it| it.names).unwrap_or_default();
+                    let lacks_a_name =
+                        (&wanted & &slot.field.names).iter().any(|it| !names.contains(it));
+                    // A copy from another object comes without its key.
+                    !lacks_a_name && (own.is_some() || !has_new_key)
+                });
+                (!fits).then_some(holders)
+            })?;
+            let (reference, pointer) =
+                (slot.object.reference.to_string(), slot.field.pointer.clone());
+            Some(Lost::Authority { reference, pointer, holders: list(&Vec::from_iter(holders)) })
+        })
+    }
+
+    fn choose(&self, slot: &'a Slot<'a>) -> Result<Vec<&'a str>, Lost> {
+        let choose = |part @ (new, _)| match self.kept(slot, part) {
+            _ if self.holders(new).is_some_and(BTreeSet::is_empty) => Ok(new),
+            Some(kept) => Ok(kept),
+            None if slot.exists => {
+                let (reference, pointer) =
+                    (slot.object.reference.to_string(), slot.field.pointer.clone());
+                Err(Lost::Part { reference, pointer })
+            }
+            None => Ok(new),
+        };
+        slot.parts().map(choose).collect()
+    }
+
+    /// With new certificates and keys, and the installed passwords.
+    fn choose_anew(&self, slot: &'a Slot<'a>) -> Vec<&'a str> {
+        let choose =
+            |part @ (new, _)| self.kept(slot, part).filter(|_| !text::is_pem(new)).unwrap_or(new);
+        slot.parts().map(choose).collect()
+    }
+}
+
+/// Whether it is a hook that is gone, or has ended, once it has done its work.
+fn is_transient(object: &Object) -> bool {
+    let runs_once = object.reference.is_job() || object.reference.group_and_kind() == ("", "Pod");
+    matches!(object.role(), Role::Hook(hook) if runs_once || hook.on_success != Cleanup::Never)
+}
+
 impl Bundle {
     /// `live` has, for each object, what the cluster has of it, or null.
-    pub fn settle(&self, live: &[Value], authority_of: AuthorityOf) -> Result<Settled, Lost> {
+    pub fn settle(&self, live: &[Value], read: ReadCertificate) -> Result<Settled, Lost> {
         let mut bundle = Self { settled_from: Some(self.digest()), ..self.clone() };
         let mut slots = Vec::new();
         for (index, (object, live)) in self.objects.iter().zip(live).enumerate() {
@@ -109,40 +194,17 @@ impl Bundle {
                 known.entry(new).or_insert(installed);
             }
         }
-        let mut families = HashMap::<_, Family>::new();
-        for slot in &slots {
-            let reference = &slot.object.reference;
-            for (new, installed) in slot.parts() {
-                let Some(authority) = authority_of(new) else { continue };
-                let family = families.entry(authority).or_default();
-                family.is_secret |= reference.is_secret();
-                if installed.is_some() && family.is_secret == reference.is_secret() {
-                    family.holders.insert(reference.to_string());
-                }
-            }
-        }
-
+        let installed = Installed::new(&slots, known, read);
         let mut values = Vec::new();
         for slot in &slots {
             let Slot { object, field, .. } = slot;
-            let (reference, pointer) = (object.reference.to_string(), field.pointer.clone());
-            let mut chosen = Vec::new();
-            for (new, installed) in slot.parts() {
-                let holders = authority_of(new).map(|authority| &families[&authority].holders);
-                // A `caBundle` follows the Secrets, whatever it has now.
-                let own = installed.filter(|_| !field.is_ca_bundle());
-                let value = match (holders, own.or(known.get(new).copied())) {
-                    (Some(holders), _) if holders.is_empty() => new,
-                    (_, Some(kept)) => kept,
-                    (Some(holders), None) => {
-                        let holders = list(&Vec::from_iter(holders));
-                        return Err(Lost::Authority { reference, pointer, holders });
-                    }
-                    (None, None) if slot.exists => return Err(Lost::Part { reference, pointer }),
-                    (None, None) => new,
-                };
-                chosen.push(value);
-            }
+            let own = || slots.iter().filter(|other| other.index == slot.index);
+            let chosen = match installed.misfit(own()) {
+                None => installed.choose(slot)?,
+                // It is made anew for each run, so its certificates need only fit each other.
+                Some(_) if is_transient(object) => installed.choose_anew(slot),
+                Some(lost) => return Err(lost),
+            };
             let text = text::replace(&slot.text, &field.spans, chosen.iter().copied());
             let text = if field.encoded { STANDARD.encode(text) } else { text };
             field.set(&mut bundle.objects[slot.index].body, text.into());

@@ -6,8 +6,17 @@ const PEM: &str = "-----BEGIN ";
 /// Two random texts do not have so many bytes in common at one end.
 const NO_CHANCE: usize = 4;
 
-fn is_pem(text: &str) -> bool {
+pub(super) fn is_pem(text: &str) -> bool {
     text.starts_with(PEM)
+}
+
+/// The text from the start of each of its PEM blocks.
+pub(super) fn pems(text: &str) -> impl Iterator<Item = &str> {
+    text.match_indices(PEM).map(|(at, _)| &text[at..])
+}
+
+pub(super) fn is_private_key(text: &str) -> bool {
+    is_pem(text) && text.lines().next().is_some_and(|line| line.contains("PRIVATE KEY"))
 }
 
 /// The length of what the text begins with: a PEM block, a word that could be random, or a character.

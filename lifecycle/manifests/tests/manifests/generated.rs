@@ -11,7 +11,7 @@ fn rendered(renderings: [(&str, &str); 2]) -> (Bundle, usize) {
         let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": {"a": text}});
         objects(&map.to_string())
     });
-    let warnings = mark_generated(&mut first, &second).len();
+    let warnings = mark_generated(&mut first, &second, |_| None).len();
     (Bundle::new(first, None), warnings)
 }
 
