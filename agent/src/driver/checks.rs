@@ -40,12 +40,13 @@ impl Checks {
         at: IpAddr,
         context: Context,
         mut scope: Scope,
-        pid: Option<u32>,
+        (pid, starting): (Option<u32>, bool),
     ) {
         usher_model::variables::cut_addresses(&mut scope.variables);
         let listeners = self.listeners.clone();
         self.start(check.clone(), async move {
-            let attempt = probe::check(&probe, at, &scope.ports, &context, &scope.variables);
+            let attempt =
+                probe::check(&probe, at, &scope.ports, &context, &scope.variables, starting);
             let (result, paused) = noticing_pauses(attempt, probe.timeout).await;
             let failed = match &result {
                 Err(failure) if paused && failure.to_string().starts_with(BUSY) => {
@@ -181,7 +182,7 @@ mod tests {
         let probe = Probe { timeout, port: at.port().to_string(), ..http };
         let check = CheckId { unit: "shop/web/1".parse().unwrap(), number: 1 };
         let mut checks = Checks::default();
-        checks.probe(check, probe, at.ip(), Context::default(), Scope::default(), None);
+        checks.probe(check, probe, at.ip(), Context::default(), Scope::default(), (None, false));
         tokio::task::yield_now().await;
         // The runtime has only this thread.
         std::thread::sleep(2 * timeout);

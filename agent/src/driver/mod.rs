@@ -247,12 +247,19 @@ impl Driver {
             Action::Extend { process, until } => {
                 self.processes.order(&process, Order::Extend(until))
             }
-            Action::Probe { check, probe, scope, pid } => {
+            Action::Probe { check, probe, scope, pid, starting } => {
                 let mut context = self.commands.context(&scope);
                 if let Some(files) = self.commands.files(&check.unit, &scope) {
                     context.env.insert(variables::FILES.into(), files.path().display().to_string());
                 }
-                self.checks.probe(check, probe, self.node.address(), context, scope, pid);
+                self.checks.probe(
+                    check,
+                    probe,
+                    self.node.address(),
+                    context,
+                    scope,
+                    (pid, starting),
+                );
             }
             Action::Ask { check, command, timeout, mut scope, for_watch } => {
                 let (dir, client) = (self.commands.files(&check.unit, &scope), self.client.clone());

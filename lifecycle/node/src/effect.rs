@@ -67,6 +67,8 @@ pub enum Action {
         scope: Scope,
         /// The main process, once it is worth the cost of asking where that listens instead.
         pid: Option<u32>,
+        /// It has just started, so a TCP probe waits for the server, and not just the kernel, to accept.
+        starting: bool,
     },
     /// Run a command that must not outlive the agent, and say how it ended.
     Ask {

@@ -33,7 +33,7 @@ fn get(path: &str) -> Probe {
 
 async fn check(probe: Probe, at: SocketAddr) -> Result<(), Failure> {
     let ports = [(String::new(), at.port())].into();
-    probe::check(&probe, at.ip(), &ports, &Context::default(), &BTreeMap::new()).await
+    probe::check(&probe, at.ip(), &ports, &Context::default(), &BTreeMap::new(), false).await
 }
 
 async fn answer(probe: Probe, at: SocketAddr) -> Answer {

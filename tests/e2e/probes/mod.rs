@@ -135,3 +135,19 @@ fn a_command_that_times_out_leaves_the_last_instance_routed_and_one_that_fails_d
     fleet.write("probe", "exit 1");
     fleet.wait_for_endpoints("shop/web", 0);
 }
+
+#[test]
+fn a_server_that_has_bound_its_port_and_then_fails_to_load_replaces_nothing() {
+    let fleet = one_node();
+    let gunicorn = usher_testkit::tool_path("gunicorn");
+    let plan = |module: &str| {
+        let run = format!("[{}, -b, '127.0.0.1:${{PORT}}', {module}]", gunicorn.display());
+        format!("name: shop\nservices:\n  web: {{run: {run}, port: auto, restart: never}}")
+    };
+    fleet.write("good.py", "def application(environ, start): start('200 OK', []); return []");
+    fleet.write("bad.py", "import time; time.sleep(2); raise SystemExit(3)");
+    fleet.apply(&plan("good"));
+    let good = fleet.endpoints("shop/web");
+    fleet.try_apply(&plan("bad"), &[]).expect_code(1).expect_text("before it was ready");
+    assert_eq!(fleet.endpoints("shop/web"), good);
+}

@@ -10,6 +10,7 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tonic_health::pb::health_check_response::ServingStatus;
 use usher_model::agent::{BUSY, Ending};
@@ -20,6 +21,9 @@ pub use self::listeners::Listeners;
 pub use self::site::Away;
 use self::site::Site;
 use crate::{Launch, shortage};
+
+/// How long one probe waits for a starting server to accept its connection.
+const ACCEPTING: Duration = Duration::from_secs(1);
 
 /// Why a probe did not pass. The text is stored and shown to viewers, so it holds none of the
 /// service's output and no header's value, and stays the same while the cause does.
@@ -32,6 +36,8 @@ pub enum Failure {
     /// Even a connection that is not taken means a full queue: a port with no listener refuses it.
     #[error("{BUSY}: {0} did not answer within {1:?}")]
     Silent(SocketAddr, Duration),
+    #[error("{0} is bound, but its server has yet to accept a connection")]
+    Unaccepted(SocketAddr),
     #[error("{0:?} is not a path that HTTP can carry")]
     BadPath(String),
     #[error("the header {0:?} cannot be sent as it is written")]
@@ -55,13 +61,14 @@ pub enum Failure {
 }
 
 /// Probes once, within the probe's timeout. `env` is added to that of a `run` probe, as are the ports.
-/// Safe to cancel.
+/// With `starting`, a TCP probe needs a sign from the server itself. Safe to cancel.
 pub async fn check(
     probe: &Probe,
     address: IpAddr,
     ports: &Ports,
     context: &Context,
     env: &BTreeMap<String, String>,
+    starting: bool,
 ) -> Result<(), Failure> {
     let target = || {
         let port = ports.get(&probe.port).copied().or_else(|| probe.port.parse().ok());
@@ -69,7 +76,10 @@ pub async fn check(
     };
     match &probe.check {
         Check::Up => Ok(()),
-        Check::Tcp => within(probe, target()?, connect(target()?)).await.map(drop),
+        Check::Tcp => {
+            let stream = within(probe, target()?, connect(target()?)).await?;
+            if starting { accepted(stream, target()?).await } else { Ok(()) }
+        }
         Check::Http(path) => get::check(probe, &Site::new(probe, target()?)?, path).await,
         Check::Grpc(service) => {
             within(probe, target()?, grpc::check(&Site::new(probe, target()?)?, service)).await
@@ -94,6 +104,18 @@ async fn within<T>(
     answer.unwrap_or(Err(Failure::Silent(target, probe.timeout)))
 }
 
+/// The kernel takes connections once a port is bound, which many servers do before they load their code.
+/// A server that has accepted one greets its client, or closes it when the client does.
+async fn accepted(mut stream: TcpStream, target: SocketAddr) -> Result<(), Failure> {
+    let sign = async { stream.shutdown().await.and(stream.read(&mut [0]).await) };
+    match tokio::time::timeout(ACCEPTING, sign).await {
+        Ok(Ok(_)) => Ok(()),
+        // A reset may be the server's, or the kernel's for a server that has died.
+        Ok(Err(_)) => connect(target).await.map(drop),
+        Err(_) => Err(Failure::Unaccepted(target)),
+    }
+}
+
 async fn connect(target: SocketAddr) -> Result<TcpStream, Failure> {
     let refused = |kind| Failure::Connect(target, kind);
     let stream = TcpStream::connect(target).await.map_err(|error| {
@@ -108,7 +130,7 @@ async fn connect(target: SocketAddr) -> Result<TcpStream, Failure> {
 
 #[cfg(test)]
 mod tests {
-    use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+    use tokio::io::{AsyncBufReadExt, BufReader};
     use tokio::net::{TcpListener, TcpSocket};
     use tonic::transport::Server;
     use tonic::transport::server::TcpIncoming;
@@ -121,7 +143,7 @@ mod tests {
 
     async fn attempt(probe: Probe, target: SocketAddr) -> Result<(), Failure> {
         let ports = [(String::new(), target.port())].into();
-        check(&probe, target.ip(), &ports, &Context::default(), &BTreeMap::new()).await
+        check(&probe, target.ip(), &ports, &Context::default(), &BTreeMap::new(), false).await
     }
 
     async fn listen() -> (TcpListener, SocketAddr) {

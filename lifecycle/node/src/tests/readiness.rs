@@ -25,6 +25,23 @@ fn probes_are_quick_at_first_and_keep_to_the_interval_once_it_was_ready() {
 }
 
 #[test]
+fn a_server_must_accept_only_in_its_first_seconds_and_until_it_was_ready() {
+    let is_starting = |rig: &mut Rig, result: Result<(), &str>| {
+        rig.time_until(|action| matches!(action, Action::Probe { .. }));
+        let (check, starting) =
+            take!(rig, Action::Probe { check, starting, .. } => (check, starting)).remove(0);
+        rig.event(Event::Probed { check, result: result.map_err(str::to_owned) });
+        starting
+    };
+    let (mut slow, mut quick) = (Rig::led(), Rig::led());
+    slow.run(web());
+    let probes: Vec<_> = (0..200).map(|_| is_starting(&mut slow, Err("not accepted"))).collect();
+    assert!(probes[100] && !probes[199]);
+    quick.run(web());
+    assert_eq!([(); 2].map(|()| is_starting(&mut quick, Ok(()))), [true, false]);
+}
+
+#[test]
 fn only_failures_in_a_row_withdraw_it_and_they_never_kill() {
     let (mut rig, _) = Rig::serving(web());
     rig.reported();

@@ -32,7 +32,13 @@ impl Unit {
         {
             let (check, scope) = (self.new_check(), self.scope(turn, None));
             liveness.next = Pending::Check(check.number);
-            turn.actions.push(Action::Probe { check, probe: probe.clone(), scope, pid: None });
+            turn.actions.push(Action::Probe {
+                check,
+                probe: probe.clone(),
+                scope,
+                pid: None,
+                starting: false,
+            });
         }
         self.liveness = Some(liveness);
     }

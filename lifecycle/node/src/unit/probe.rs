@@ -16,6 +16,8 @@ const EAGER: Duration = Duration::from_millis(20);
 /// A note is stored, so a short start makes none, and one that keeps changing is held back.
 const FIRST_NOTE: Duration = Duration::from_secs(1);
 const NEXT_NOTE: Duration = Duration::from_secs(5);
+/// How long a server that has bound its port is given to accept connections too. Some never show that they do.
+const LOADING: Duration = Duration::from_secs(10);
 
 pub(super) struct Prober {
     pub next: Pending,
@@ -124,6 +126,8 @@ impl Unit {
         let Pending::At(at) = prober.next else { return };
         // A note is about to be made.
         let slow = prober.eager_since.is_none_or(|since| turn.now.time - since >= FIRST_NOTE / 2);
+        let is_young = prober.eager_since.is_some_and(|since| turn.now.time - since < LOADING);
+        let starting = is_young && matches!(which, Which::InForce);
         if !self.due(turn, at) {
             return;
         }
@@ -140,7 +144,7 @@ impl Unit {
         } else {
             let scope = self.scope(turn, None);
             let pid = self.pid.filter(|_| slow);
-            turn.actions.push(Action::Probe { check, probe: probe.clone(), scope, pid });
+            turn.actions.push(Action::Probe { check, probe: probe.clone(), scope, pid, starting });
         }
     }
 

@@ -251,7 +251,13 @@ impl Unit {
                 }
             } else {
                 let scope = self.reload_scope(turn, reloading, Writing::Nothing);
-                turn.actions.push(Action::Probe { check, probe, scope, pid: None });
+                turn.actions.push(Action::Probe {
+                    check,
+                    probe,
+                    scope,
+                    pid: None,
+                    starting: false,
+                });
             }
         }
     }
