@@ -7,8 +7,7 @@ use usher_proto::v1::{Action, Answers, Leg, Run, Wait};
 use super::run::{Detail, exit, quote};
 use crate::output::words::{safe, state};
 
-pub const WITHDRAWN: &str =
-    "the new release is withdrawn, and the old one returns to its full count";
+pub const WITHDRAWN: &str = "the new release is withdrawn, and the old one returns";
 
 /// `canary step 1 of 2 (1 new instance, 10% of the traffic)`.
 pub fn name(leg: &Leg) -> String {

@@ -67,6 +67,8 @@ pub enum Bug {
     SureOfFollowers,
     /// Files that are reloaded are not judged.
     UnjudgedFiles,
+    /// An instance is replaced though `reload.check` has refused the files that its successor would get.
+    ReplacedInVain,
 }
 
 #[cfg(feature = "planted")]

@@ -269,6 +269,9 @@ pub struct Reloaded {
     pub failure: Option<String>,
     /// The command or the process that was the cause.
     pub evidence: Option<Ending>,
+    /// `reload.check` refused the new files, so a replacement could not start with them either.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub refused: bool,
 }
 
 /// How a note begins if the probe only timed out. The leader reads it, so it must not change.

@@ -66,8 +66,9 @@ convert!(
 convert!(
     Reloaded,
     v1::Reloaded,
-    |Reloaded { number, failure, evidence }| Self {
+    |Reloaded { number, failure, evidence, refused }| Self {
         number,
+        refused,
         failure,
         evidence: evidence.map(Into::into)
     },
@@ -75,5 +76,6 @@ convert!(
         number: wire.number,
         failure: wire.failure.as_deref().map(remark),
         evidence: optional(wire.evidence)?,
+        refused: wire.refused,
     },
 );

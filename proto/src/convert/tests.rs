@@ -198,6 +198,7 @@ fn status(state: State, exit: Exit) -> Status {
         note: "note".into(),
         hung: some("why"),
         reloaded: Some(Box::new(Reloaded {
+            refused: true,
             number: 6,
             failure: some("why"),
             evidence: Some(Ending { exit: Exit::Code(1), output: "line 3".into() }),

@@ -67,6 +67,8 @@ pub struct Disks {
     kept: BTreeMap<UnitId, (u64, Rendered)>,
     /// Who has been told to read each content.
     readers: BTreeMap<Digest, BTreeSet<UnitId>>,
+    /// What each instance's `reload.check` last said.
+    pub refused: BTreeMap<UnitId, bool>,
 }
 
 fn set_file(step: &mut Step, effect: u8, version: u64) {
@@ -142,7 +144,11 @@ impl World {
     ) -> Option<i32> {
         let Command::Shell(text) = command else { return None };
         match text.as_str() {
-            "vet" => return Some(i32::from(Rendered::of(scope).effect() == REFUSED)),
+            "vet" => {
+                let refused = Rendered::of(scope).effect() == REFUSED;
+                self.ledger.disks.refused.insert(unit.clone(), refused);
+                return Some(i32::from(refused));
+            }
             ":" => _ = self.write_files(unit, scope),
             "reload" => self.notify(host, unit),
             _ => return None,

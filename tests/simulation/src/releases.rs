@@ -181,6 +181,11 @@ impl World {
         let stored = self.store.records.contains_key(&format!("hang/{id}"));
         let wrong = if cause == Some(Cause::Hung) && !stored {
             Some((15, "was drained with no evidence of its hang"))
+        } else if cause == Some(Cause::Addresses)
+            && self.ledger.disks.refused.get(id) == Some(&true)
+            && self.spec(before).is_some_and(|it| it.reload().is_some_and(|it| it.check.is_some()))
+        {
+            Some((16, "gave way to files that its check had refused"))
         } else if !chosen
             || step.templates.get(&before.edition).is_some_and(|it| it.bad && !it.spec.is_pinned())
         {

@@ -107,13 +107,14 @@ fn each_bug_that_is_planted_in_the_engine_is_caught_by_its_own_check() {
         (Bug::SkippedPrepare, &["before its prepare"]),
         (Bug::NeedlessReturn, &["moved back needlessly"]),
         (Bug::ReloadAtOnce, &["read a bad file"]),
-        (Bug::ForgottenFollower, &["had its address"]),
+        (Bug::ForgottenFollower, &["had its address", "with no word from"]),
         (Bug::AnyNodeWillDo, &["before its node's own"]),
         (Bug::HalfRehearsed, &["acts unlike one that loaded", "a wake-up was lost"]),
         (Bug::NoRemains, &["away from its data"]),
         (Bug::UnaskedOutage, &["nothing stands in for"]),
         (Bug::StrandedClients, &["strands the clients"]),
         (Bug::SureOfFollowers, &["with no word from"]),
+        (Bug::ReplacedInVain, &["its check had refused"]),
         (Bug::UnjudgedFiles, &["read a bad file"]),
     ] {
         let violation = first_violation(Bugs { in_engine: Some(bug), ..Bugs::default() });

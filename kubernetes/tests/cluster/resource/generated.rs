@@ -226,9 +226,14 @@ fn the_certificates_of_one_authority_are_all_kept_or_all_renewed() {
     assert_eq!(certificate(&step, "one"), first);
 
     let alone = certificate(&step, "alone");
-    step.cluster.delete("/api/v1/namespaces/authority/secrets/one");
-    step.ok(Apply);
-    assert_eq!(["one", "two"].map(|name| is_trusted(&step, name)), [true, true]);
+    let blob = step.blob.insert(chart.with_file_name("blob"));
+    fs::write(blob, source::bundle(&chart, &step.manifests).unwrap().encode()).unwrap();
+    // The first renews them all. The second is of the installed rendering, which still has it.
+    for deleted in ["one", "two"] {
+        step.cluster.delete(&format!("/api/v1/namespaces/authority/secrets/{deleted}"));
+        step.ok(Apply);
+        assert_eq!(["one", "two"].map(|name| is_trusted(&step, name)), [true, true]);
+    }
     assert_eq!(certificate(&step, "alone"), alone);
     step.ok(Delete);
 }

@@ -1,13 +1,20 @@
 //! Ordering a reload, and what follows from its answer.
 
+use std::time::Duration;
+
 use usher_model::agent::{Order, Reloaded};
 use usher_model::ids::{Edition, UnitId};
 
 use super::nodes::instruct;
 use super::{actions, record, units};
 use crate::State;
+use crate::planted::Bug;
 use crate::record::{Attempt, Event, EventKind, Installed, Life, Reloading};
+use crate::state::Deadline;
 use crate::work::{assignment, environment};
+
+/// The pause before files that `reload.check` has refused are tried again.
+const RECHECK: Duration = Duration::from_secs(10);
 
 pub(super) fn order(state: &mut State, id: &UnitId, edition: Edition, asked: bool) {
     let (number, aside) = (state.log.new_serial(), state.units[id].is_aside());
@@ -34,7 +41,8 @@ pub(super) fn end(state: &mut State, id: &UnitId) {
     let (Some(Reloading::Ordered { asked, .. }), Some(status)) = (unit.reload, &unit.status) else {
         return;
     };
-    let Some(Reloaded { number, failure, evidence }) = status.reloaded.as_deref().cloned() else {
+    let Some(Reloaded { number, failure, evidence, refused }) = status.reloaded.as_deref().cloned()
+    else {
         return;
     };
     let is_known = |step: &Installed| step.templates.contains_key(&status.edition);
@@ -72,6 +80,8 @@ pub(super) fn end(state: &mut State, id: &UnitId) {
             state.runs.add_attempt(&action, attempt);
         }
         actions::fail(state, &action, message);
+    } else if refused && !Bug::ReplacedInVain.is_planted() {
+        state.deadlines.set(&Deadline::Recheck(id.clone()), Some(state.clock.now() + RECHECK));
     } else if !asked || state.steps.get(&id.step).is_some_and(is_still_wanted) {
         state.units.set_reload(id, Some(Reloading::Failed));
     }

@@ -63,7 +63,7 @@ pub(super) fn of_deadline(state: &State, deadline: &Deadline) -> Option<Decision
             Move::Fail(id.clone(), format!("its rollout.hold passed while it waited for {waits}"))
         }),
         Deadline::Pause(plan) => Some(Move::GiveUp(plan.clone())),
-        Deadline::Hangs(..) | Deadline::Respite(..) => None,
+        Deadline::Hangs(..) | Deadline::Respite(..) | Deadline::Recheck(_) => None,
         Deadline::Return(step) => spread::give_up(state, step),
         Deadline::Singleton(unit) => Some(Move::Discard(unit.clone(), Cause::Unready)),
         Deadline::Task(id) => {

@@ -8,7 +8,7 @@ use super::ready::{Strictness, addition, gets_requests, unadded};
 use super::{Decision, Move, follow};
 use crate::planted::Bug;
 use crate::record::{Installed, Life, Reloading, TrialStage, Unit};
-use crate::state::{Rank, Standing, Tag};
+use crate::state::{Deadline, Rank, Standing, Tag};
 use crate::{State, Wait};
 
 /// An outdated keeper's place in the queue.
@@ -75,7 +75,9 @@ pub(super) fn queue(
         };
         // A node that cannot be reached must not hold the turn.
         let reachable = state.nodes.is_reachable(&unit.node);
-        standing.extend(reachable.then_some((Tag::Outdated, turn as u64)));
+        let is_mended = asked && step.rolling().is_some();
+        let rests = !is_mended && state.deadlines.is_running(&Deadline::Recheck(unit.id.clone()));
+        standing.extend((reachable && !rests).then_some((Tag::Outdated, turn as u64)));
         decision.wait(&step.id, Rank::Budget, [wait_for(state, unit)]);
     } else if step.rolling().is_some() && (files_differ || is_asked_to(step, unit)) {
         decision.wait(&step.id, Rank::Trial, state.runs.pause(&step.id.plan));

@@ -170,7 +170,9 @@ fn seat(state: &State, step: &Installed) -> Vec<Move> {
     let Some(rolling) = step.rolling().filter(|_| moves.is_empty() && !pinned) else {
         return moves;
     };
-    let idle = roster.with(id, Tag::Idle).filter(|unit| unit.serial <= rolling.since);
+    let idle = roster.with(id, Tag::Idle);
+    let idle =
+        idle.filter(|unit| unit.serial <= rolling.since && !roster.has(unit, Tag::Reloading));
     let surplus = unseated().filter(|unit| roster.has(&unit.id, Tag::Working));
     idle.zip(surplus).map(|(unit, _)| Move::Discard(unit, Cause::ScaleDown)).collect()
 }

@@ -22,6 +22,8 @@ pub(crate) enum Deadline {
     Hangs(StepId, u32, u32),
     /// The pause before one that hung again is replaced.
     Respite(StepId, u32),
+    /// The pause after `reload.check` has refused an instance's files outside a run.
+    Recheck(UnitId),
     /// A singleton that holds the lease must be ready.
     Singleton(UnitId),
     /// A new instance has crashed so many times since it was ready, and has yet to show that it lasts.

@@ -9,6 +9,8 @@ use super::*;
 use crate::record::Reloading;
 use crate::view::Reason;
 
+const REFUSAL: &str = "`reload.check` exited with status 1";
+
 fn db() -> StepId {
     "shop/db".parse().unwrap()
 }
@@ -61,8 +63,8 @@ impl Stage {
         assert_eq!(self.reloading(), std::slice::from_ref(&next.unit));
         self.restate(&next.unit, |status| {
             status.edition = if failure.is_none() { next.edition } else { status.edition };
-            let failure = failure.map(str::to_owned);
-            status.reloaded = Some(Box::new(Reloaded { number, failure, evidence: None }));
+            let (refused, failure) = (failure == Some(REFUSAL), failure.map(str::to_owned));
+            status.reloaded = Some(Box::new(Reloaded { number, failure, evidence: None, refused }));
         });
         (next.unit, env["USHER_DB_ADDRS"].split(',').count())
     }
@@ -207,6 +209,33 @@ fn an_instance_is_stopped_only_once_each_follower_has_reloaded_or_been_replaced(
         (3, 2, Reason::AsExpected)
     );
     assert_eq!(stage.last_run().outcome(), Some(RunOutcome::Succeeded));
+}
+
+#[test]
+fn a_follower_whose_check_refuses_its_addresses_serves_on_and_is_asked_again() {
+    let mut stage = Stage::configured();
+    stage.run(Intent::Scale { service: db(), replicas: 1, checked: None });
+    stage.go_on();
+    let before: Vec<_> = (0..3).map(|_| stage.reloaded(Some(REFUSAL)).0).collect();
+    assert_eq!((stage.serving().len(), stage.reloading(), stage.stops()), (3, vec![], 0));
+    assert_eq!(stage.why_degraded(), Reason::StaleAddresses);
+    stage.pass(secs(10));
+    stage.go_on();
+    assert_eq!(Vec::from_iter((0..3).map(|_| stage.reloaded(None).0)), before);
+    assert_eq!(stage.why_degraded(), Reason::AsExpected);
+}
+
+#[test]
+fn new_files_with_a_scale_down_are_reloaded_by_the_instances_that_stay() {
+    let mut stage = Stage::configured();
+    let first = stage.serving().remove(0).unit;
+    let Intent::Apply(mut plan) = configured(2) else { unreachable!() };
+    Arc::make_mut(plan.steps.get_mut(&web().step).unwrap()).replicas = Replicas::Count(1);
+    stage.run(Intent::Apply(plan));
+    stage.count(true, Vec::new());
+    assert_eq!(stage.reloaded(None).0, first);
+    assert_eq!(stage.last_run().outcome(), Some(RunOutcome::Succeeded));
+    assert_eq!(Vec::from_iter(stage.serving().into_iter().map(|it| it.unit)), [first]);
 }
 
 #[test]

@@ -31,11 +31,11 @@ pub enum Lost {
     )]
     Part { reference: String, pointer: String },
     #[error(
-        "{reference}: the chart generates a certificate for {pointer}, which would not match the \
+        "{reference}: the chart generates a certificate that would not match the \
          installed ones in {holders}, as their authority is made anew at each rendering. To renew them \
          all, delete {holders} and apply again; or give the chart its certificates in `values` or `set`"
     )]
-    Authority { reference: String, pointer: String, holders: String },
+    Authority { reference: String, holders: String },
 }
 
 /// The certificates of one authority, which work only together. They are all kept, or all renewed.
@@ -43,7 +43,7 @@ pub enum Lost {
 struct Family {
     /// Whether a Secret has one. If so, only Secrets decide whether they are kept.
     is_secret: bool,
-    /// The objects that decide, and have one installed.
+    /// The objects that decide, and have one of an earlier rendering installed.
     holders: BTreeSet<String>,
 }
 
@@ -99,9 +99,12 @@ impl<'a> Installed<'a> {
             let reference = &slot.object.reference;
             for (new, installed) in slot.parts() {
                 let Some(certificate) = read(new) else { continue };
+                // What is missing of the very rendering that is installed can be made from it again.
+                let is_other = |it| read(it).is_none_or(|it| it.authority != certificate.authority);
+                let is_held = installed.is_some_and(is_other);
                 let family = families.entry(certificate.authority).or_default();
                 family.is_secret |= reference.is_secret();
-                if installed.is_some() && family.is_secret == reference.is_secret() {
+                if is_held && family.is_secret == reference.is_secret() {
                     family.holders.insert(reference.to_string());
                 }
             }
@@ -137,9 +140,8 @@ impl<'a> Installed<'a> {
                 });
                 (!fits).then_some(holders)
             })?;
-            let (reference, pointer) =
-                (slot.object.reference.to_string(), slot.field.pointer.clone());
-            Some(Lost::Authority { reference, pointer, holders: list(&Vec::from_iter(holders)) })
+            let reference = slot.object.reference.to_string();
+            Some(Lost::Authority { reference, holders: list(&Vec::from_iter(holders)) })
         })
     }
 

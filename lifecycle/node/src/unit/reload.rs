@@ -58,7 +58,7 @@ impl Unit {
         self.drop_candidate(turn);
         self.record.spawned += 1;
         self.record.reloading = Some(Box::new(Reloading {
-            outcome: Reloaded { number, failure: None, evidence: None },
+            outcome: Reloaded { number, failure: None, evidence: None, refused: false },
             next: wish.next,
             env,
             process: self.record.main().unwrap_or_default(),
@@ -192,6 +192,7 @@ impl Unit {
             }
             Stage::Check => {
                 self.note_failure(why("`reload.check`"), Some(ending));
+                self.edit_reload(|it| it.outcome.refused = true);
                 self.conclude_reload(turn);
             }
             Stage::Write => self.go_back(turn, why("writing its files"), None),

@@ -234,18 +234,20 @@ pub(super) fn reload(value: Value<'_>) -> Option<Reload> {
 /// Each has a flag that makes the same command line only test them.
 const TESTS: [(&str, &str); 3] = [("haproxy", "-c"), ("nginx", "-t"), ("openresty", "-t")];
 
+fn test_flag(program: &str) -> Option<&'static str> {
+    let known = TESTS.iter().find(|(name, _)| program.rsplit('/').next() == Some(name));
+    known.map(|(_, flag)| *flag)
+}
+
 /// The `reload.check` of a service that gives none.
 pub(super) fn usual_check(run: &Command) -> Option<Command> {
-    let flag = |program: &str| {
-        TESTS
-            .iter()
-            .find(|(name, _)| program.rsplit('/').next() == Some(name))
-            .map(|(_, flag)| *flag)
-    };
     Some(match run {
         Command::Exec(words) => {
-            let (program, rest) = words.split_first()?;
-            Command::Exec([&[program.clone(), flag(program)?.to_owned()], rest].concat())
+            let is_env =
+                |word: &&String| word.rsplit('/').next() == Some("env") || word.contains('=');
+            let (start, rest) =
+                words.split_at_checked(words.iter().take_while(is_env).count() + 1)?;
+            Command::Exec([start, &[test_flag(start.last()?)?.to_owned()], rest].concat())
         }
         Command::Shell(script) => {
             let script = script.trim_start();
@@ -253,7 +255,17 @@ pub(super) fn usual_check(run: &Command) -> Option<Command> {
             let (program, rest) =
                 script.split_at(script.find(char::is_whitespace).unwrap_or(script.len()));
             // With `exec`, no later command of the script runs.
-            Command::Shell(format!("exec {program} {}{rest}", flag(program)?))
+            Command::Shell(format!("exec {program} {}{rest}", test_flag(program)?))
         }
     })
+}
+
+/// The first word of the command that names such a program.
+pub(super) fn silent_rejecter(run: &Command) -> Option<&str> {
+    let texts = match run {
+        Command::Exec(words) => words.as_slice(),
+        Command::Shell(script) => std::slice::from_ref(script),
+    };
+    let mut words = texts.iter().flat_map(|text| text.split([' ', '\t', '\n', ';', '&']));
+    words.find(|word| test_flag(word).is_some())
 }

@@ -32,6 +32,15 @@ pub(super) fn read(fields: Fields<'_>, replicas: Replicas) -> Option<Service> {
     let mut service: Service = fields.build(Service::KEYS, others)?;
     if let Some(reload) = &mut service.reload {
         reload.check = reload.check.take().or_else(|| files::usual_check(&service.run));
+        let program = files::silent_rejecter(&service.run).filter(|_| reload.check.is_none());
+        if let Some((program, key)) = program.zip(fields.get("reload")) {
+            let message =
+                format!("a reload would seem to work even if {} rejects its files", quote(program));
+            let finding = Finding::warning(Problem::MissingKey, message).at(key.span());
+            key.reader
+                .report
+                .add(finding.help("give `reload.check`, or begin `run` with that program"));
+        }
     }
     if let Some(hooks) = fields.get("pre_stop").filter(|_| service.stop.grace.is_zero()) {
         hooks.has_no_effect("hooks run inside `stop.grace`, which is 0", "raise `stop.grace`");

@@ -175,7 +175,8 @@ fn nginx_and_haproxy_check_their_own_files_unless_the_plan_has_a_check() {
     for (run, own, wanted) in [
         ("[/usr/sbin/haproxy, -W, -f, a]", "", exec("/usr/sbin/haproxy -c -W -f a")),
         ("exec nginx -g 'daemon off;'", "", shell("exec nginx -t -g 'daemon off;'")),
-        ("nginx; rm lock", "", None),
+        ("[env, TZ=UTC, haproxy, -f, a]", "", exec("env TZ=UTC haproxy -c -f a")),
+        ("mkdir -p a && nginx", "", None),
         ("nginx", "", shell("exec nginx -t")),
         ("[nginx]", ", check: [lint]", exec("lint")),
         ("[not-nginx]", "", None),
@@ -184,7 +185,12 @@ fn nginx_and_haproxy_check_their_own_files_unless_the_plan_has_a_check() {
             format!("name: a\nservices:\n  web:\n    run: {run}\n    reload: {{signal: HUP{own}}}");
         let checked =
             usher_plan::check_with_files("plan.yaml", text.as_bytes(), &Vars::new(), None);
-        let plan = checked.unwrap().plan;
+        let Checked { plan, warnings, .. } = checked.unwrap();
+        assert_eq!(
+            warnings.to_string().contains("reload.check"),
+            run.starts_with("mkdir"),
+            "{run}"
+        );
         assert_eq!(plan.steps.values().next().unwrap().reload().unwrap().check, wanted, "{run}");
     }
 }
