@@ -126,7 +126,7 @@ impl Command {
         }
     }
 
-    /// Whether it has a coordinator, and so work for more than one thread. The built-in proxy starts its own threads.
+    /// Whether it has a coordinator, and so work for more than one thread. A proxy starts its own.
     pub fn is_parallel(&self) -> bool {
         matches!(self, Self::Coordinator(_) | Self::Up(_))
     }

@@ -29,6 +29,7 @@ use crate::plan_file::PlanFile;
 use crate::signals::Stops;
 
 const NODE: &str = "local";
+/// After a signal, an operator's part that has not stirred for this long is blocked.
 const STUCK: Duration = Duration::from_secs(3);
 
 /// Run a plan on this machine, in the foreground
