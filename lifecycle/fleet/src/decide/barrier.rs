@@ -156,7 +156,7 @@ fn drain(
         force,
         settled: barrier.settled.is_some_and(|at| state.clock.has_passed(at)),
         unrouted: (times.is_empty() && has_port).then_some(UNROUTED).or(exposure.keeps.as_deref()),
-        doubt: draining.doubt.as_deref().or(exposure.reloads.as_deref()),
+        doubt: draining.doubt.as_deref().or(exposure.doubt.as_deref()),
         cut: draining.cut.as_deref(),
     };
     let mut moves = vec![Move::TimeRouters(id(), times)];

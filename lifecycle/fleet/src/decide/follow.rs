@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::net::SocketAddr;
 
 use usher_model::ids::StepId;
-use usher_model::spec::{OnChange, Port};
+use usher_model::spec::{OnChange, Port, Step};
 use usher_model::text::list;
 
 use super::slots::is_scaled_to_zero;
@@ -114,14 +114,17 @@ pub(super) fn holders(state: &State, unit: &Unit) -> Vec<Wait> {
 /// How a follower may lose requests to a draining instance, which no router sees.
 #[derive(Debug, Default)]
 pub(super) struct Exposure {
-    /// One takes its new addresses by a reload, which leaves its earlier requests under way.
-    pub reloads: Option<String>,
+    /// One may still have requests there: from before a reload, or because its node is lost.
+    pub doubt: Option<String>,
     /// One keeps the address, as that is expected back or is the last.
     pub keeps: Option<String>,
 }
 
 pub(super) fn exposure(state: &State, unit: &Unit) -> Exposure {
     let (service, mut exposure) = (&unit.id.step, Exposure::default());
+    // Only those that were briefed since it was made know its address, unless an earlier one had that too.
+    let is_fixed = |spec: &Step| spec.service().is_some_and(|it| it.fixed_ports().next().is_some());
+    let told = if state.spec_of(unit).is_none_or(is_fixed) { 0 } else { unit.id.serial };
     let running = state.steps.followers(service).filter(|it| state.roster.any(&it.id, Tag::Member));
     for follower in running.filter(|_| !Bug::SureOfFollowers.is_planted()) {
         let (id, known) = (&follower.id, follower.followed.get(service));
@@ -130,7 +133,11 @@ pub(super) fn exposure(state: &State, unit: &Unit) -> Exposure {
             exposure.keeps =
                 Some(format!("{id} keeps its address, and reaches it through no router"));
         } else if follows.any(|how| *how == OnChange::Reload) {
-            exposure.reloads = Some(format!("{id} may have requests to it from before its reload"));
+            exposure.doubt = Some(format!("{id} may have requests to it from before its reload"));
+        } else if let Some(lost) = state.roster.within(id, Tag::Unreachable, told..=u64::MAX).next()
+        {
+            exposure.doubt =
+                Some(format!("{lost} is on a lost node, and may still have its address"));
         }
     }
     exposure

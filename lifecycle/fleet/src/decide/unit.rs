@@ -35,6 +35,8 @@ pub(super) fn decide(state: &State, unit: &Unit) -> Decision {
             standing.extend(spread::tag(state, unit).map(|tag| (tag, 0)));
             let stale = follow::remedy(step, unit).is_some() && state.nodes.is_present(&unit.node);
             standing.extend(stale.then_some((Tag::Stale, unit.briefed())));
+            let is_lost = unit.may_run() && !state.nodes.is_present(&unit.node);
+            standing.extend(is_lost.then_some((Tag::Unreachable, unit.briefed())));
             reload::rate(state, unit, &mut standing, &mut decision);
             hang::decide(state, step, unit, &mut decision);
         }

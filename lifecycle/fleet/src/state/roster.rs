@@ -65,6 +65,8 @@ pub(crate) enum Tag {
     Watch,
     /// It runs with addresses that are out of date. By the serial at which it was briefed.
     Stale,
+    /// It may run on, out of reach on a lost node. By the serial at which it was briefed.
+    Unreachable,
     /// A keeper that is to reload. By its `Turn`.
     Outdated,
     Reloading,

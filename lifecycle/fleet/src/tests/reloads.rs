@@ -226,6 +226,26 @@ fn a_follower_whose_check_refuses_its_addresses_serves_on_and_is_asked_again() {
 }
 
 #[test]
+fn a_follower_on_a_lost_node_leaves_in_doubt_only_the_drains_of_instances_that_it_knew() {
+    let Intent::Apply(mut plan) = configured(1) else { unreachable!() };
+    for (name, step) in &mut plan.steps {
+        let zone = if *name == db().step { "a" } else { "b" };
+        let step = Arc::make_mut(step);
+        *step = on(Step { replicas: Replicas::Count(1), ..step.clone() }, zone);
+        step.follows.values_mut().for_each(|how| *how = OnChange::Restart);
+    }
+    let mut stage = Stage::zoned(&["a", "b", "c"]);
+    stage.run(Intent::Apply(plan));
+    stage.cut("b");
+    stage.pass(secs(20));
+    for _ in 0..2 {
+        stage.run(Intent::Restart(db()));
+        stage.pass(Drain::default().settle);
+    }
+    assert_eq!(stage.outcomes(), [DrainOutcome::Assumed, DrainOutcome::Unrouted]);
+}
+
+#[test]
 fn new_files_with_a_scale_down_are_reloaded_by_the_instances_that_stay() {
     let mut stage = Stage::configured();
     let first = stage.serving().remove(0).unit;
